@@ -1,0 +1,1 @@
+"""The inference engine. `longwatch.LLM` is its entry point."""

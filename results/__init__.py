@@ -1,0 +1,1 @@
+"""Stores, judges and reports measurements. Never imports torch."""
