@@ -1,0 +1,36 @@
+"""The two 8-bit float formats, and how a vector is quantised into them."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+# Keeps the scale of an all-zero vector a normal float, so that dividing by it is safe on every device.
+MIN_SCALE = 2.0**-100
+
+
+@dataclass(frozen=True)
+class Fp8Format:
+    name: str
+    dtype: torch.dtype
+    max_value: float
+
+
+E4M3 = Fp8Format("fp8_e4m3", torch.float8_e4m3fn, 448.0)
+E5M2 = Fp8Format("fp8_e5m2", torch.float8_e5m2, 57344.0)
+FORMATS = {"fp8": E4M3, E4M3.name: E4M3, E5M2.name: E5M2}
+
+
+def quantise(vectors: Tensor, fp8: Fp8Format) -> tuple[Tensor, Tensor]:
+    """[..., D] -> uint8 codes [..., D] and float32 scales [...]. True division; ties round to even."""
+    vectors = vectors.float()
+    peaks = vectors.abs().amax(-1)
+    # A tensor divisor: on CUDA torch turns division by a Python number into a multiplication.
+    scales = (peaks / torch.full_like(peaks, fp8.max_value)).clamp_min(MIN_SCALE)
+    scaled = (vectors / scales[..., None]).clamp(-fp8.max_value, fp8.max_value)
+    return scaled.to(fp8.dtype).view(torch.uint8), scales
+
+
+def dequantise(codes: Tensor, scales: Tensor, fp8: Fp8Format) -> Tensor:
+    """uint8 codes [..., D] and scales [...] -> float32 [..., D]."""
+    return codes.view(fp8.dtype).float() * scales[..., None]

@@ -1,0 +1,88 @@
+"""The operations that a back end supplies, and the choice of back end. `reference` is their specification."""
+
+from importlib import import_module
+from typing import Protocol, cast
+
+import torch
+from torch import Tensor
+
+from longwatch.kernels.layout import Layout
+from longwatch.kernels.paged import PagedKV
+from longwatch.kernels.sparse import SparseIndex, Sparsity, empty_scores, select_key_blocks
+from longwatch.kernels.weight import Weight
+
+BACKENDS = ("cpu", "triton", "reference")
+
+
+class Backend(Protocol):
+    """A module of kernels.
+
+    T is the step's tokens, H the query heads, G the KV heads and D the head size. q, k and v may be slices of one
+    fused projection: each token's heads are contiguous, but tokens have a stride of their own.
+    """
+
+    def activation_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        """The type of the activations of a model that was asked to run in `dtype`."""
+
+    def pack_weight(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Weight:
+        """Prepare weight [out, in] and bias [out], already on their device, for a model in `dtype`."""
+
+    def embed(self, token_ids: Tensor, weight: Weight) -> Tensor:
+        """[T] -> those rows of the weight, [T, in]."""
+
+    def linear(self, x: Tensor, weight: Weight) -> Tensor:
+        """[T, in] -> [T, out]."""
+
+    def rms_norm(self, x: Tensor, gain: Tensor, eps: float) -> Tensor:
+        """Normalise contiguous x [..., N] along its last axis; gain is [N]."""
+
+    def add_rms_norm(self, residual: Tensor, x: Tensor, multiplier: float, gain: Tensor, eps: float) -> Tensor:
+        """Add multiplier * x to residual [T, N] in place, and return the normalised sum."""
+
+    def rope(self, q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> None:
+        """Rotate q [T, H, D] and k [T, G, D] in place, pairing i with i + D/2. cos and sin are float32 [T, D/2]."""
+
+    def gated_silu(self, gate_up: Tensor) -> Tensor:
+        """[T, 2N] -> silu(first half) * second half, [T, N]."""
+
+    def write_kv(self, k: Tensor, v: Tensor, kv: PagedKV, slots: Tensor) -> None:
+        """Store k and v [T, G, D] in their slots, quantised if the cache is."""
+
+    def score_key_blocks(
+        self, q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity, scores: Tensor
+    ) -> None:
+        """Set scores[tile, head, probe, key block] to the log of the sum of exp(scale * q.k) over that block.
+
+        Only keys up to the probe's position count; a block with none stays -inf. Blocks outside `layout.keys` are
+        left as they are.
+        """
+
+    def attention(
+        self, q: Tensor, kv: PagedKV, layout: Layout, scale: float, index: SparseIndex | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Causal attention of q [T, H, D] over the stored keys; sparse tiles see only those of `index`.
+
+        Returns the output [T, H, D] and the float32 log-sum-exp of the scores [T, H], with which results over
+        several `layout.keys` merge. A query that sees no key gets 0 and -inf.
+        """
+
+
+def default_backend(device: torch.device) -> str:
+    return "triton" if device.type == "cuda" else "cpu"
+
+
+def load_backend(name: str) -> Backend:
+    """Import a back end only when it is wanted: each brings a compiler with it."""
+    if name not in BACKENDS:
+        raise ValueError(f"Unknown back end {name!r}: choose one of {', '.join(BACKENDS)}.")
+    return cast(Backend, import_module(f"longwatch.kernels.{name}"))
+
+
+def build_index(
+    backend: Backend, q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity
+) -> SparseIndex:
+    """Choose the keys of the layout's sparse tiles, whose K is already stored."""
+    scores = empty_scores(layout, q.shape[1], sparsity)
+    if scores.numel():
+        backend.score_key_blocks(q, kv, layout, scale, sparsity, scores)
+    return select_key_blocks(scores, layout, sparsity)

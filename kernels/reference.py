@@ -1,0 +1,119 @@
+"""The naive back end, which the others are tested against. `ops.Backend` documents each function."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from longwatch.kernels.fp8 import dequantise, quantise
+from longwatch.kernels.layout import Layout
+from longwatch.kernels.paged import PagedKV
+from longwatch.kernels.sparse import SparseIndex, Sparsity
+from longwatch.kernels.weight import Weight
+
+
+def activation_dtype(dtype: torch.dtype) -> torch.dtype:
+    return dtype
+
+
+def pack_weight(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Weight:
+    return Weight(weight.to(dtype), None if bias is None else bias.to(dtype), len(weight))
+
+
+def embed(token_ids: Tensor, weight: Weight) -> Tensor:
+    return functional.embedding(token_ids, weight.data)
+
+
+def linear(x: Tensor, weight: Weight) -> Tensor:
+    return functional.linear(x, weight.data, weight.bias)
+
+
+def rms_norm(x: Tensor, gain: Tensor, eps: float) -> Tensor:
+    wide = x.float()
+    return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)).to(x.dtype) * gain
+
+
+def add_rms_norm(residual: Tensor, x: Tensor, multiplier: float, gain: Tensor, eps: float) -> Tensor:
+    return rms_norm(residual.add_(x, alpha=multiplier), gain, eps)
+
+
+def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> None:
+    cos, sin = cos[:, None], sin[:, None]
+    for heads in (q, k):
+        low, high = heads.float().chunk(2, -1)
+        heads.copy_(torch.cat([low * cos - high * sin, high * cos + low * sin], -1))
+
+
+def gated_silu(gate_up: Tensor) -> Tensor:
+    gate, up = gate_up.chunk(2, -1)
+    return functional.silu(gate) * up
+
+
+def write_kv(k: Tensor, v: Tensor, kv: PagedKV, slots: Tensor) -> None:
+    blocks, offsets = slots // kv.block_size, slots % kv.block_size
+    for fresh, stored, scales in ((k, kv.keys, kv.key_scales), (v, kv.values, kv.value_scales)):
+        if kv.fp8 and scales is not None:
+            stored[blocks, :, offsets], scales[blocks, :, offsets] = quantise(fresh, kv.fp8)
+        else:
+            stored[blocks, :, offsets] = fresh.to(stored.dtype)
+
+
+def score_key_blocks(q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity, scores: Tensor) -> None:
+    stride, key_block = sparsity.probe_stride, sparsity.key_block
+    for number, tile in enumerate(layout.sparse.table.tolist()):
+        logits, _, key_positions = _causal_logits(q, kv, layout, scale, tile)
+        if len(key_positions):
+            by_block = logits[:, stride - 1 :: stride].unflatten(-1, (-1, key_block)).logsumexp(-1)
+            first = layout.keys.start // key_block
+            scores[number, :, :, first : first + by_block.shape[-1]] = by_block
+
+
+def attention(
+    q: Tensor, kv: PagedKV, layout: Layout, scale: float, index: SparseIndex | None = None
+) -> tuple[Tensor, Tensor]:
+    output = q.new_empty(q.shape)
+    log_sum = q.new_empty(q.shape[:2], dtype=torch.float32)
+    for tiles in (layout.dense, layout.sparse, layout.decode):
+        for number, tile in enumerate(tiles.table.tolist()):
+            logits, values, key_positions = _causal_logits(q, kv, layout, scale, tile)
+            if tiles is layout.sparse:
+                assert index is not None
+                logits = logits.masked_fill(~_kept(index, number, key_positions)[:, None], -torch.inf)
+            rows = slice(tile[1], tile[1] + tile[3])
+            sums = logits.logsumexp(-1, keepdim=True)
+            weights = torch.where(sums == -torch.inf, 0, logits.softmax(-1))
+            output[rows] = torch.einsum("hqk,khd->qhd", weights, values)
+            log_sum[rows] = sums[..., 0].T
+    return output, log_sum
+
+
+def _causal_logits(
+    q: Tensor, kv: PagedKV, layout: Layout, scale: float, tile: list[int]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A tile's logits [H, queries, keys], with the values [keys, H, D] and the positions of those keys."""
+    table, row, position, length = tile
+    visible = range(layout.keys.start, min(layout.keys.stop, position + length))
+    key_positions = visible.start + torch.arange(len(visible), device=q.device)
+    blocks, offsets = layout.block_tables[table + key_positions // kv.block_size], key_positions % kv.block_size
+
+    def read(stored: Tensor, scales: Tensor | None) -> Tensor:
+        vectors = stored[blocks, :, offsets]
+        if kv.fp8 and scales is not None:
+            vectors = dequantise(vectors, scales[blocks, :, offsets], kv.fp8)
+        return vectors.float().repeat_interleave(q.shape[1] // kv.num_kv_heads, 1)
+
+    logits = scale * torch.einsum("qhd,khd->hqk", q[row : row + length].float(), read(kv.keys, kv.key_scales))
+    future = key_positions > torch.arange(position, position + length, device=q.device)[:, None]
+    return logits.masked_fill(future, -torch.inf), read(kv.values, kv.value_scales), key_positions
+
+
+def _kept(index: SparseIndex, tile: int, key_positions: Tensor) -> Tensor:
+    """bool [H, keys]."""
+    return torch.stack(
+        [
+            torch.isin(key_positions // index.key_block, blocks[:num_blocks])
+            | torch.isin(key_positions, columns[:num_columns])
+            for blocks, num_blocks, columns, num_columns in zip(
+                index.blocks[tile], index.num_blocks[tile], index.columns[tile], index.num_columns[tile], strict=True
+            )
+        ]
+    )
