@@ -1,0 +1,78 @@
+"""What results need from a git repository."""
+
+import os
+import re
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Self
+
+from longwatch.results.errors import ResultsError
+from longwatch.results.records import Commit
+
+_REMOTE = re.compile(r"(?:https?://(?:[^@/]*@)?([^/]+)/|(?:ssh://)?git@([^:/]+)(?::\d+/|[:/]))(.+?)(?:\.git)?/?")
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path
+
+    @classmethod
+    def find(cls, folder: str | os.PathLike[str] = ".") -> Self | None:
+        """The repository that holds `folder`, if there is one and git is installed."""
+        root = _git(Path(folder), "rev-parse", "--show-toplevel")
+        return cls(Path(root)) if root else None
+
+    def resolve(self, revision: str) -> str | None:
+        """The full hash of any git revision."""
+        return _git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+
+    def merge_base(self, *hashes: str) -> str | None:
+        return _git(self.root, "merge-base", "--octopus", "--end-of-options", *hashes)
+
+    def commit(self, revision: str) -> Commit:
+        full_hash = self.resolve(revision)
+        if full_hash is None:
+            raise ResultsError(f"{self.root} has no commit {revision!r}; check the name, or fetch it")
+        return self._log([full_hash], "--no-walk")[0]
+
+    def commits_spanning(self, hashes: Iterable[str]) -> list[Commit]:
+        """Those of `hashes` that the repository has, and every commit between them."""
+        asked = "".join(f"{one}\n" for one in hashes if re.fullmatch(r"[0-9a-f]{40,64}", one))
+        answers = _git(self.root, "cat-file", "--batch-check", stdin=asked) or ""
+        known = [line.split()[0] for line in answers.splitlines() if line.split()[1] == "commit"]
+        if not known:
+            return []
+        oldest: str | None = known[0]
+        # In slices, to stay within the limit on a command's length.
+        for start in range(0, len(known), 500):
+            oldest = oldest and self.merge_base(oldest, *known[start : start + 500])
+        before = [f"^{parent}" for parent in self.commit(oldest).parents] if oldest else []
+        return self._log(known + before)
+
+    def _log(self, revisions: list[str], *options: str) -> list[Commit]:
+        arguments = ["rev-list", "--no-commit-header", "--format=%H%x00%ct%x00%P%x00%s", *options, "--stdin"]
+        lines = _git(self.root, *arguments, stdin="\n".join(revisions) + "\n") or ""
+        prefix = commit_url_prefix(_git(self.root, "config", "remote.origin.url") or "")
+        commits = []
+        for line in filter(None, lines.split("\n")):
+            full_hash, seconds, parents, subject = line.split("\0", 3)
+            date = datetime.fromtimestamp(int(seconds), UTC)
+            commits.append(Commit(full_hash, date, subject, tuple(parents.split()), prefix and prefix + full_hash))
+        return commits
+
+
+def commit_url_prefix(remote: str) -> str:
+    """Where a forge shows a remote's commits. A user name or token in the remote is dropped."""
+    match = _REMOTE.fullmatch(remote)
+    return f"https://{match[1] or match[2]}/{match[3]}/commit/" if match else ""
+
+
+def _git(folder: Path, *arguments: str, stdin: str = "") -> str | None:
+    try:
+        done = subprocess.run(["git", "-C", folder, *arguments], input=stdin.encode(), capture_output=True)
+    except (OSError, ValueError):
+        return None
+    return done.stdout.decode(errors="replace").rstrip("\n") if done.returncode == 0 else None

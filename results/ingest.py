@@ -1,0 +1,218 @@
+"""Turns records into rows within one transaction, fast enough for millions of measurements."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from math import isfinite
+from statistics import median
+from typing import Any
+
+from sqlalchemy import Connection, Table, bindparam, case, func, select
+
+from longwatch.results import schema
+from longwatch.results.encoding import pack_samples, storable, to_epoch, to_json
+from longwatch.results.records import Commit, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
+
+_COLUMNS = ("run_id", "series_id", "status", "value", "samples", "reason", "details")
+_ROWS_PER_INSERT = 20_000
+# No work takes no time, so a zero here is a failed run's placeholder and must never pass for a gain.
+_POSITIVE_KINDS = (Kind.LATENCY, Kind.THROUGHPUT, Kind.PROBE)
+
+
+def upsert(connection: Connection, table: Table) -> Any:
+    """An INSERT that takes ON CONFLICT, which SQLite and PostgreSQL spell alike."""
+    if connection.dialect.name == "sqlite":
+        from sqlalchemy.dialects import sqlite
+
+        return sqlite.insert(table)
+    from sqlalchemy.dialects import postgresql
+
+    return postgresql.insert(table)
+
+
+class Ingest:
+    """Call `finish` after the last `add`. With `skip_known`, what a run already holds is not added again."""
+
+    def __init__(self, connection: Connection, *, skip_known: bool = False) -> None:
+        self.num_added = 0
+        self.num_known = 0
+        self._connection = connection
+        self._skip_known = skip_known
+        self._project_ids: dict[str, int] = {}
+        self._machine_ids: dict[Machine, int] = {}
+        self._run_ids: dict[tuple[str, str], int] = {}
+        self._series_ids: dict[tuple[int, int, str], dict[str, int]] = {}
+        self._known: dict[int, Counter[int]] = {}
+        self._rows: list[tuple[Any, ...]] = []
+        self._changed_series: set[int] = set()
+
+    def add(self, run: Run, measurements: Iterable[Measurement]) -> None:
+        run_id = self.run_id(run)
+        scope = (self.project_id(run.project), self._machine_id(run.machine), run.environment)
+        series_ids = self._series_ids.setdefault(scope, {})
+        known, rows, ok = self._known.get(run_id), self._rows, Status.OK
+        for measurement in measurements:
+            metric, value, samples, status, reason, details = measurement
+            series_id = series_ids.get(metric.key)
+            if series_id is None:
+                series_id = series_ids[metric.key] = self._series_id(scope, metric)
+            # The usual case is spelled out because it is most of an import's time.
+            if status is ok and value is not None and 0 < value < 1e308 and not reason and not details:
+                packed = (pack_samples(samples) if isfinite(sum(samples)) else _pack(samples)) if samples else None
+                row: tuple[Any, ...] = (run_id, series_id, "ok", value, packed, None, None)
+            else:
+                row = (run_id, series_id, *_fields(measurement))
+            if known and _take(known, _digest(*row[1:5])):
+                self.num_known += 1
+                continue
+            rows.append(row)
+            if len(rows) >= _ROWS_PER_INSERT:
+                self._flush()
+        if known is not None and not known:
+            del self._known[run_id]
+
+    def finish(self) -> None:
+        self._flush()
+        if self._changed_series:
+            table = schema.series
+            bump = table.update().where(table.c.id == bindparam("changed")).values(revision=table.c.revision + 1)
+            self._connection.execute(bump, [{"changed": one} for one in sorted(self._changed_series)])
+
+    def project_id(self, name: str) -> int:
+        if name not in self._project_ids:
+            self._project_ids[name] = self._put(schema.projects, {"name": name}, {}, {})
+        return self._project_ids[name]
+
+    def add_commits(self, project: str, commits: Iterable[Commit]) -> None:
+        table, project_id, now = schema.commits, self.project_id(project), time.time()
+        rows = [
+            {
+                "project_id": project_id,
+                "hash": commit.hash,
+                "subject": storable(commit.subject),
+                "parents": " ".join(commit.parents),
+                "url": commit.url,
+                "date": to_epoch(commit.date),
+                "recorded_at": now,
+            }
+            for commit in commits
+        ]
+        statement = upsert(self._connection, table)
+        new = statement.excluded
+        # A source that knows less, such as a shallow clone, erases nothing.
+        merged: dict[str, Any] = {
+            name: func.coalesce(func.nullif(new[name], ""), table.c[name]) for name in ("subject", "parents", "url")
+        }
+        merged["date"] = case(
+            (new.parents != "", func.coalesce(new.date, table.c.date)), else_=func.coalesce(table.c.date, new.date)
+        )
+        if rows:
+            statement = statement.on_conflict_do_update(index_elements=["project_id", "hash"], set_=merged)
+            self._connection.execute(statement, rows)
+
+    def run_id(self, run: Run) -> int:
+        if (run.project, run.key) not in self._run_ids:
+            table = schema.runs
+            same = (table.c.project_id == self.project_id(run.project), table.c.key == run.key)
+            run_id = self._connection.scalar(select(table.c.id).where(*same))
+            if run_id is None:
+                run_id = self._insert_run(run)
+            elif self._skip_known:
+                self._resume_import(run_id, run)
+            self._run_ids[run.project, run.key] = run_id
+        return self._run_ids[run.project, run.key]
+
+    def _insert_run(self, run: Run) -> int:
+        project_id, commits = self.project_id(run.project), schema.commits
+        self.add_commits(run.project, [run.commit])
+        same = (commits.c.project_id == project_id, commits.c.hash == run.commit.hash)
+        texts = ("key", "batch", "environment", "source", "status", "host", "profile", "jobs", "shard")
+        row = {name: str(getattr(run, name)) for name in texts} | {
+            "project_id": project_id,
+            "commit_id": self._connection.scalar(select(commits.c.id).where(*same)),
+            "machine_id": self._machine_id(run.machine),
+            "dirty": run.dirty,
+            "working_tree": run.working_tree,
+            "started_at": to_epoch(run.started_at),
+            "finished_at": to_epoch(run.finished_at),
+            "updated_at": time.time(),
+            "packages": to_json(dict(run.packages)),
+            "details": to_json(dict(run.details)),
+            "planned": to_json([[cell.suite, dict(cell.params)] for cell in run.planned]),
+        }
+        return self._connection.execute(schema.runs.insert().returning(schema.runs.c.id), row).scalar_one()
+
+    def _resume_import(self, run_id: int, run: Run) -> None:
+        columns, runs = schema.measurements.c, schema.runs
+        stored = select(columns.series_id, columns.status, columns.value, columns.samples)
+        rows = self._connection.execute(stored.where(columns.run_id == run_id))
+        self._known[run_id] = Counter(_digest(*row) for row in rows)
+        if run.status is not RunStatus.RUNNING:
+            unfinished = runs.update().where(runs.c.id == run_id, runs.c.status != RunStatus.COMPLETE)
+            self._connection.execute(unfinished.values(status=run.status, finished_at=to_epoch(run.finished_at)))
+
+    def _machine_id(self, machine: Machine) -> int:
+        if machine not in self._machine_ids:
+            self._machine_ids[machine] = self._put(
+                schema.machines,
+                {"fingerprint": machine.fingerprint},
+                {"name": machine.name},
+                {"hardware": to_json(dict(machine.hardware))},
+            )
+        return self._machine_ids[machine]
+
+    def _series_id(self, scope: tuple[int, int, str], metric: Metric) -> int:
+        identity = dict(zip(("project_id", "machine_id", "environment", "key"), (*scope, metric.key), strict=True))
+        description = {name: getattr(metric, name) for name in ("kind", "higher_is_better", "suite", "name")}
+        fixed = {name: getattr(metric, name) for name in ("benchmark", "version", "unit")}
+        fixed |= {"params": to_json(dict(metric.params)), "revision": 0}
+        return self._put(schema.series, identity, description, fixed)
+
+    def _put(self, table: Table, identity: dict[str, Any], latest: dict[str, Any], first: dict[str, Any]) -> int:
+        """The id of the row with this identity. `latest` is always written, and `first` only to a new row."""
+        # Written out, since SQLAlchemy compiles an upsert afresh each time and a large import makes thousands.
+        row = identity | latest | first
+        updates = ", ".join(f"{name} = excluded.{name}" for name in latest or identity)
+        sql = f"{self._insert_sql(table, row)} ON CONFLICT ({', '.join(identity)}) DO UPDATE SET {updates} RETURNING id"
+        return self._connection.exec_driver_sql(sql, tuple(row.values())).scalar_one()
+
+    def _insert_sql(self, table: Table, columns: Iterable[str]) -> str:
+        mark = "?" if self._connection.dialect.paramstyle == "qmark" else "%s"
+        return f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES ({', '.join(mark for _ in columns)})"
+
+    def _flush(self) -> None:
+        if self._rows:
+            self._connection.exec_driver_sql(self._insert_sql(schema.measurements, _COLUMNS), self._rows)
+            self._changed_series.update([row[1] for row in self._rows])
+            self.num_added += len(self._rows)
+            self._rows.clear()
+
+
+def _fields(measurement: Measurement) -> tuple[Any, ...]:
+    """Status, value, samples, reason and details. A value that cannot be real becomes a failure."""
+    metric, value, samples, status, reason, details = measurement
+    if status == Status.OK:
+        if value is None and samples:
+            value = next((sample for sample in samples if not isfinite(sample)), median(samples))
+        if value is None:
+            status, reason = Status.FAILED, "no value was reported"
+        elif not isfinite(value) or (value <= 0 and metric.kind in _POSITIVE_KINDS):
+            status, reason = Status.FAILED, f"reported {value:g} {metric.unit}, which cannot be a real measurement"
+    value = value if status == Status.OK else None
+    return str(status), value, _pack(samples), storable(reason) or None, to_json(dict(details)) if details else None
+
+
+def _pack(samples: Iterable[float]) -> bytes | None:
+    return pack_samples([sample for sample in samples if isfinite(sample)]) or None
+
+
+def _digest(series_id: int, status: str, value: float | None, samples: bytes | None) -> int:
+    # A hash in place of the row keeps a repeated import of millions of rows within memory.
+    return hash((series_id, status, value is None or (value + 0.0).hex(), samples))
+
+
+def _take(counts: Counter[int], key: int) -> bool:
+    count = counts.pop(key, 0)
+    if count > 1:
+        counts[key] = count - 1
+    return count > 0

@@ -1,0 +1,1 @@
+"""The migration scripts, which Alembic loads by path."""

@@ -1,0 +1,214 @@
+"""The records that go into the store and come out of it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from functools import cached_property
+from hashlib import sha256
+from typing import Any, NamedTuple, Self
+
+Params = Mapping[str, Any]
+
+
+class Status(StrEnum):
+    OK = "ok"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+class RunStatus(StrEnum):
+    RUNNING = "running"
+    COMPLETE = "complete"
+    INCOMPLETE = "incomplete"
+
+
+class Kind(StrEnum):
+    """What a series measures, which decides how it is judged."""
+
+    LATENCY = "latency"
+    MEMORY = "memory"
+    THROUGHPUT = "throughput"
+    ACCURACY = "accuracy"
+    COUNTER = "counter"  # Exact: any change counts, on one run.
+    DATA_COUNTER = "data_counter"  # Depends on the data, so a rounding can move it a little.
+    PHASE = "phase"  # Explains a latency and never alerts.
+    CHECK = "check"  # The error of an output check. Only its failure alerts.
+    PROBE = "probe"  # Fixed work that no commit can change: it measures the machine.
+    OTHER = "other"
+
+
+def canonical_json(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
+
+
+@dataclass(frozen=True)
+class Commit:
+    """A git commit, or any label of a version where a project has no repository."""
+
+    hash: str
+    date: datetime | None = None
+    subject: str = ""
+    parents: tuple[str, ...] = ()
+    url: str = ""
+
+    @property
+    def short(self) -> str:
+        is_hash = len(self.hash) > 12 and not self.hash.strip("0123456789abcdef")
+        return self.hash[:8] if is_hash else self.hash
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The fingerprint is the identity. The name is a label, and the newest one is shown."""
+
+    fingerprint: str
+    name: str
+    hardware: Params = field(default_factory=dict, compare=False)
+
+    @classmethod
+    def from_hardware(cls, name: str, hardware: Params) -> Self:
+        """`hardware` holds only what changes speed (CPU, cores, GPU). Where nothing is known, the name stands in."""
+        identity = canonical_json(dict(hardware) or name)
+        return cls(sha256(identity.encode()).hexdigest()[:16], name, hardware)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One benchmark configuration. One execution of it yields all its metrics."""
+
+    suite: str
+    params: Params = field(default_factory=dict)
+
+    def __hash__(self) -> int:
+        return hash((self.suite, canonical_json(dict(self.params))))
+
+
+@dataclass(frozen=True)
+class Metric:
+    """What was measured. `benchmark`, `params`, `version` and `unit` identify it; the rest describes it.
+
+    Metrics with the same `suite` and `params` belong to one cell, in which `name` tells them apart.
+    """
+
+    benchmark: str
+    params: Params = field(default_factory=dict)
+    unit: str = "seconds"
+    kind: Kind = Kind.LATENCY
+    higher_is_better: bool = False
+    version: str = ""
+    suite: str = ""
+    name: str = ""
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    @cached_property
+    def key(self) -> str:
+        identity = canonical_json([self.benchmark, dict(self.params), self.version, self.unit])
+        return sha256(identity.encode()).hexdigest()[:32]
+
+    @cached_property
+    def cell(self) -> Cell:
+        return Cell(self.suite or self.benchmark, self.params)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series(Metric):
+    """A metric on one machine and in one environment. Only points of one series are ever compared."""
+
+    id: int
+    machine: Machine
+    environment: str = ""
+
+    def __hash__(self) -> int:
+        return self.id
+
+
+class Measurement(NamedTuple):
+    """One metric from one execution. A tuple, because an import makes millions of them.
+
+    Without a `value`, the median of the samples is stored.
+    """
+
+    metric: Metric
+    value: float | None = None
+    samples: tuple[float, ...] = ()
+    status: Status = Status.OK
+    reason: str = ""
+    details: Params | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """One commit, measured once on one machine in one environment.
+
+    `key` identifies a run across databases; the writer makes one where it is empty. Runs of one invocation share a
+    `batch`. A `working_tree` run measured uncommitted code on top of `commit`, and stays out of the history, while
+    `dirty` only notes that the checkout had edits.
+    """
+
+    project: str
+    commit: Commit
+    machine: Machine
+    environment: str = ""
+    source: str = "asv"
+    key: str = ""
+    batch: str = ""
+    status: RunStatus = RunStatus.COMPLETE
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    host: str = ""
+    profile: str = ""
+    jobs: str = ""
+    shard: str = ""
+    dirty: bool = False
+    working_tree: bool = False
+    packages: Mapping[str, str] = field(default_factory=dict)
+    planned: tuple[Cell, ...] = ()
+    details: Params = field(default_factory=dict)
+    id: int = 0  # Set on runs that come out of the store.
+
+
+class Observation(NamedTuple):
+    """A stored measurement."""
+
+    series_id: int
+    run_id: int
+    status: Status
+    value: float | None
+    samples: tuple[float, ...] = ()
+    reason: str = ""
+    details: Params | None = None
+
+
+class Point(NamedTuple):
+    """A series at one commit: the median over its executions, or why there is none."""
+
+    commit: Commit
+    status: Status
+    value: float | None
+    num_executions: int = 1
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class CellOutcome:
+    """How a cell fared in one run. `status` is None for a planned cell that is missing."""
+
+    cell: Cell
+    status: Status | None
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class Triage:
+    """A person's decision on an alert, with the series that the alert held at the time."""
+
+    commit: str
+    last_good: str
+    series_ids: frozenset[int]
+    accepted: bool
+    note: str
+    created_at: datetime

@@ -1,0 +1,70 @@
+"""The `longwatch` command. Each verb is a file, which imports what is slow inside its function."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+import typer
+
+from longwatch.results.errors import ResultsError
+
+# Verb, and the "module:function" that runs it, in the order of the help text.
+COMMANDS = {
+    "export": "export:export",
+}
+
+_EXIT_BAD_INPUT = 2
+_EXIT_BROKEN_PIPE = 141
+
+
+def build_app(verbs: Sequence[str] = tuple(COMMANDS)) -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+    @app.callback()
+    def longwatch() -> None:
+        """Benchmarks and regression tracking for long-context LLM inference.
+
+        Exit 0: fine. Exit 1: a regression or a failed benchmark. Exit 2: bad input, or nothing to judge.
+        """
+
+    for verb in verbs:
+        module, function = COMMANDS[verb].split(":")
+        app.command(verb)(getattr(import_module(f"{__name__}.{module}"), function))
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit code."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    verb = arguments[0] if arguments[0] in COMMANDS else None
+    app = build_app([verb]) if verb else build_app()
+    try:
+        code = app(arguments, prog_name="longwatch", standalone_mode=False)
+        sys.stdout.flush()
+    except ResultsError as error:
+        return _refuse(str(error))
+    except ValueError as error:
+        if not isinstance(error, import_module("longwatch.engine.errors").EngineError):
+            raise
+        return _refuse(str(error))
+    except typer.TyperException as error:
+        return _refuse(f"{error.format_message()} See `longwatch {verb + ' ' if verb else ''}--help`.")
+    except BrokenPipeError:
+        # The reader, such as `head`, has left. Python would complain when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _EXIT_BROKEN_PIPE
+    except SystemExit as stop:
+        # Typer answers a closed pipe with exit 1, which here would claim a regression.
+        if not isinstance(stop.__context__, BrokenPipeError):
+            raise
+        return _EXIT_BROKEN_PIPE
+    except OSError as error:
+        return _refuse(str(error))
+    return code or 0
+
+
+def _refuse(message: str) -> int:
+    line = "".join(character if character.isprintable() else " " for character in " ".join(message.split()))
+    print(f"longwatch: {line}", file=sys.stderr)
+    return _EXIT_BAD_INPUT

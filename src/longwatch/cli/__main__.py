@@ -1,0 +1,5 @@
+import sys
+
+from longwatch.cli import main
+
+sys.exit(main())

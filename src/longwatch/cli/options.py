@@ -1,0 +1,39 @@
+"""Options that several commands share. Each defaults to None, which leaves the choice to the code that uses it."""
+
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Option
+
+
+class ReportFormat(StrEnum):
+    TABLE = "table"
+    MARKDOWN = "markdown"
+    JSON = "json"
+
+
+Db = Annotated[
+    str | None,
+    Option("--db", envvar="LONGWATCH_DB", metavar="PATH", help="A path or SQLAlchemy URL. Default: longwatch.db."),
+]
+Project = Annotated[
+    str | None, Option("--project", metavar="NAME", help="Default: the current folder's project, or the only one.")
+]
+Bench = Annotated[str | None, Option("--bench", "-b", metavar="REGEX", help="Only the benchmarks that match.")]
+Format = Annotated[ReportFormat, Option("--format", case_sensitive=False, help="How to print the result.")]
+Profile = Annotated[
+    str | None,
+    Option("--profile", envvar="LONGWATCH_PROFILE", metavar="NAME", help="A profile's name, or a TOML file."),
+]
+Model = Annotated[
+    str | None,
+    Option("--model", envvar="LONGWATCH_MODEL", metavar="MODEL", help="A hub name, a folder, or builtin:NAME."),
+]
+Jobs = Annotated[
+    str | None,
+    Option("--jobs", envvar="LONGWATCH_JOBS", metavar="A-B", help="A half-open slice of the context lengths."),
+]
+MachineName = Annotated[
+    str | None,
+    Option("--machine", envvar="LONGWATCH_MACHINE", metavar="NAME", help="Default: derived from the hardware."),
+]
