@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt
+PIP := $(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt
 
 # With an NVIDIA driver, `===` rules out a "+cpu" build. Without one, pip prefers a "+cpu" build wherever it
 # sees one, such as at TORCH_INDEX.
