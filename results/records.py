@@ -1,7 +1,7 @@
 """The records that go into the store and come out of it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -212,3 +212,16 @@ class Triage:
     accepted: bool
     note: str
     created_at: datetime
+
+
+def outcome(observations: Sequence[Observation]) -> tuple[Status, str]:
+    """The newest execution that was not skipped decides, so a rerun clears a failure that was the machine's fault."""
+    newest = next((one for one in reversed(observations) if one.status is not Status.SKIPPED), observations[-1])
+    return newest.status, newest.reason
+
+
+def ratio_of(before: float, after: float) -> float | None:
+    """None for a change from zero, which has no ratio."""
+    if before == after:
+        return 1.0
+    return after / before if before and abs(after / before) < float("inf") else None

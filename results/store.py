@@ -29,6 +29,7 @@ from longwatch.results.records import (
     Series,
     Status,
     Triage,
+    outcome,
 )
 
 # A run on another host cannot be asked whether it lives, so a long silence has to tell.
@@ -57,7 +58,12 @@ class Store:
         self.project: str = name
         self._project_id, stored_tip = known[name]
         self.tip: str | None = tip or stored_tip
-        # Read before anything else: what is written later is left out, so each run's commit is always known.
+        # For each series, a number that grows whenever it gains a measurement. Read first: if a writer is at work,
+        # an analysis then holds more than its number says, and is done again, but never less.
+        self.revisions: dict[int, int] = dict(
+            self._query("SELECT id, revision FROM series WHERE project_id = :project")
+        )
+        # Runs that start later are left out, so each run's commit is always known.
         self._run_index = self._query(
             "SELECT r.id, c.hash, r.working_tree, r.machine_id FROM runs r JOIN commits c ON c.id = r.commit_id"
             " WHERE r.project_id = :project ORDER BY COALESCE(r.started_at, r.updated_at), r.id"
@@ -85,6 +91,15 @@ class Store:
         return by_commit
 
     @cached_property
+    def working_tree_run_ids(self) -> list[int]:
+        return [run_id for run_id, _, working_tree, _ in self._run_index if working_tree]
+
+    @cached_property
+    def run_machines(self) -> dict[int, int]:
+        """Each run's key in `machines`."""
+        return {run_id: machine_id for run_id, _, _, machine_id in self._run_index}
+
+    @cached_property
     def commits(self) -> list[Commit]:
         """The measured commits of every branch, oldest first."""
         return [commit for commit in self.ancestry.ordered if commit.hash in self.run_ids]
@@ -93,6 +108,10 @@ class Store:
     def line(self) -> list[Commit]:
         """The commits of the tip's branch, measured or not, oldest first."""
         return self.ancestry.line(self.tip)
+
+    @cached_property
+    def line_position(self) -> dict[str, int]:
+        return {commit.hash: index for index, commit in enumerate(self.line)}
 
     @cached_property
     def machines(self) -> dict[int, Machine]:
@@ -122,9 +141,9 @@ class Store:
             if row[9] in self.machines
         }
 
-    def revisions(self) -> dict[int, int]:
-        """For each series, a number that grows whenever it gains a measurement."""
-        return dict(self._query("SELECT id, revision FROM series WHERE project_id = :project"))
+    def packages(self, run_ids: Iterable[int]) -> dict[int, dict[str, str]]:
+        rows = self._query(f"SELECT id, packages FROM runs WHERE id IN {id_list(run_ids)}")
+        return {run_id: json.loads(packages) for run_id, packages in rows}
 
     def runs(self, ids: Iterable[int] | None = None, *, limit: int | None = None) -> list[Run]:
         """Newest first."""
@@ -196,7 +215,7 @@ class Store:
     def history(self, series_id: int) -> list[Point]:
         """A series' points along `line`, oldest first."""
         values: dict[int, list[float]] = {}
-        position = self._line_position
+        position = self._run_position
         for _, run_id, value in self.values(series_ids=[series_id]):
             if run_id in position:
                 values.setdefault(position[run_id], []).append(value)
@@ -231,7 +250,7 @@ class Store:
         return rows[0][0] if rows else None
 
     @cached_property
-    def _line_position(self) -> dict[int, int]:
+    def _run_position(self) -> dict[int, int]:
         return {run: index for index, commit in enumerate(self.line) for run in self.run_ids.get(commit.hash, ())}
 
     def _selection(self, run_ids: Iterable[int] | None, series_ids: Iterable[int] | None) -> str:
@@ -266,12 +285,6 @@ def to_point(commit: Commit, observations: Sequence[Observation]) -> Point:
     status, reason = outcome(observations)
     values = [one.value for one in observations if one.value is not None]
     return Point(commit, status, median(values) if status is Status.OK else None, len(values), reason)
-
-
-def outcome(observations: Sequence[Observation]) -> tuple[Status, str]:
-    """The newest execution that was not skipped decides, so a rerun clears a failure that was the machine's fault."""
-    newest = next((one for one in reversed(observations) if one.status is not Status.SKIPPED), observations[-1])
-    return newest.status, newest.reason
 
 
 def _is_alive(host: str, pid: int | None, updated_at: float) -> bool:

@@ -7,10 +7,15 @@ from importlib import import_module
 
 import typer
 
+from longwatch.engine.errors import EngineError
 from longwatch.results.errors import ResultsError
 
 # Verb, and the "module:function" that runs it, in the order of the help text.
 COMMANDS = {
+    "compare": "compare:compare",
+    "regressions": "regressions:regressions",
+    "accept": "regressions:accept",
+    "reopen": "regressions:reopen",
     "export": "export:export",
 }
 
@@ -42,11 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         code = app(arguments, prog_name="longwatch", standalone_mode=False)
         sys.stdout.flush()
-    except ResultsError as error:
-        return _refuse(str(error))
-    except ValueError as error:
-        if not isinstance(error, import_module("longwatch.engine.errors").EngineError):
-            raise
+    except (ResultsError, EngineError) as error:
         return _refuse(str(error))
     except typer.TyperException as error:
         return _refuse(f"{error.format_message()} See `longwatch {verb + ' ' if verb else ''}--help`.")

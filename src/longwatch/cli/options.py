@@ -37,3 +37,12 @@ MachineName = Annotated[
     str | None,
     Option("--machine", envvar="LONGWATCH_MACHINE", metavar="NAME", help="Default: derived from the hardware."),
 ]
+Threshold = Annotated[
+    float | None,
+    Option(
+        "--threshold",
+        metavar="PERCENT",
+        help="Ignore smaller changes. It alone decides where the noise is unknown, and is then 10 by default.",
+    ),
+]
+ShowAll = Annotated[bool, Option("--all", help="List every row, however many.")]

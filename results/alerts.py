@@ -1,0 +1,185 @@
+"""Groups the series that got worse into one alert a commit."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from statistics import fmean, median
+
+from longwatch.results.analysis import Progress, analyse
+from longwatch.results.compare_stored import package_changes, select_series
+from longwatch.results.estimate import relative_change
+from longwatch.results.explain import Explanation, Move, explain
+from longwatch.results.records import Kind, Machine
+from longwatch.results.settings import TIMED_KINDS, Settings
+from longwatch.results.shifts import Alert, MachineChange, Shift, State, shifts_of
+from longwatch.results.store import Store
+from longwatch.results.triage import apply_triage
+
+_WINDOW = 5  # Points on each side of a commit that stand for the levels around it.
+_MIN_PROBE_CHANGE = math.log(1.03)
+_PROBE_SHARE = 0.5  # The probe explains a shift that is up to twice its own.
+
+
+@dataclass(frozen=True)
+class Regressions:
+    """`alerts` has open ones first, and among those the largest."""
+
+    project: str
+    alerts: tuple[Alert, ...]
+    machine_changes: tuple[MachineChange, ...]
+    num_series: int
+    num_commits: int
+    num_commits_elsewhere: int  # Measured, but on branches that the history leaves out.
+
+    @property
+    def exit_code(self) -> int:
+        return int(any(alert.state is State.CONFIRMED for alert in self.alerts))
+
+
+def find_regressions(
+    store: Store, settings: Settings | None = None, *, bench: str | None = None, progress: Progress = iter
+) -> Regressions:
+    settings = settings or Settings()
+    chosen = select_series(store.series, bench)
+    findings = {one: found for one, found in analyse(store, settings, progress).items() if one in chosen}
+    shifts = [
+        shift
+        for one, found in findings.items()
+        if found.steps or found.outages
+        for shift in shifts_of(store, chosen[one], found, settings.rule(chosen[one]))
+    ]
+    shifts, machine_changes = _set_machine_apart(store, shifts)
+    by_commit = defaultdict(list)
+    for shift in sorted(apply_triage(store, shifts), key=_urgency):
+        by_commit[shift.commit.hash].append(shift)
+    ends = {commit.hash for shift in shifts for commit in (shift.commit, shift.last_good) if commit}
+    packages = store.packages(run_id for one in ends for run_id in store.run_ids[one])
+    alerts = tuple(_alert(store, group, packages) for group in by_commit.values())
+    num_commits = sum(commit.hash in store.run_ids for commit in store.line)
+    return Regressions(
+        store.project, alerts, machine_changes, len(findings), num_commits, len(store.commits) - num_commits
+    )
+
+
+def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:
+    """By series id. Reads the runs around the alert, so call it only for alerts that are shown."""
+    shifted = {
+        shift.series.id: Move(shift.series, shift.before, shift.after, regressed=True)
+        for shift in alert.shifts
+        if shift.before is not None and shift.after is not None
+    }
+    suites = {move.series.cell.suite for move in shifted.values()}
+    mates = [
+        one.id for one in store.series.values() if (one.suite or one.benchmark) in suites and one.id not in shifted
+    ]
+    if not mates or alert.last_good is None:
+        return explain(shifted.values())
+    measured = [commit.hash for commit in store.line if commit.hash in store.run_ids]
+    good, bad = measured.index(alert.last_good.hash), measured.index((alert.shifts[0].drift_end or alert.commit).hash)
+    fixed_in = alert.shifts[0].fixed_in
+    stop = min(bad + 3, max(measured.index(fixed_in.hash), bad + 1)) if fixed_in else bad + 3
+    before, after = (
+        _values(store, mates, measured[max(good - 2, 0) : good + 1]),
+        _values(store, mates, measured[bad:stop]),
+    )
+    others = []
+    for one in before.keys() & after.keys():
+        # Counters are exact, and the neighbouring commits' own changes must not blur them.
+        is_exact = store.series[one].kind in (Kind.COUNTER, Kind.DATA_COUNTER)
+        old, new = (before[one][-1:], after[one][:1]) if is_exact else (before[one], after[one])
+        error = (max(old) - min(old) + max(new) - min(new)) / 4
+        others.append(Move(store.series[one], median(old), median(new), error=error))
+    return explain([*shifted.values(), *sorted(others, key=lambda move: move.series.id)])
+
+
+def _values(store: Store, series_ids: Sequence[int], hashes: Sequence[str]) -> dict[int, list[float]]:
+    order = {run_id: index for index, one in enumerate(hashes) for run_id in store.run_ids[one]}
+    values = defaultdict(list)
+    for one, _, value in sorted(store.values(run_ids=order, series_ids=series_ids), key=lambda row: order[row[1]]):
+        values[one].append(value)
+    return values
+
+
+def _urgency(shift: Shift) -> tuple[int, float, int]:
+    return shift.state.rank, -shift.size, shift.series.id
+
+
+def _alert(store: Store, shifts: list[Shift], packages: dict[int, dict[str, str]]) -> Alert:
+    commit, position = shifts[0].commit, store.line_position
+    # Series that are measured less often know less, so the newest good commit narrows the range for all.
+    leading = [shift for shift in shifts if shift.state is shifts[0].state and shift.last_good]
+    last_good = max(
+        (shift.last_good for shift in leading if shift.last_good), key=lambda one: position[one.hash], default=None
+    )
+    if last_good is None:
+        return Alert(commit, None, (), tuple(shifts))
+    unmeasured = store.line[position[last_good.hash] + 1 : position[commit.hash]]
+    machines = {shift.series.machine.fingerprint for shift in shifts}
+    before, after = (
+        [
+            packages[run]
+            for run in store.run_ids[one.hash]
+            if store.machines[store.run_machines[run]].fingerprint in machines
+        ]
+        for one in (last_good, commit)
+    )
+    return Alert(commit, last_good, tuple(unmeasured), tuple(shifts), tuple(package_changes(before, after)))
+
+
+class _Probe:
+    """One probe series: its logarithms, and their places on the line."""
+
+    def __init__(self, store: Store, series_id: int) -> None:
+        sign = -1 if store.series[series_id].higher_is_better else 1
+        points = [(point.commit, point.value) for point in store.history(series_id) if point.value is not None]
+        self._places = [store.line_position[commit.hash] for commit, _ in points]
+        self._logs = [sign * relative_change(1, value) for _, value in points]
+        steps = [abs(after - before) for before, after in pairwise(self._logs)]
+        self._noise = median(steps) if len(steps) > _WINDOW else 0.0
+
+    def slowdown(self, good: int, bad: int, stop: float) -> float | None:
+        """From up to `good` to between `bad` and `stop`. Zero within the probe's own noise."""
+        old_end, new_start = bisect_left(self._places, good + 1), bisect_left(self._places, bad)
+        old = self._logs[max(old_end - _WINDOW, 0) : old_end]
+        new = self._logs[new_start : min(new_start + _WINDOW, bisect_left(self._places, stop))]
+        if not old or not new:
+            return None
+        change = median(new) - median(old)
+        return change if abs(change) > 2.5 * self._noise * math.sqrt(1 / len(old) + 1 / len(new)) else 0.0
+
+
+def _set_machine_apart(store: Store, shifts: Iterable[Shift]) -> tuple[list[Shift], tuple[MachineChange, ...]]:
+    probes: dict[Machine, list[_Probe]] = defaultdict(list)
+    for one in store.series.values():
+        if one.kind is Kind.PROBE:
+            probes[one.machine].append(_Probe(store, one.id))
+    position, blamed = store.line_position, []
+    excused: dict[Machine, list[tuple[Shift, float]]] = defaultdict(list)
+    for shift in sorted(shifts, key=lambda shift: position[shift.commit.hash]):
+        slowdown = 0.0
+        if shift.series.kind in TIMED_KINDS and shift.last_good and shift.after is not None:
+            good, bad = position[shift.last_good.hash], position[(shift.drift_end or shift.commit).hash]
+            stop = position[shift.fixed_in.hash] if shift.fixed_in else math.inf
+            seen = [probe.slowdown(good, bad, stop) for probe in probes[shift.series.machine]]
+            slowdown = fmean([one for one in seen if one is not None] or [0.0])
+        if slowdown >= max(_MIN_PROBE_CHANGE, _PROBE_SHARE * shift.size):
+            excused[shift.series.machine].append((shift, slowdown))
+        else:
+            blamed.append(shift)
+    return blamed, tuple(change for machine, group in excused.items() for change in _episodes(store, machine, group))
+
+
+def _episodes(store: Store, machine: Machine, excused: list[tuple[Shift, float]]) -> Iterable[MachineChange]:
+    """Noisy series place one change a commit or two apart, which must still give one note."""
+    order = {commit.hash: index for index, commit in enumerate(store.commits)}
+    episodes = [[excused[0]]]
+    for earlier, later in pairwise(excused):
+        if order[later[0].commit.hash] - order[earlier[0].commit.hash] > 2:
+            episodes.append([])
+        episodes[-1].append(later)
+    for episode in episodes:
+        middle, slowdown = episode[len(episode) // 2]
+        yield MachineChange(machine, middle.commit, math.exp(slowdown), tuple(shift for shift, _ in episode))

@@ -1,0 +1,129 @@
+"""Says where a regression comes from: the phase that grew, the counters that moved, and how the cost scales."""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from longwatch.results.records import Kind, Series, canonical_json
+from longwatch.results.settings import EXACT_KINDS
+from longwatch.results.units import format_change, format_value
+
+# Our own name for each axis comes first, then those of the tools whose results can be imported.
+AXES = {
+    "context length": ("context_length", "input_tokens", "n_prompt", "n_depth", "input_len", "seq_len"),
+    "batch size": ("batch_size", "max_concurrency", "batch"),
+}
+_PHASE_WORDS = {"kv_write": "KV write", "linear": "linear layers"}
+
+
+class Move(NamedTuple):
+    """A series before and after. `error` is the standard error of the difference, in the series' unit."""
+
+    series: Series
+    before: float
+    after: float
+    regressed: bool = False
+    error: float = 0.0
+
+    @property
+    def growth(self) -> float:
+        return self.after - self.before
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`phases` has the one that grew most first. `scaling` maps an axis to "grows" or "constant", where that shows."""
+
+    phases: tuple[Move, ...]
+    counters: tuple[Move, ...]
+    scaling: dict[str, str]
+
+    @property
+    def phase(self) -> str | None:
+        return phase_name(self.phases[0].series) if self.phases and self.phases[0].growth > 0 else None
+
+    def __str__(self) -> str:
+        parts = []
+        if self.phase:
+            first = self.phases[0]
+            share = first.growth / sum(max(move.growth, 0) for move in self.phases)
+            amount = format_value(first.growth, first.series.unit)
+            parts.append(f"{_PHASE_WORDS.get(self.phase, self.phase)} grew by {amount} ({share:.0%} of the growth)")
+        parts += [
+            f"{move.series.name or move.series.benchmark} {format_change(move.before, move.after, move.series.unit)}"
+            for move in self.counters
+        ]
+        for trend, words in (("grows", "the cost grows with"), ("constant", "the cost is constant in")):
+            if axes := [axis for axis, found in self.scaling.items() if found == trend]:
+                parts.append(f"{words} {' and '.join(axes)}")
+        return "; ".join(parts)
+
+
+def phase_name(series: Series) -> str:
+    return series.name.rpartition(".")[2]
+
+
+def explain(moves: Iterable[Move]) -> dict[int, Explanation]:
+    """An explanation for each regressed series of which there is something to say."""
+    moves = list(moves)
+    regressed = [move for move in moves if move.regressed and move.series.kind not in EXACT_KINDS]
+    benchmarks = {move.series.benchmark for move in regressed}
+    cells: dict[Hashable, list[Move]] = defaultdict(list)
+    curves: dict[Hashable, list[tuple[float, Move]]] = defaultdict(list)
+    for move in moves if regressed else ():
+        if move.series.kind is Kind.PHASE or (move.series.kind in EXACT_KINDS and _counter_moved(move)):
+            cells[_cell_key(move.series)].append(move)
+        elif move.series.benchmark in benchmarks:
+            for _, key, size in _curves(move.series):
+                curves[key].append((size, move))
+    explanations = {}
+    for move in regressed:
+        mates = cells.get(_cell_key(move.series), [])
+        phases = [one for one in mates if one.series.kind is Kind.PHASE and _explains(one.series, move.series)]
+        counters = tuple(one for one in mates if one.series.kind is not Kind.PHASE)
+        trends = {} if move.series.kind is Kind.THROUGHPUT else _trends(move.series, curves)
+        if phases or counters or trends:
+            ranked = tuple(sorted(phases, key=lambda one: -one.growth))
+            explanations[move.series.id] = Explanation(ranked, counters, trends)
+    return explanations
+
+
+def _explains(phase: Series, latency: Series) -> bool:
+    return phase.name.rpartition(".")[0] == latency.name
+
+
+def _counter_moved(move: Move) -> bool:
+    return abs(move.growth) > (0.01 * abs(move.before) if move.series.kind is Kind.DATA_COUNTER else 0)
+
+
+def _cell_key(series: Series) -> Hashable:
+    return series.cell, series.machine.fingerprint, series.environment
+
+
+def _curves(series: Series) -> Iterable[tuple[str, Hashable, float]]:
+    """For each axis that the series has: its name, what its neighbours along it share, and its place on it."""
+    for axis, names in AXES.items():
+        for name in names:
+            size = series.params.get(name)
+            if isinstance(size, int | float) and size > 0:
+                others = canonical_json({**series.params, name: None})
+                yield axis, (series.benchmark, series.machine.fingerprint, series.environment, others), size
+                break
+
+
+def _trends(series: Series, curves: dict[Hashable, list[tuple[float, Move]]]) -> dict[str, str]:
+    trends = {}
+    for axis, key, _ in _curves(series):
+        least, small = min(curves[key], key=lambda point: point[0])
+        most, large = max(curves[key], key=lambda point: point[0])
+        if most == least:
+            continue
+        # The square root of the span lies halfway between a constant cost and a proportional one.
+        halfway, doubt = math.sqrt(most / least), 2 * large.error
+        if large.regressed and large.growth - large.error > max(small.growth, 0) * min(halfway, 2):
+            trends[axis] = "grows"
+        elif small.regressed and small.growth / 2 <= large.growth + doubt <= small.growth * halfway:
+            trends[axis] = "constant"
+    return trends

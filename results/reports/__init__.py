@@ -1,0 +1,1 @@
+"""Comparisons and alerts as a table, Markdown or JSON."""

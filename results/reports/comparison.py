@@ -1,0 +1,140 @@
+"""A comparison as a table, Markdown or JSON."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+
+from longwatch.results.compare import Comparison, Row
+from longwatch.results.estimate import Basis
+from longwatch.results.reports.data import explanation_fields, series_fields
+from longwatch.results.reports.text import (
+    Labels,
+    escape_markdown,
+    fit_markdown,
+    markdown_table,
+    one_line,
+    plain_table,
+    reason_summary,
+)
+from longwatch.results.settings import category
+from longwatch.results.units import format_ratio, format_value
+from longwatch.results.verdict import Verdict
+
+_HEADER = ("verdict", "what", "benchmark", "parameters", "base", "head", "ratio", "95% interval", "why")
+_NOTABLE = (Verdict.FAILED, Verdict.REGRESSED, Verdict.IMPROVED, Verdict.FIXED)
+_MAX_NOTABLE_ROWS = 100
+_MAX_QUIET_ROWS = 40
+
+
+def render_comparison(comparison: Comparison, output_format: str = "table", *, show_all: bool = False) -> str:
+    if output_format == "json":
+        return _json(comparison)
+    rows = _one_failure_a_cell(comparison.rows)
+    notable = [row for row in rows if row.verdict in _NOTABLE]
+    quiet = [row for row in rows if row.verdict not in _NOTABLE]
+    if not show_all:
+        notable = notable[:_MAX_NOTABLE_ROWS]
+        if len(quiet) > _MAX_QUIET_ROWS:
+            quiet = [row for row in quiet if row.verdict is not Verdict.UNCHANGED][:_MAX_QUIET_ROWS]
+    labels = Labels([row.series for row in notable + quiet])
+    notes = list(comparison.notes)
+    if labels.shared:
+        notes.append(f"In every row: {labels.shared}.")
+    if num_hidden := len(rows) - len(notable) - len(quiet):
+        notes.append(f"{num_hidden} more rows are not shown; --all lists them.")
+    title = f"{comparison.base.short} → {comparison.head.short}"
+    if output_format == "markdown":
+        return _markdown(
+            comparison, title, [_cells(row, labels) for row in notable], [_cells(row, labels) for row in quiet], notes
+        )
+    table = plain_table(_HEADER, [_cells(row, labels) for row in notable + quiet]) if notable or quiet else []
+    heading = one_line(f"{title}  {comparison.head.subject}".rstrip())
+    return "\n".join([heading, "", *table, "", *map(one_line, notes), f"{headline(comparison)}. {_tally(comparison)}"])
+
+
+def headline(comparison: Comparison) -> str:
+    """The outcome in a few words, such as "2 latency regressions, 1 new failure"."""
+    regressed = Counter(category(row.series) for row in comparison.rows if row.verdict is Verdict.REGRESSED)
+    parts = [_counted(count, f"{what} regression") for what, count in regressed.items()]
+    if num_failures := sum(row.is_new_failure for row in _one_failure_a_cell(comparison.rows)):
+        parts.append(_counted(num_failures, "new failure"))
+    if parts:
+        return ", ".join(parts)
+    if comparison.exit_code == 2:
+        return "Nothing to judge"
+    num_doubtful = comparison.counts[Verdict.INCONCLUSIVE]
+    return f"No regression found, but {num_doubtful} inconclusive" if num_doubtful else "No regression"
+
+
+def _markdown(
+    comparison: Comparison, title: str, notable: list[list[str]], quiet: list[list[str]], notes: list[str]
+) -> str:
+    lines = [f"### Longwatch: {headline(comparison)}", "", f"{escape_markdown(title)}. {_tally(comparison)}", ""]
+    lines += [f"- {escape_markdown(note)}" for note in notes] + [""] * bool(notes)
+    if notable:
+        lines += [*markdown_table(_HEADER, notable), ""]
+    if quiet:
+        summary = f"<details><summary>{_counted(len(quiet), 'other row')}</summary>"
+        lines += [summary, "", *markdown_table(_HEADER, quiet), "", "</details>"]
+    return fit_markdown(lines).rstrip()
+
+
+def _cells(row: Row, labels: Labels) -> list[str]:
+    series, verdict = row.series, row.verdict.value
+    if row.verdict is Verdict.FAILED:
+        verdict = "failed" if row.is_new_failure else "still failed"
+        return [verdict, "", series.cell.suite, labels.of(series), "", "", "", "", reason_summary(row.note)]
+    interval = f"{row.interval[0]:.2f} – {row.interval[1]:.2f}" if row.interval else ""
+    return [
+        verdict,
+        category(series) if row.verdict in _NOTABLE else "",
+        series.benchmark,
+        labels.of(series),
+        format_value(row.base, series.unit),
+        format_value(row.head, series.unit),
+        format_ratio(row.ratio),
+        "exact" if row.basis is Basis.EXACT else interval,
+        "; ".join(filter(None, [str(row.explanation or ""), row.note])),
+    ]
+
+
+def _one_failure_a_cell(rows: Sequence[Row]) -> list[Row]:
+    """A cell that crashes fails all its metrics for one reason."""
+    kept = {}
+    for row in rows:
+        series = row.series
+        key = (
+            (series.cell, series.machine, series.environment, row.note) if row.verdict is Verdict.FAILED else series.id
+        )
+        kept.setdefault(key, row)
+    return list(kept.values())
+
+
+def _tally(comparison: Comparison) -> str:
+    counts = comparison.counts
+    return f"Series: {', '.join(f'{counts[verdict]} {verdict}' for verdict in Verdict if counts[verdict]) or 'none'}."
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def _json(comparison: Comparison) -> str:
+    rows = [
+        series_fields(row.series)
+        | {
+            "category": category(row.series),
+            "base": row.base,
+            "head": row.head,
+            "ratio": row.ratio,
+            "interval": row.interval,
+            "verdict": row.verdict,
+            "basis": row.basis,
+            "note": row.note,
+            "new_failure": row.is_new_failure,
+            "explanation": explanation_fields(row.explanation),
+        }
+        for row in comparison.rows
+    ]
+    summary = {"summary": headline(comparison), "counts": comparison.counts, "notes": comparison.notes}
+    return json.dumps({"base": comparison.base.hash, "head": comparison.head.hash, **summary, "rows": rows})

@@ -1,0 +1,164 @@
+"""Alerts as a table, Markdown or JSON."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from longwatch.results.alerts import Regressions
+from longwatch.results.explain import Explanation
+from longwatch.results.records import Commit
+from longwatch.results.reports.data import explanation_fields, series_fields
+from longwatch.results.reports.text import (
+    Labels,
+    escape_markdown,
+    fit_markdown,
+    markdown_table,
+    one_line,
+    plain_table,
+    reason_summary,
+)
+from longwatch.results.shifts import Alert, Shift, State
+from longwatch.results.units import format_change, format_ratio
+
+Explainer = Callable[[Alert], Mapping[int, Explanation]]
+
+_HEADER = ("state", "what", "benchmark", "parameters", "change", "ratio", "confidence", "why")
+_MAX_ALERTS = 20
+_MAX_SHIFTS = 10
+
+
+def render_regressions(
+    regressions: Regressions, explainer: Explainer, output_format: str = "table", *, show_all: bool = False
+) -> str:
+    """JSON holds every alert. The others show open and accepted ones, and the fixed too with `show_all`."""
+    if output_format == "json":
+        return _json(regressions, explainer, show_all)
+    shown = [alert for alert in regressions.alerts if show_all or alert.state is not State.FIXED]
+    shown = shown if show_all else shown[:_MAX_ALERTS]
+    notes = _notes(regressions)
+    if num_hidden := len(regressions.alerts) - len(shown):
+        notes.append(f"Not shown: {num_hidden} of the alerts; --all lists them.")
+    is_markdown = output_format == "markdown"
+    lines = [f"### Longwatch: {escape_markdown(_headline(regressions))}", ""] if is_markdown else []
+    for alert in shown:
+        title, facts, rows = _describe(alert, explainer(alert), show_all)
+        if is_markdown:
+            lines += [f"#### {escape_markdown(title)}", "", *(f"- {escape_markdown(fact)}" for fact in facts), ""]
+            lines += [*markdown_table(_HEADER, rows), ""]
+        else:
+            lines += [
+                one_line(title),
+                *(f"  {one_line(fact)}" for fact in facts),
+                *plain_table(_HEADER, rows, "  "),
+                "",
+            ]
+    if is_markdown:
+        return fit_markdown(lines + [f"- {escape_markdown(note)}" for note in notes]).rstrip()
+    return "\n".join([*lines, *map(one_line, notes), one_line(_headline(regressions))])
+
+
+def _headline(regressions: Regressions) -> str:
+    counts = Counter(alert.state for alert in regressions.alerts)
+    found = "Alerts: " + ", ".join(f"{count} {state}" for state, count in counts.items()) if counts else "No alerts"
+    return f"{found} ({regressions.project}: {regressions.num_series} series, {regressions.num_commits} commits)"
+
+
+def _notes(regressions: Regressions) -> list[str]:
+    notes = [str(change) for change in regressions.machine_changes]
+    if regressions.num_commits < 2:
+        notes.append("It takes two measured commits to find a regression.")
+    if count := regressions.num_commits_elsewhere:
+        notes.append(f"Left out, because they are on other branches: {count} of the measured commits; see --branch.")
+    return notes
+
+
+def _describe(
+    alert: Alert, explanations: Mapping[int, Explanation], show_all: bool
+) -> tuple[str, list[str], list[list[str]]]:
+    title = f"{alert.state}: {', '.join(alert.categories)} at {alert.commit.short} {alert.commit.subject}".rstrip()
+    facts = [f"Last good: {alert.last_good.short}." if alert.last_good else "It has never succeeded."]
+    if alert.unmeasured:
+        names = ", ".join(commit.short for commit in alert.unmeasured[:8]) + ", …" * (len(alert.unmeasured) > 8)
+        facts.append(f"The cause may also be in the {len(alert.unmeasured)} unmeasured between: {names}.")
+    if alert.package_changes:
+        facts.append(f"Package versions changed: {'; '.join(alert.package_changes)}.")
+    if alert.note:
+        facts.append(f"Note: {alert.note}")
+    # A cell that crashes fails all its metrics for one reason.
+    distinct = {
+        shift.series.id if shift.after is not None else (shift.series.cell, shift.series.machine, shift.reason): shift
+        for shift in alert.shifts
+    }
+    shifts = list(distinct.values())[: None if show_all else _MAX_SHIFTS]
+    labels = Labels([shift.series for shift in shifts])
+    if labels.shared:
+        facts.append(f"In every row: {labels.shared}.")
+    if len(distinct) > len(shifts):
+        facts.append(f"These are the worst {len(shifts)} of {len(distinct)}; --all lists the rest.")
+    return title, facts, [_cells(shift, labels, explanations.get(shift.series.id)) for shift in shifts]
+
+
+def _cells(shift: Shift, labels: Labels, explanation: Explanation | None) -> list[str]:
+    series, is_failure = shift.series, shift.after is None
+    remarks = [
+        reason_summary(shift.reason) if is_failure else str(explanation or ""),
+        f"a slow drift, up to {shift.drift_end.short}" if shift.drift_end else "",
+        f"fixed in {shift.fixed_in.short}" if shift.fixed_in else "",
+    ]
+    return [
+        shift.state,
+        shift.category,
+        series.cell.suite if is_failure else series.benchmark,
+        labels.of(series),
+        "" if is_failure else format_change(shift.before, shift.after, series.unit),
+        "" if is_failure else format_ratio(shift.ratio),
+        "" if shift.confidence is None else f"{shift.confidence:.0%}",
+        "; ".join(filter(None, remarks)),
+    ]
+
+
+def _json(regressions: Regressions, explainer: Explainer, show_all: bool) -> str:
+    rows = []
+    for index, alert in enumerate(regressions.alerts):
+        explanations = explainer(alert) if show_all or (alert.state.is_open and index < _MAX_ALERTS) else {}
+        rows += [_row(shift, explanations.get(shift.series.id)) for shift in alert.shifts]
+    alerts = [
+        {
+            "commit": alert.commit.hash,
+            "subject": alert.commit.subject,
+            "url": alert.commit.url,
+            "last_good": _hash(alert.last_good),
+            "unmeasured": [commit.hash for commit in alert.unmeasured],
+            "state": alert.state,
+            "categories": alert.categories,
+            "num_series": len(alert.shifts),
+            "package_changes": alert.package_changes,
+            "note": alert.note,
+        }
+        for alert in regressions.alerts
+    ]
+    summary = {"project": regressions.project, "summary": _headline(regressions), "notes": _notes(regressions)}
+    return json.dumps({**summary, "alerts": alerts, "rows": rows})
+
+
+def _row(shift: Shift, explanation: Explanation | None) -> dict[str, Any]:
+    return series_fields(shift.series) | {
+        "category": shift.category,
+        "commit": shift.commit.hash,
+        "last_good": _hash(shift.last_good),
+        "before": shift.before,
+        "after": shift.after,
+        "ratio": shift.ratio,
+        "state": shift.state,
+        "confidence": shift.confidence,
+        "drift_end": _hash(shift.drift_end),
+        "fixed_in": _hash(shift.fixed_in),
+        "reason": shift.reason,
+        "note": shift.note,
+        "explanation": explanation_fields(explanation),
+    }
+
+
+def _hash(commit: Commit | None) -> str | None:
+    return commit.hash if commit else None

@@ -1,0 +1,111 @@
+"""How large a change must be to count, and which way is better: `[tool.longwatch]` in `pyproject.toml`."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from longwatch.results.errors import ResultsError
+from longwatch.results.project import nearest_pyproject
+from longwatch.results.records import Kind, Metric
+
+EXACT_KINDS = (Kind.COUNTER, Kind.DATA_COUNTER)
+TIMED_KINDS = (Kind.LATENCY, Kind.THROUGHPUT)
+UNJUDGED_KINDS = (Kind.PHASE, Kind.PROBE)
+
+# Smallest change, tolerance and blind threshold, as in `Rule`.
+_DEFAULTS = {
+    Kind.MEMORY: (0.02, 0.05, 0.10),
+    Kind.ACCURACY: (0.01, 0.02, 0.01),
+    Kind.COUNTER: (0.0, 0.0, 0.0),
+    Kind.DATA_COUNTER: (0.01, 0.01, 0.01),
+}
+_NOISY_DEFAULT = (0.05, 0.10, 0.10)
+_METRIC_KEYS = ("threshold", "floor", "better", "ignore")
+
+
+class Rule(NamedTuple):
+    """How one series is judged. The first three are fractions, and a threshold that a user sets is all three."""
+
+    smallest: float  # A smaller change is never reported, however certain.
+    tolerance: float  # `unchanged` says that a change of this size has been ruled out.
+    blind: float  # Decides where nothing tells the noise.
+    higher_is_better: bool
+    is_custom: bool = False
+    floor: float = 0.0  # Like `smallest`, in the series' own unit.
+    ignore: bool = False
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Thresholds are in percent. `metrics` maps a pattern to its keys, and later patterns win."""
+
+    threshold: float | None = None
+    metrics: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    forced_threshold: float | None = None
+
+    @classmethod
+    def load(cls, folder: Path | None = None, threshold: float | None = None) -> Self:
+        """Reads the nearest `pyproject.toml`. `threshold`, from the command line, overrides it."""
+        path, document = nearest_pyproject(folder)
+        where = f"{path}: [tool.longwatch]"
+        table = _table(_table(document.get("tool", {}), f"{path}: [tool]").get("longwatch", {}), where)
+        _check_keys(table, ("threshold", "metrics"), where)
+        metrics = _table(table.get("metrics", {}), f"{where} metrics")
+        for pattern, keys in metrics.items():
+            place = f"{where} metrics.{pattern!r}"
+            _check_keys(_table(keys, place), _METRIC_KEYS, place)
+        if threshold is not None:
+            _check_size(threshold, "--threshold")
+        return cls(table.get("threshold"), metrics, threshold)
+
+    def rule(self, metric: Metric) -> Rule:
+        rule = Rule(*_DEFAULTS.get(metric.kind, _NOISY_DEFAULT), metric.higher_is_better)
+        keys: dict[str, Any] = {}
+        for pattern, given in self.metrics.items():
+            if pattern in (metric.kind, metric.name, metric.benchmark) or fnmatchcase(metric.benchmark, pattern):
+                keys |= given
+        # A general threshold allows for noise, and counters have none.
+        general = (None, None) if metric.kind in EXACT_KINDS else (self.forced_threshold, self.threshold)
+        percent = next((one for one in (general[0], keys.get("threshold"), general[1]) if one is not None), None)
+        if percent is not None:
+            rule = Rule(percent / 100, percent / 100, percent / 100, rule.higher_is_better, is_custom=True)
+        if not keys:
+            return rule
+        higher_is_better = keys["better"] == "higher" if "better" in keys else rule.higher_is_better
+        return rule._replace(
+            higher_is_better=higher_is_better, floor=keys.get("floor", 0), ignore=keys.get("ignore", False)
+        )
+
+
+def category(metric: Metric) -> str:
+    """The word for what got worse: latency, memory, throughput, accuracy, counter, output or other."""
+    if metric.kind in EXACT_KINDS:
+        return "memory" if metric.unit == "bytes" else "counter"
+    return "output" if metric.kind is Kind.CHECK else metric.kind.value
+
+
+def _table(value: Any, where: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ResultsError(f"{where} must be a table, such as {{ threshold = 5 }}, not {value!r}")
+    return value
+
+
+def _check_keys(table: Mapping[str, Any], allowed: tuple[str, ...], where: str) -> None:
+    for key, value in table.items():
+        if key not in allowed:
+            hint = " (a name with dots needs quotes)" if isinstance(value, dict) else ""
+            raise ResultsError(f"{where} has the unknown key {key!r}{hint}; the keys are {', '.join(allowed)}")
+        if key in ("threshold", "floor"):
+            _check_size(value, f"{where} {key}")
+        if key == "better" and value not in ("higher", "lower"):
+            raise ResultsError(f'{where} better must be "higher" or "lower", not {value!r}')
+        if key == "ignore" and not isinstance(value, bool):
+            raise ResultsError(f"{where} ignore must be true or false, not {value!r}")
+
+
+def _check_size(value: Any, where: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
+        raise ResultsError(f"{where} must be a number of at least 0, such as 5, not {value!r}")

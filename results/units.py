@@ -1,0 +1,39 @@
+"""Values and names as people read them."""
+
+import math
+
+from longwatch.results.records import Metric, Params
+
+_SCALES = {
+    "seconds": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
+    "bytes": ((2.0**40, "TiB"), (2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")),
+}
+
+
+def format_value(value: float | None, unit: str) -> str:
+    if value is None:
+        return "-"
+    if unit in _SCALES:
+        scale, unit = next((one for one in _SCALES[unit] if abs(value) >= one[0] or not value), _SCALES[unit][-1])
+        value /= scale
+    number = f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
+    return number if unit in ("", "count") else f"{number} {unit}"
+
+
+def format_change(before: float | None, after: float | None, unit: str) -> str:
+    return f"{format_value(before, unit)} → {format_value(after, unit)}"
+
+
+def format_ratio(ratio: float | None) -> str:
+    if ratio is None or not math.isfinite(ratio):
+        return "-"
+    return f"{ratio:,.0f}×" if abs(ratio) >= 100 else f"{ratio:.2f}×"
+
+
+def format_params(params: Params) -> str:
+    return ", ".join(f"{name}={value}" for name, value in params.items())
+
+
+def format_metric(metric: Metric) -> str:
+    """The text that `--bench` searches."""
+    return f"{metric.benchmark}({format_params(metric.params)})" if metric.params else metric.benchmark

@@ -1,0 +1,37 @@
+"""`longwatch compare`."""
+
+from typing import Annotated
+
+from typer import Argument, Exit
+
+from longwatch.cli.options import Bench, Db, Format, Project, ReportFormat, ShowAll, Threshold
+from longwatch.results.errors import ResultsError
+
+
+def compare(
+    base: Annotated[str, Argument(metavar="BASE", help="Any git revision, or BASE...HEAD for the merge base.")],
+    head: Annotated[
+        str | None, Argument(metavar="[HEAD]", help="Default: HEAD. WORKTREE is the last working-tree run.")
+    ] = None,
+    bench: Bench = None,
+    threshold: Threshold = None,
+    output_format: Format = ReportFormat.TABLE,
+    show_all: ShowAll = False,
+    project: Project = None,
+    db: Db = None,
+) -> None:
+    """Compare two commits. Exits 1 on a regression or a new failure."""
+    from longwatch.results.compare_stored import compare_commits
+    from longwatch.results.reports.comparison import render_comparison
+    from longwatch.results.revisions import project_repository, resolve_pair
+    from longwatch.results.settings import Settings
+    from longwatch.results.store import Store
+
+    settings = Settings.load(threshold=threshold)
+    store = Store.open(db, project)
+    commits = resolve_pair(store, base, head, project_repository(store))
+    comparison = compare_commits(store, *commits, settings, bench)
+    print(render_comparison(comparison, output_format, show_all=show_all))
+    if comparison.exit_code == 2:
+        raise ResultsError("nothing to judge: no series has a value at both commits; measure both on one machine")
+    raise Exit(comparison.exit_code)
