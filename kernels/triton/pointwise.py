@@ -1,0 +1,153 @@
+"""The operations between the matrix products, each in one launch and one pass over memory."""
+
+from math import gcd
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from longwatch.kernels.triton.card import Card, card_of
+from longwatch.kernels.triton.plan import ceil_div, power_of_two, stride_multiple
+
+_ELEMENTS = 1024  # for one program, unless a single row is longer
+
+
+def rms_norm(x: Tensor, gain: Tensor, eps: float, card: Card | None = None) -> Tensor:
+    return _normalise(x, None, 0.0, gain, eps, card)
+
+
+def add_rms_norm(
+    residual: Tensor, x: Tensor, multiplier: float, gain: Tensor, eps: float, card: Card | None = None
+) -> Tensor:
+    assert residual.is_contiguous()
+    return _normalise(residual, x.contiguous(), multiplier, gain, eps, card)
+
+
+def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, card: Card | None = None) -> None:
+    num_tokens, num_heads, head_dim = q.shape
+    padded_half = power_of_two(head_dim // 2)
+    rows = max(1, _ELEMENTS // padded_half)
+    (card or card_of(q.device)).launch(
+        rotate_heads,
+        ceil_div(num_tokens * num_heads, rows) + ceil_div(num_tokens * k.shape[1], rows),
+        *(q, q.stride(0), k, k.stride(0), cos.contiguous(), sin.contiguous(), num_tokens),
+        *(num_heads, k.shape[1], head_dim // 2, padded_half, rows, gcd(stride_multiple(q, k), head_dim // 2)),
+    )
+
+
+def gated_silu(gate_up: Tensor, card: Card | None = None) -> Tensor:
+    num_tokens, width = len(gate_up), gate_up.shape[1] // 2
+    output = gate_up.new_empty((num_tokens, width))
+    (card or card_of(gate_up.device)).launch(
+        gate_rows, num_tokens * ceil_div(width, _ELEMENTS), gate_up.contiguous(), output, width, _ELEMENTS
+    )
+    return output
+
+
+def _normalise(
+    x: Tensor, addend: Tensor | None, multiplier: float, gain: Tensor, eps: float, card: Card | None
+) -> Tensor:
+    x, width = x.contiguous(), x.shape[-1]
+    output = torch.empty_like(x)
+    num_rows, padded = x.numel() // width, power_of_two(width)
+    rows = max(1, _ELEMENTS // padded)
+    (card or card_of(x.device)).launch(
+        normalise_rows,
+        ceil_div(num_rows, rows),
+        *(x, addend, float(multiplier), gain, float(eps), output, num_rows, width, padded, rows),
+        num_warps=min(16, max(4, padded // 512)),
+    )
+    return output
+
+
+@triton.jit(do_not_specialize=("num_rows",))
+def normalise_rows(
+    x: tl.tensor,
+    addend: tl.tensor,
+    multiplier: tl.float32,
+    gain: tl.tensor,
+    eps: tl.float32,
+    output: tl.tensor,
+    num_rows: tl.int64,
+    width: tl.constexpr,
+    padded: tl.constexpr,
+    rows: tl.constexpr,
+) -> None:
+    """Rounds to the activations' type wherever the reference does."""
+    dtype: tl.constexpr = x.dtype.element_ty
+    numbers = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)[:, None]
+    lanes = tl.arange(0, padded)[None, :]
+    offsets = numbers * width + lanes
+    mask = (numbers < num_rows) & (lanes < width)
+    wide = tl.load(x + offsets, mask, 0.0).to(tl.float32)
+    if addend is not None:
+        total = (wide + multiplier * tl.load(addend + offsets, mask, 0.0).to(tl.float32)).to(dtype)
+        tl.store(x + offsets, total, mask)
+        wide = total.to(tl.float32)
+    normal = (wide * tl.rsqrt(tl.sum(wide * wide, 1) / width + eps)[:, None]).to(dtype)
+    tl.store(output + offsets, normal.to(tl.float32) * tl.load(gain + lanes, lanes < width, 0.0).to(tl.float32), mask)
+
+
+@triton.jit(do_not_specialize=("q_stride", "k_stride", "num_tokens"))
+def rotate_heads(
+    q: tl.tensor,
+    q_stride: tl.int64,
+    k: tl.tensor,
+    k_stride: tl.int64,
+    cos: tl.tensor,
+    sin: tl.tensor,
+    num_tokens: tl.int64,
+    num_heads: tl.constexpr,
+    num_kv_heads: tl.constexpr,
+    half: tl.constexpr,
+    padded_half: tl.constexpr,
+    rows: tl.constexpr,
+    multiple: tl.constexpr,
+) -> None:
+    """The first programs take q and the others k."""
+    program = tl.program_id(0).to(tl.int64)
+    q_programs = (num_tokens * num_heads + rows - 1) // rows
+    if program < q_programs:
+        _rotate(q, q_stride, cos, sin, program, num_tokens, num_heads, half, padded_half, rows, multiple)
+    else:
+        program -= q_programs
+        _rotate(k, k_stride, cos, sin, program, num_tokens, num_kv_heads, half, padded_half, rows, multiple)
+
+
+@triton.jit
+def _rotate(
+    heads: tl.tensor,
+    stride: tl.tensor,
+    cos: tl.tensor,
+    sin: tl.tensor,
+    program: tl.tensor,
+    num_tokens: tl.tensor,
+    num_heads: tl.constexpr,
+    half: tl.constexpr,
+    padded_half: tl.constexpr,
+    rows: tl.constexpr,
+    multiple: tl.constexpr,
+) -> None:
+    numbers = program * rows + tl.arange(0, rows)[:, None]
+    tokens = numbers // num_heads
+    lanes = tl.arange(0, padded_half)[None, :]
+    mask = (tokens < num_tokens) & (lanes < half)
+    pointers = heads + tl.multiple_of(tokens * stride + numbers % num_heads * (2 * half), [multiple, multiple]) + lanes
+    low = tl.load(pointers, mask, 0.0).to(tl.float32)
+    high = tl.load(pointers + half, mask, 0.0).to(tl.float32)
+    cosines = tl.load(cos + tokens * half + lanes, mask, 0.0)
+    sines = tl.load(sin + tokens * half + lanes, mask, 0.0)
+    tl.store(pointers, low * cosines - high * sines, mask)
+    tl.store(pointers + half, high * cosines + low * sines, mask)
+
+
+@triton.jit
+def gate_rows(gate_up: tl.tensor, output: tl.tensor, width: tl.constexpr, step: tl.constexpr) -> None:
+    parts: tl.constexpr = (width + step - 1) // step
+    row = (tl.program_id(0) // parts).to(tl.int64)
+    lanes = tl.program_id(0) % parts * step + tl.arange(0, step)
+    mask = lanes < width
+    gate = tl.load(gate_up + row * (2 * width) + lanes, mask, 0.0).to(tl.float32)
+    up = tl.load(gate_up + row * (2 * width) + width + lanes, mask, 0.0).to(tl.float32)
+    tl.store(output + row * width + lanes, gate / (1.0 + tl.exp(-gate)) * up, mask)

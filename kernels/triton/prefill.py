@@ -1,0 +1,219 @@
+"""Attention for tiles of prompt tokens, dense or under a sparse index, straight from the paged cache."""
+
+from dataclasses import replace
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from longwatch.kernels.layout import Layout
+from longwatch.kernels.paged import PagedKV
+from longwatch.kernels.sparse import SparseIndex
+from longwatch.kernels.triton.card import Card
+from longwatch.kernels.triton.plan import MIN_SIDE, Form, cache_pointers, ceil_div, power_of_two, prefill_tiling
+from longwatch.kernels.triton.softmax import attend, load_queries, start_state, store_result
+
+_SIZES = ("q_stride", "parts", "keys_start", "keys_stop")
+_TABLES = ("tiles", "block_tables")
+
+
+def attend_dense(
+    card: Card, form: Form, q: Tensor, kv: PagedKV, layout: Layout, scale: float, output: Tensor, log_sums: Tensor
+) -> None:
+    """Fill the dense tiles' rows of output [T, H, D] and log_sums [T, H]."""
+    tiles, tiling = layout.dense, prefill_tiling(card, form)
+    parts = ceil_div(tiles.max_length, tiling.rows)
+    card.launch(
+        dense_prefill,
+        tiles.count * parts * form.num_heads,
+        *(q, q.stride(0), scale, *cache_pointers(kv), output, log_sums),
+        *(tiles.table, layout.block_tables, parts, layout.keys.start, min(layout.keys.stop, tiles.max_stop)),
+        *(form, tiling),
+        **tiling.options(lookups=1),
+    )
+
+
+def attend_sparse(
+    card: Card,
+    form: Form,
+    q: Tensor,
+    kv: PagedKV,
+    layout: Layout,
+    scale: float,
+    index: SparseIndex,
+    output: Tensor,
+    log_sums: Tensor,
+) -> None:
+    """Fill the sparse tiles' rows of output [T, H, D] and log_sums [T, H]."""
+    tiles, tiling = layout.sparse, prefill_tiling(card, form)
+    if tiles.max_length < tiling.rows:  # the tile size is a setting, not a length
+        tiling = replace(tiling, rows=max(MIN_SIDE, power_of_two(tiles.max_length)), num_warps=4)
+    parts = ceil_div(tiles.max_length, tiling.rows)
+    card.launch(
+        sparse_prefill,
+        tiles.count * parts * form.num_heads,
+        *(q, q.stride(0), scale, *cache_pointers(kv), output, log_sums),
+        *(tiles.table, layout.block_tables, parts, layout.keys.start, min(layout.keys.stop, tiles.max_stop)),
+        *(index.blocks.contiguous(), index.num_blocks.contiguous(), index.blocks.shape[2]),
+        *(index.columns.contiguous(), index.num_columns.contiguous(), index.columns.shape[2]),
+        *(index.key_block, form, tiling),
+        **tiling.options(lookups=2),
+    )
+
+
+@triton.jit(do_not_specialize=_SIZES, do_not_specialize_on_alignment=_TABLES)
+def dense_prefill(
+    q: tl.tensor,
+    q_stride: tl.int64,
+    scale: tl.float32,
+    keys: tl.tensor,
+    values: tl.tensor,
+    key_scales: tl.tensor,
+    value_scales: tl.tensor,
+    output: tl.tensor,
+    log_sums: tl.tensor,
+    tiles: tl.tensor,
+    block_tables: tl.tensor,
+    parts: tl.int32,
+    keys_start: tl.int32,
+    keys_stop: tl.int32,
+    form: tl.constexpr,
+    tiling: tl.constexpr,
+) -> None:
+    _, head, table, rows, first, tile_stop = _locate(tiles, parts, form, tiling)
+    if first >= tile_stop:
+        return
+    query_positions = first + tl.arange(0, tiling.rows)
+    real = query_positions < tile_stop
+    queries, factors = load_queries(q, q_stride, rows, head, real, scale, form)
+    kv_head = head // (form.num_heads // form.num_kv_heads)
+    cache = (keys, values, key_scales, value_scales, block_tables + table, kv_head)
+    stop = tl.minimum(keys_stop, tl.minimum(tile_stop, first + tiling.rows))
+    lanes = tl.arange(0, tiling.keys)
+
+    # Whole turns of keys that every query sees need no mask.
+    plain_stop = keys_start + tl.maximum(tl.minimum(stop, first) - keys_start, 0) // tiling.keys * tiling.keys
+    state = start_state(tiling.rows, form)
+    for start in range(keys_start, plain_stop, tiling.keys):
+        state = attend(state, queries, factors, cache, start + lanes, None, None, form)
+    for start in tl.range(plain_stop, stop, tiling.keys, num_stages=1):
+        positions = start + lanes
+        visible = positions[None, :] <= tl.minimum(query_positions, stop - 1)[:, None]
+        state = attend(state, queries, factors, cache, positions, positions < stop, visible, form)
+    store_result(state, output, log_sums, rows * form.num_heads + head, real, form)
+
+
+@triton.jit(
+    do_not_specialize=(*_SIZES, "max_blocks", "max_columns"),
+    do_not_specialize_on_alignment=(*_TABLES, "blocks", "num_blocks", "columns", "num_columns"),
+)
+def sparse_prefill(
+    q: tl.tensor,
+    q_stride: tl.int64,
+    scale: tl.float32,
+    keys: tl.tensor,
+    values: tl.tensor,
+    key_scales: tl.tensor,
+    value_scales: tl.tensor,
+    output: tl.tensor,
+    log_sums: tl.tensor,
+    tiles: tl.tensor,
+    block_tables: tl.tensor,
+    parts: tl.int32,
+    keys_start: tl.int32,
+    keys_stop: tl.int32,
+    blocks: tl.tensor,
+    num_blocks: tl.tensor,
+    max_blocks: tl.int64,
+    columns: tl.tensor,
+    num_columns: tl.tensor,
+    max_columns: tl.int64,
+    key_block: tl.constexpr,
+    form: tl.constexpr,
+    tiling: tl.constexpr,
+) -> None:
+    """Counts through the listed blocks' keys as if they lay end to end, so a turn need not be one key block."""
+    tile, head, table, rows, first, tile_stop = _locate(tiles, parts, form, tiling)
+    query_positions = first + tl.arange(0, tiling.rows)
+    real = query_positions < tile_stop
+    queries, factors = load_queries(q, q_stride, rows, head, real, scale, form)
+    kv_head = head // (form.num_heads // form.num_kv_heads)
+    cache = (keys, values, key_scales, value_scales, block_tables + table, kv_head)
+    lanes = tl.arange(0, tiling.keys)
+
+    entry = tile * form.num_heads + head
+    blocks += entry * max_blocks
+    columns += entry * max_columns
+    block_count = tl.load(num_blocks + entry)
+    low, high = _clip(blocks, block_count, key_block, keys_start, keys_stop, tile_stop)
+    first_column, last_column = _clip(columns, tl.load(num_columns + entry), 1, keys_start, keys_stop, tile_stop)
+    columns += first_column
+    low *= key_block
+    high *= key_block
+
+    # The list ends with the tile's own keys, and only those need the causal mask.
+    earlier = block_count * key_block - tl.load(tiles + 4 * tile + 3).to(tl.int32)
+    plain_stop = low + tl.maximum(tl.minimum(high, earlier) - low, 0) // tiling.keys * tiling.keys
+    state = start_state(tiling.rows, form)
+    for start in range(low, plain_stop, tiling.keys):
+        if key_block % tiling.keys == 0:  # one entry serves the whole turn
+            positions = tl.load(blocks + start // key_block) * key_block + start % key_block + lanes
+        else:
+            positions = tl.load(blocks + (start + lanes) // key_block) * key_block + (start + lanes) % key_block
+        state = attend(state, queries, factors, cache, positions, None, None, form)
+
+    # Then the rest of the blocks, followed by the columns.
+    stop = high + last_column - first_column
+    for start in tl.range(plain_stop, stop, tiling.keys, num_stages=1):
+        numbers = start + lanes
+        present = numbers < stop
+        in_block = numbers < high
+        listed = tl.load(tl.where(in_block, blocks + numbers // key_block, columns + (numbers - high)), present, 0)
+        key_positions = tl.where(in_block, listed * key_block + numbers % key_block, listed)
+        visible = tl.where(present, key_positions, tile_stop + tiling.rows)[None, :] <= query_positions[:, None]
+        state = attend(state, queries, factors, cache, key_positions, present, visible, form)
+    store_result(state, output, log_sums, rows * form.num_heads + head, real, form)
+
+
+@triton.jit
+def _locate(tiles: tl.tensor, parts: tl.tensor, form: tl.constexpr, tiling: tl.constexpr) -> tl.tuple:
+    """This program's tile, head, block table, rows [M] and first position, and the tile's end.
+
+    Neighbouring programs are heads of one group, which find each other's keys in L2. Late tiles take longest, so
+    they start first.
+    """
+    program = tl.num_programs(0) - 1 - tl.program_id(0)
+    piece = program // form.num_heads
+    tile = (piece // parts).to(tl.int64)
+    skipped = piece % parts * tiling.rows
+    fields = tiles + 4 * tile
+    position = tl.load(fields + 2).to(tl.int32)
+    rows = tl.load(fields + 1) + skipped + tl.arange(0, tiling.rows)
+    tile_stop = position + tl.load(fields + 3).to(tl.int32)
+    return tile, program % form.num_heads, tl.load(fields), rows, position + skipped, tile_stop
+
+
+@triton.jit
+def _clip(
+    entries: tl.tensor,
+    count: tl.tensor,
+    width: tl.constexpr,
+    keys_start: tl.tensor,
+    keys_stop: tl.tensor,
+    tile_stop: tl.tensor,
+) -> tl.tuple:
+    """The stretch of an ascending list, of `width` keys an entry, that lies in the window. Usually all, unsearched."""
+    low = _count_below(entries, 0 * count, tl.where(keys_start > 0, count, 0), width, keys_start)
+    return low, _count_below(entries, tl.where(keys_stop < tile_stop, low, count), count, width, keys_stop)
+
+
+@triton.jit
+def _count_below(
+    entries: tl.tensor, low: tl.tensor, high: tl.tensor, width: tl.constexpr, bound: tl.tensor
+) -> tl.tensor:
+    while low < high:
+        middle = (low + high) // 2
+        below = tl.load(entries + middle) * width < bound
+        low = tl.where(below, middle + 1, low)
+        high = tl.where(below, high, middle)
+    return low

@@ -1,0 +1,134 @@
+"""The attention mass of every key block, as the probes of each sparse tile see it."""
+
+from dataclasses import replace
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from longwatch.kernels.layout import Layout
+from longwatch.kernels.paged import PagedKV
+from longwatch.kernels.sparse import Sparsity
+from longwatch.kernels.triton.card import Card, card_of
+from longwatch.kernels.triton.plan import MIN_SIDE, cache_pointers, ceil_div, form_of, power_of_two, score_tiling
+from longwatch.kernels.triton.softmax import NO_LOGIT, find_slots, key_products, load_queries, natural_log_sum
+
+SPAN_BLOCKS = 64  # key blocks that one program scores, so that a short chunk of a long prompt still fills the card
+
+
+def score_key_blocks(
+    q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity, scores: Tensor, card: Card | None = None
+) -> None:
+    card = card or card_of(q.device)
+    form = form_of(card, q, kv)
+    tiling = score_tiling(card, form)
+    group_probes = form.num_heads // form.num_kv_heads * sparsity.num_probes
+    tiling = replace(
+        tiling,
+        rows=min(tiling.rows, max(MIN_SIDE, power_of_two(group_probes))),
+        keys=min(tiling.keys, max(MIN_SIDE, power_of_two(sparsity.key_block))),
+    )
+    parts = ceil_div(group_probes, tiling.rows)
+    first_block = layout.keys.start // sparsity.key_block
+    last_block = min(layout.keys.stop, layout.sparse.max_stop) // sparsity.key_block
+    spans = max(0, ceil_div(last_block - first_block, SPAN_BLOCKS))
+    options = tiling.options(lookups=1)
+    assert scores.is_contiguous()
+    card.launch(
+        score_blocks,
+        spans * layout.sparse.count * form.num_kv_heads * parts,
+        *(q, q.stride(0), float(scale), *cache_pointers(kv), scores, scores.shape[3]),
+        *(layout.sparse.table, layout.block_tables, layout.sparse.count, first_block, last_block),
+        *(SPAN_BLOCKS, parts, sparsity.num_probes, sparsity.probe_stride, sparsity.key_block, form, tiling),
+        options["num_stages"],
+        **options,
+    )
+
+
+@triton.jit(
+    do_not_specialize=("q_stride", "max_blocks", "num_tiles", "first_block", "last_block"),
+    do_not_specialize_on_alignment=("scores", "tiles", "block_tables"),
+)
+def score_blocks(
+    q: tl.tensor,
+    q_stride: tl.int64,
+    scale: tl.float32,
+    keys: tl.tensor,
+    values: tl.tensor,
+    key_scales: tl.tensor,
+    value_scales: tl.tensor,
+    scores: tl.tensor,
+    max_blocks: tl.int64,
+    tiles: tl.tensor,
+    block_tables: tl.tensor,
+    num_tiles: tl.int32,
+    first_block: tl.int32,
+    last_block: tl.int32,
+    span_blocks: tl.constexpr,
+    parts: tl.constexpr,
+    num_probes: tl.constexpr,
+    probe_stride: tl.constexpr,
+    key_block: tl.constexpr,
+    form: tl.constexpr,
+    tiling: tl.constexpr,
+    stages: tl.constexpr,
+) -> None:
+    """The probes of a group's heads share one read of K, and neighbouring programs read the same span."""
+    group: tl.constexpr = form.num_heads // form.num_kv_heads
+    program = tl.program_id(0)
+    members = program % parts * tiling.rows + tl.arange(0, tiling.rows)
+    kv_head = program // parts % form.num_kv_heads
+    piece = program // (parts * form.num_kv_heads)
+    tile = (piece % num_tiles).to(tl.int64)
+    fields = tiles + 4 * tile
+    position = tl.load(fields + 2).to(tl.int32)
+    first = first_block + piece // num_tiles * span_blocks
+    stop = tl.minimum(tl.minimum(first + span_blocks, last_block), (position + num_probes * probe_stride) // key_block)
+    if first >= stop:
+        return
+
+    heads = kv_head * group + members // num_probes
+    real = members < group * num_probes
+    offsets = (members % num_probes + 1) * probe_stride - 1
+    queries, factors = load_queries(q, q_stride, tl.load(fields + 1) + offsets, heads, real, scale, form)
+    cache = (keys, values, key_scales, value_scales, block_tables + tl.load(fields), kv_head)
+    scores += ((tile * form.num_heads + kv_head * group) * num_probes + members) * max_blocks
+
+    plain_stop = first
+    if key_block % tiling.keys == 0:  # blocks before the tile then need no mask
+        plain_stop = tl.maximum(first, tl.minimum(stop, position // key_block))
+        for block in tl.range(first, plain_stop, num_stages=stages):  # given here, it prefetches the scales too
+            tl.store(scores + block, _score(queries, factors, cache, block, None, key_block, form, tiling), real)
+    for block in tl.range(plain_stop, stop, num_stages=1):
+        last_seen = position + offsets
+        tl.store(scores + block, _score(queries, factors, cache, block, last_seen, key_block, form, tiling), real)
+
+
+@triton.jit
+def _score(
+    queries: tl.tensor,
+    factors: tl.tensor,
+    cache: tl.tuple,
+    block: tl.tensor,
+    last_seen: tl.tensor,
+    key_block: tl.constexpr,
+    form: tl.constexpr,
+    tiling: tl.constexpr,
+) -> tl.tensor:
+    """The log-sum-exp [M] over one key block, of the keys up to positions `last_seen` [M] or, with None, of all."""
+    total = tl.full([tiling.rows], 0.0, tl.float32)
+    reference = tl.full([tiling.rows], NO_LOGIT, tl.float32)
+    for start in range(0, key_block, tiling.keys):
+        lanes = start + tl.arange(0, tiling.keys)
+        positions = block * key_block + lanes
+        if last_seen is None:
+            products = key_products(queries, cache, find_slots(cache, positions, None, form), None, form)
+        else:
+            present = lanes < key_block
+            products = key_products(queries, cache, find_slots(cache, positions, present, form), present, form)
+            products = tl.where(present[None, :] & (positions[None, :] <= last_seen[:, None]), products, -float("inf"))
+        new_reference = tl.maximum(reference, tl.max(products, 1) * factors)
+        weights = tl.exp2(products * factors[:, None] - new_reference[:, None])
+        total = total * tl.exp2(reference - new_reference) + tl.sum(weights, 1)
+        reference = new_reference
+    return natural_log_sum(total, reference)

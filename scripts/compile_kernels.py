@@ -1,0 +1,205 @@
+"""Compile the Triton kernels for cards that are not here, and report what each needs.
+
+    python scripts/compile_kernels.py                    the table of docs/gpu.md
+    python scripts/compile_kernels.py --matrix wide      every type and head size; exits 1 if any does not fit
+
+The back end's own launchers run on CPU tensors, through Triton's own dispatch, up to the launch itself. So the
+settings and specialisations are those of a real run.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from itertools import product
+from typing import Any
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from longwatch.kernels import triton as backend
+from longwatch.kernels.fp8 import FORMATS
+from longwatch.kernels.layout import Chunk, build_layout
+from longwatch.kernels.paged import PagedKV
+from longwatch.kernels.sparse import Sparsity, empty_scores, select_key_blocks
+from longwatch.kernels.triton.card import Card
+
+ARCHS = (75, 80, 89, 90, 100)
+DTYPES = ("bfloat16", "float16", "float32")
+CACHES = ("auto", "fp8_e4m3", "fp8_e5m2")
+BLOCK_SIZE = 16
+# Steps as (computed, new, prompt) tokens a sequence. Sizes of 1, of multiples of 16 and of neither are what Triton
+# tells apart. The last has more decode rows than one launch takes.
+STEPS = (
+    [(1024, 256, 1280), (0, 5, 5), (700, 1, 9)],
+    [(0, 1, 1)],
+    [(1, 1, 1)],
+    [(0, 16, 16)],
+    [(1024, 128, 4000)],
+    [(0, 3072, 5000)],
+    [(8191, 1, 9)] * 16,
+    [(40_000, 301, 9)],
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    dtype: str
+    cache: str
+    head_dim: int
+    kernels: str = ""  # a regular expression; all of them by default
+
+    def __str__(self) -> str:
+        return f"{self.dtype}/{self.cache}/{self.head_dim}"
+
+
+ATTENTION = "prefill|decode_split|score"
+MAIN = Setup("bfloat16", "fp8_e4m3", 128)
+MATRICES = {
+    "main": [MAIN],
+    # Beside the main case, each tiling at the type and head size where it needs most shared memory.
+    "ci": [
+        MAIN,
+        Setup("float16", "fp8_e5m2", 24, "dense|decode_split|write"),
+        Setup("bfloat16", "auto", 128, "sparse|decode_split|score"),
+        Setup("bfloat16", "auto", 256, "sparse|decode_split|score"),
+        Setup("float32", "auto", 256, "sparse|decode_split|score"),
+    ],
+    "wide": [Setup(*values) for values in product(DTYPES, CACHES, (24, 64, 80, 128, 256))],
+}
+
+
+@dataclass(frozen=True)
+class Build:
+    kernel: str
+    setup: str
+    arch: int
+    variants: int  # binaries compiled over all the steps
+    registers: int
+    spill_bytes: int  # each thread's stack
+    shared_bytes: int
+    shared_limit_bytes: int
+    tensor_cores: str  # the family of instructions, or empty
+    prefetches: bool
+    fp8_conversions: list[str]
+
+
+@dataclass(frozen=True)
+class OfflineCard(Card):
+    """Compiles where a card would launch. It is also the driver that Triton asks which device is present."""
+
+    wanted: str = ""
+    binaries: dict[str, dict[str, Any]] = field(default_factory=dict, compare=False)
+
+    def dispatch(self, kernel: Any, grid: tuple[int], args: tuple[Any, ...], options: dict[str, int]) -> None:
+        name = kernel.__name__ + ("+add" if kernel.__name__ == "normalise_rows" and args[1] is not None else "")
+        if re.search(self.wanted, name):
+            binary = kernel.run(*args, grid=grid, warmup=True, **options)
+            self.binaries.setdefault(name, {})[binary.hash] = binary
+
+    def get_current_target(self) -> GPUTarget:
+        return GPUTarget("cuda", self.arch, 32)
+
+    def get_current_device(self) -> int:
+        return self.arch
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+
+def run_layer(card: Card, setup: Setup, step: list[tuple[int, int, int]]) -> None:
+    """Call the back end as a layer of Llama-3-8B's shape does."""
+    dtype, dim, sparsity = getattr(torch, setup.dtype), setup.head_dim, Sparsity()
+    chunks = [
+        Chunk(range(done, done + new), [0] * -(-(done + new) // BLOCK_SIZE), prompt, sparsity.positions(prompt))
+        for done, new, prompt in step
+    ]
+    layout = build_layout(chunks, BLOCK_SIZE)
+    tokens = len(layout.positions)
+    kv = PagedKV.empty(1, 8, BLOCK_SIZE, dim, FORMATS.get(setup.cache, dtype))
+    fused = torch.empty(tokens, 48 * dim, dtype=dtype)
+    q, k, v = (part.view(tokens, -1, dim) for part in fused.split([32 * dim, 8 * dim, 8 * dim], 1))
+    hidden, angles = torch.empty(tokens, 4096, dtype=dtype), torch.empty(tokens, dim // 2)
+    backend.rms_norm(hidden, hidden[0], 1e-5, card)
+    backend.add_rms_norm(hidden, hidden, 1, hidden[0], 1e-5, card)
+    backend.rope(q, k, angles, angles, card)
+    backend.write_kv(k, v, kv, layout.slots, card)
+    index = None
+    if layout.sparse.count:
+        scores = empty_scores(layout, 32, sparsity)
+        backend.score_key_blocks(q, kv, layout, 0.1, sparsity, scores, card)
+        index = select_key_blocks(scores, layout, sparsity)
+    backend.attention(q, kv, layout, 0.1, index, card)
+    backend.gated_silu(torch.empty(tokens, 2 * 14336, dtype=dtype), card)
+
+
+def compile_binaries(arch: int, setup: Setup) -> OfflineCard:
+    card = OfflineCard(arch, wanted=setup.kernels)
+    triton.runtime.driver.set_active(card)
+    for step in STEPS:
+        run_layer(card, setup, step)
+    return card
+
+
+def inspect_builds(arch: int, setup: Setup) -> Iterator[Build]:
+    card = compile_binaries(arch, setup)
+    for name, variants in card.binaries.items():
+        binary = next(iter(variants.values()))
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            file.write(binary.asm["cubin"])
+            file.flush()
+            usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+        figures = dict(re.findall(r"\b(REG|STACK|SHARED):(\d+)", usage))
+        ptx = binary.asm["ptx"]
+        yield Build(
+            name,
+            str(setup),
+            arch,
+            len(variants),
+            int(figures["REG"]),
+            int(figures["STACK"]),
+            binary.metadata.shared,
+            card.shared_bytes,
+            next((family for family in ("tcgen05.mma", "wgmma", "mma.sync") if family in ptx), ""),
+            "cp.async.cg" in ptx,
+            sorted(set(re.findall(r"cvt\.\S*e[45]m[23]x2\S*", ptx))),
+        )
+
+
+def markdown(builds: list[Build]) -> str:
+    archs = sorted({build.arch for build in builds})
+    rows: dict[tuple[str, str], dict[int, str]] = {}
+    for build in builds:
+        cell = f"{build.registers} / {build.spill_bytes} / {build.shared_bytes / 1024:.0f}"
+        rows.setdefault((build.kernel, build.setup), {})[build.arch] = cell
+    lines = [["Kernel", "Queries/cache/head size", *(f"sm_{arch}" for arch in archs)], ["---"] * (len(archs) + 2)]
+    lines += [[f"`{kernel}`", setup, *(cells[arch] for arch in archs)] for (kernel, setup), cells in rows.items()]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--matrix", choices=MATRICES, default="main")
+    parser.add_argument("--arch", type=int, nargs="+", default=ARCHS, help="compute capabilities, such as 86 120")
+    parser.add_argument("--format", choices=("markdown", "json"), default="markdown")
+    arguments = parser.parse_args()
+    if triton.knobs.runtime.interpret:
+        parser.error("the interpreter compiles nothing: unset TRITON_INTERPRET")
+    builds: list[Build] = []
+    for setup, arch in product(MATRICES[arguments.matrix], arguments.arch):
+        print(f"Compiling {setup} for sm_{arch}", file=sys.stderr)
+        builds += inspect_builds(arch, setup)
+    print(json.dumps([asdict(build) for build in builds]) if arguments.format == "json" else markdown(builds))
+    too_large = [build for build in builds if build.shared_bytes > build.shared_limit_bytes]
+    for build in too_large:
+        print(f"{build.kernel} ({build.setup}) needs more shared memory than sm_{build.arch} has", file=sys.stderr)
+    return 1 if too_large else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
