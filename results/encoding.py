@@ -4,15 +4,25 @@ import json
 import struct
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from functools import lru_cache
+from math import isfinite
 from typing import Any
 
 
-def pack_samples(samples: Sequence[float]) -> bytes:
-    return struct.pack(f"<{len(samples)}d", *samples)
+def pack_samples(samples: Sequence[float]) -> bytearray:
+    """The finite samples as little-endian doubles. A bytearray, which sqlite3 binds much faster than bytes."""
+    if not isfinite(sum(samples)):
+        samples = [sample for sample in samples if isfinite(sample)]
+    return bytearray(_doubles(len(samples)).pack(*samples))
 
 
-def unpack_samples(packed: bytes | None) -> tuple[float, ...]:
-    return struct.unpack(f"<{len(packed) // 8}d", packed) if packed else ()
+def unpack_samples(packed: bytes) -> tuple[float, ...]:
+    return _doubles(len(packed) // 8).unpack(packed) if packed else ()
+
+
+@lru_cache
+def _doubles(count: int) -> struct.Struct:
+    return struct.Struct(f"<{count}d")
 
 
 def to_epoch(moment: datetime | None) -> float | None:

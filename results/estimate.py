@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from itertools import pairwise
+from operator import sub
 from statistics import median
 from typing import NamedTuple
 
@@ -144,7 +144,7 @@ def _spread(points: list[float]) -> tuple[float, float]:
 
 def _history_spread(points: list[float]) -> tuple[float, float]:
     """From the steps between neighbours, so that real changes in the history do not pass for noise."""
-    steps = sorted([abs(after - before) for before, after in pairwise(points)])
+    steps = sorted(map(abs, map(sub, points[1:], points)))
     limit = 4 * max(_MAD_TO_SIGMA * steps[len(steps) // 2], sum(steps[:-2]) / (len(steps) - 2))
     if steps[-1] > limit:
         steps = [min(step, limit) for step in steps[:-1]]

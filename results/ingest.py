@@ -14,7 +14,8 @@ from longwatch.results.encoding import pack_samples, storable, to_epoch, to_json
 from longwatch.results.records import Commit, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
 
 _COLUMNS = ("run_id", "series_id", "status", "value", "samples", "reason", "details")
-_ROWS_PER_INSERT = 20_000
+_ROWS_PER_STATEMENT = 100
+_FIELDS_PER_FLUSH = 20_000 * len(_COLUMNS)
 # No work takes no time, so a zero here is a failed run's placeholder and must never pass for a gain.
 _POSITIVE_KINDS = (Kind.LATENCY, Kind.THROUGHPUT, Kind.PROBE)
 
@@ -43,14 +44,14 @@ class Ingest:
         self._run_ids: dict[tuple[str, str], int] = {}
         self._series_ids: dict[tuple[int, int, str], dict[str, int]] = {}
         self._known: dict[int, Counter[int]] = {}
-        self._rows: list[tuple[Any, ...]] = []
+        self._pending: list[Any] = []  # The fields of rows, one row after another.
         self._changed_series: set[int] = set()
 
     def add(self, run: Run, measurements: Iterable[Measurement]) -> None:
         run_id = self.run_id(run)
         scope = (self.project_id(run.project), self._machine_id(run.machine), run.environment)
         series_ids = self._series_ids.setdefault(scope, {})
-        known, rows, ok = self._known.get(run_id), self._rows, Status.OK
+        known, pending, ok = self._known.get(run_id), self._pending, Status.OK
         for measurement in measurements:
             metric, value, samples, status, reason, details = measurement
             series_id = series_ids.get(metric.key)
@@ -58,15 +59,14 @@ class Ingest:
                 series_id = series_ids[metric.key] = self._series_id(scope, metric)
             # The usual case is spelled out because it is most of an import's time.
             if status is ok and value is not None and 0 < value < 1e308 and not reason and not details:
-                packed = (pack_samples(samples) if isfinite(sum(samples)) else _pack(samples)) if samples else None
-                row: tuple[Any, ...] = (run_id, series_id, "ok", value, packed, None, None)
+                row: tuple[Any, ...] = (run_id, series_id, "ok", value, pack_samples(samples), "", "")
             else:
                 row = (run_id, series_id, *_fields(measurement))
             if known and _take(known, _digest(*row[1:5])):
                 self.num_known += 1
                 continue
-            rows.append(row)
-            if len(rows) >= _ROWS_PER_INSERT:
+            pending += row
+            if len(pending) >= _FIELDS_PER_FLUSH:
                 self._flush()
         if known is not None and not known:
             del self._known[run_id]
@@ -176,16 +176,22 @@ class Ingest:
         sql = f"{self._insert_sql(table, row)} ON CONFLICT ({', '.join(identity)}) DO UPDATE SET {updates} RETURNING id"
         return self._connection.exec_driver_sql(sql, tuple(row.values())).scalar_one()
 
-    def _insert_sql(self, table: Table, columns: Iterable[str]) -> str:
+    def _insert_sql(self, table: Table, columns: Iterable[str], num_rows: int = 1) -> str:
         mark = "?" if self._connection.dialect.paramstyle == "qmark" else "%s"
-        return f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES ({', '.join(mark for _ in columns)})"
+        row = f"({', '.join(mark for _ in columns)})"
+        return f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES {', '.join([row] * num_rows)}"
 
     def _flush(self) -> None:
-        if self._rows:
-            self._connection.exec_driver_sql(self._insert_sql(schema.measurements, _COLUMNS), self._rows)
-            self._changed_series.update([row[1] for row in self._rows])
-            self.num_added += len(self._rows)
-            self._rows.clear()
+        pending, width = self._pending, len(_COLUMNS)
+        self._changed_series.update(pending[_COLUMNS.index("series_id") :: width])
+        self.num_added += len(pending) // width
+        # Many rows a statement where there are that many, which saves a fifth of the driver's time.
+        for num_rows in (_ROWS_PER_STATEMENT, 1):
+            size = num_rows * width
+            batches = [tuple(pending[start : start + size]) for start in range(0, len(pending) - size + 1, size)]
+            if batches:
+                self._connection.exec_driver_sql(self._insert_sql(schema.measurements, _COLUMNS, num_rows), batches)
+                del pending[: len(batches) * size]
 
 
 def _fields(measurement: Measurement) -> tuple[Any, ...]:
@@ -199,16 +205,12 @@ def _fields(measurement: Measurement) -> tuple[Any, ...]:
         elif not isfinite(value) or (value <= 0 and metric.kind in _POSITIVE_KINDS):
             status, reason = Status.FAILED, f"reported {value:g} {metric.unit}, which cannot be a real measurement"
     value = value if status == Status.OK else None
-    return str(status), value, _pack(samples), storable(reason) or None, to_json(dict(details)) if details else None
+    return str(status), value, pack_samples(samples), storable(reason), to_json(dict(details)) if details else ""
 
 
-def _pack(samples: Iterable[float]) -> bytes | None:
-    return pack_samples([sample for sample in samples if isfinite(sample)]) or None
-
-
-def _digest(series_id: int, status: str, value: float | None, samples: bytes | None) -> int:
+def _digest(series_id: int, status: str, value: float | None, samples: bytes) -> int:
     # A hash in place of the row keeps a repeated import of millions of rows within memory.
-    return hash((series_id, status, value is None or (value + 0.0).hex(), samples))
+    return hash((series_id, status, value is None or (value + 0.0).hex(), bytes(samples)))
 
 
 def _take(counts: Counter[int], key: int) -> bool:

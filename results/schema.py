@@ -97,9 +97,8 @@ measurements = Table(
     _reference("series_id", "series"),
     *_texts("status"),
     Column("value", Double),
-    Column("samples", LargeBinary),
-    Column("reason", Text),
-    Column("details", Text),
+    Column("samples", LargeBinary, nullable=False),
+    *_texts("reason", "details"),
     CheckConstraint("(status = 'ok') = (value IS NOT NULL)", name="value"),
     Index("ix_measurements_run", "run_id"),
     # Covers the query for a history, whose rows lie scattered over the table.

@@ -189,7 +189,7 @@ class Store:
                 value,
                 unpack_samples(samples),
                 reason or "",
-                details and json.loads(details),
+                json.loads(details) if details else None,
             )
             for one, run, status, value, samples, reason, details in rows
             if one in self.series

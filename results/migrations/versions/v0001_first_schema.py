@@ -76,9 +76,8 @@ def upgrade() -> None:
         *_required(sa.Integer, "run_id", "series_id"),
         *_required(sa.Text, "status"),
         sa.Column("value", sa.Double),
-        sa.Column("samples", sa.LargeBinary),
-        sa.Column("reason", sa.Text),
-        sa.Column("details", sa.Text),
+        *_required(sa.LargeBinary, "samples"),
+        *_required(sa.Text, "reason", "details"),
         sa.CheckConstraint("(status = 'ok') = (value IS NOT NULL)", name="ck_measurements_value"),
     )
     op.create_index("ix_measurements_run", "measurements", ["run_id"])

@@ -1,5 +1,6 @@
 """The `longwatch` command. Each verb is a file, which imports what is slow inside its function."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -12,7 +13,9 @@ from longwatch.results.errors import ResultsError
 
 # Verb, and the "module:function" that runs it, in the order of the help text.
 COMMANDS = {
+    "run": "run:run",
     "compare": "compare:compare",
+    "bisect": "bisect:bisect",
     "regressions": "regressions:regressions",
     "accept": "regressions:accept",
     "reopen": "regressions:reopen",
@@ -42,6 +45,8 @@ def build_app(verbs: Sequence[str] = tuple(COMMANDS)) -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit code."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    # Commands make records by the ten thousand and hardly any cycles. Collecting as often as usual costs a tenth.
+    gc.set_threshold(20_000)
     verb = arguments[0] if arguments[0] in COMMANDS else None
     app = build_app([verb]) if verb else build_app()
     try:
