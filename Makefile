@@ -9,7 +9,7 @@ TORCH := torch$(if $(shell command -v nvidia-smi),===,==)$(TORCH_VERSION)
 # A CUDA build of torch brings its own Triton; this one is for the CPU build.
 TRITON := triton==3.9.0
 
-.PHONY: install run test
+.PHONY: gpu-check install run test
 
 install: .venv/installed
 
@@ -22,8 +22,23 @@ install: .venv/installed
 	$(PIP) --editable '.[dev]'
 	touch $@
 
+# `longwatch run` is `asv run` and then a table of the results. A failed cell (exit 1) is shown in the dashboard too.
+run: install
+	$(BIN)/longwatch run || test $$? = 1
+	@if test -t 0 && test -t 1; then $(BIN)/longwatch dashboard; else echo "To see the results: $(BIN)/longwatch dashboard"; fi
+
 test: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+# Installs nothing, as GPU hosts often cannot: it takes the first Python whose torch sees a GPU.
+gpu-check:
+	@for python in $(BIN)/python $(PYTHON); do \
+		$$python -c 'import pytest, hypothesis, torch, triton; assert torch.cuda.is_available()' 2>/dev/null || continue; \
+		export PYTHONPATH=src; unset TRITON_INTERPRET; \
+		LONGWATCH_TEST_EXAMPLES=20 $$python -m pytest -q -m gpu tests/triton_backend; tests=$$?; \
+		$$python scripts/bench_kernels.py && exit $$tests || exit 1; \
+	done; \
+	echo "No Python here has pytest, hypothesis, Triton and a torch that sees a GPU: run make install on a machine with one." >&2; exit 2

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from longwatch.results.records import Cell, Kind, Observation, Run, Series, Status, to_point
+from longwatch.results.records import Cell, Kind, Observation, Run, Series, Status
 from longwatch.results.reports.text import Labels, one_line, plain_table, reason_summary
 from longwatch.results.settings import UNJUDGED_KINDS
-from longwatch.results.store import Store
+from longwatch.results.store import Store, to_point
 from longwatch.results.units import format_metric, format_value
 
 _Results = list[tuple[Series, list[Observation]]]

@@ -20,6 +20,7 @@ COMMANDS = {
     "accept": "regressions:accept",
     "reopen": "regressions:reopen",
     "export": "export:export",
+    "generate": "generate:generate",
 }
 
 _EXIT_BAD_INPUT = 2

@@ -2,9 +2,22 @@
 
 from typing import Annotated
 
-from typer import Argument, Exit
+from typer import Argument, Exit, Option
 
-from longwatch.cli.options import Bench, Db, Format, Project, ReportFormat, ShowAll, Threshold
+from longwatch.cli.options import (
+    Bench,
+    Db,
+    Format,
+    Jobs,
+    MachineName,
+    Model,
+    Profile,
+    Project,
+    ReportFormat,
+    Shard,
+    ShowAll,
+    Threshold,
+)
 from longwatch.results.errors import ResultsError
 
 
@@ -13,14 +26,23 @@ def compare(
     head: Annotated[
         str | None, Argument(metavar="[HEAD]", help="Default: HEAD. WORKTREE is the last working-tree run.")
     ] = None,
+    run: Annotated[bool, Option("--run", help="Measure both sides now, interleaved, and judge only that.")] = False,
     bench: Bench = None,
     threshold: Threshold = None,
     output_format: Format = ReportFormat.TABLE,
     show_all: ShowAll = False,
+    profile: Profile = None,
+    model: Model = None,
+    jobs: Jobs = None,
+    shard: Shard = None,
+    machine: MachineName = None,
     project: Project = None,
     db: Db = None,
 ) -> None:
-    """Compare two commits. Exits 1 on a regression or a new failure."""
+    """Compare two commits. Exits 1 on a regression or a new failure.
+
+    --profile, --model, --jobs, --shard and --machine apply to --run.
+    """
     from longwatch.results.compare_stored import compare_commits
     from longwatch.results.reports.comparison import render_comparison
     from longwatch.results.revisions import project_repository, resolve_pair
@@ -28,9 +50,17 @@ def compare(
     from longwatch.results.store import Store
 
     settings = Settings.load(threshold=threshold)
-    store = Store.open(db, project)
-    commits = resolve_pair(store, base, head, project_repository(store))
-    comparison = compare_commits(store, *commits, settings, bench)
+    if run:
+        from longwatch.results.asv_plugin.launch import launched
+        from longwatch.results.remeasure.rounds import compare_now
+
+        variables = {"profile": profile, "model": model, "jobs": jobs, "shard": shard, "machine": machine, "db": db}
+        with launched(variables, bench, "compare", project) as session:
+            comparison = compare_now(session, base, head, bench, settings)
+    else:
+        store = Store.open(db, project)
+        commits = resolve_pair(store, base, head, project_repository(store))
+        comparison = compare_commits(store, *commits, settings, bench)
     print(render_comparison(comparison, output_format, show_all=show_all))
     if comparison.exit_code == 2:
         raise ResultsError("nothing to judge: no series has a value at both commits; measure both on one machine")

@@ -33,6 +33,10 @@ Jobs = Annotated[
     str | None,
     Option("--jobs", envvar="LONGWATCH_JOBS", metavar="A-B", help="A half-open slice of the context lengths."),
 ]
+Shard = Annotated[
+    str | None,
+    Option("--shard", envvar="LONGWATCH_SHARD", metavar="I/N", help="One of N shares of the cells, counted from 1."),
+]
 MachineName = Annotated[
     str | None,
     Option("--machine", envvar="LONGWATCH_MACHINE", metavar="NAME", help="Default: derived from the hardware."),

@@ -1,0 +1,60 @@
+"""Shows a suite to asv: one benchmark a metric, whose single parameter is the cell."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from asv_runner.benchmarks.mark import SkipNotImplemented
+
+from .execution import execute
+from .profile import Cell, Profile
+from .prose import prose_hash
+from .selection import selected_profile
+from .suite import Bench, Metric, Unsupported
+
+
+@dataclass(frozen=True, repr=False)
+class _Parameter:
+    cell: Cell
+
+    def __repr__(self) -> str:
+        """asv prints this, and matches --bench against it."""
+        return self.cell.label
+
+
+def asv_benchmarks(suite_name: str) -> dict[str, Callable[..., Any]]:
+    """The attributes for the module named after the suite. There are none if this run has no cell of the suite."""
+    profile = selected_profile(os.environ)
+    cells = [cell for cell in profile.cells if cell.suite.name == suite_name]
+    metrics = cells[0].suite.metrics if cells else ()
+    return {f"track_{metric.name}": _benchmark(metric, cells, profile) for metric in metrics}
+
+
+def _benchmark(metric: Metric, cells: list[Cell], profile: Profile) -> Callable[..., Any]:
+    def track(parameter: _Parameter) -> dict[str, Any]:
+        # The plugin never calls this: it has the worker execute a cell once for all its metrics. `asv profile` does.
+        try:
+            reading = execute(parameter.cell, Bench(profile.num_samples))[metric.name]
+        except Unsupported as error:
+            raise SkipNotImplemented(str(error)) from None
+        return {"samples": list(reading.samples), "number": 1}
+
+    suite = cells[0].suite
+    track.__name__ = metric.name
+    vars(track).update(
+        params=[_Parameter(cell) for cell in cells],
+        param_names=["cell"],
+        unit=metric.unit,
+        timeout=profile.timeout_s,
+        version=f"{suite.revision}-{prose_hash()}" if suite.longest_request else str(suite.revision),
+        # asv's discovery hands this on to the plugin.
+        longwatch={
+            "suite": suite.name,
+            "name": metric.name,
+            "higher_is_better": metric.higher_is_better,
+            "params": [dict(cell.params) for cell in cells],
+            "kinds": ["data_counter" if metric.depends_on_data(cell.params) else metric.kind for cell in cells],
+        },
+    )
+    return track

@@ -1,0 +1,32 @@
+"""The libraries under the engine, which all commits share."""
+
+import gc
+
+from ..suite import SettingsError
+
+PACKAGES = ("numba", "numpy", "torch", "transformers", "triton")
+
+
+def preload(model: str | None = None) -> None:
+    """Pay for the slow imports once, ahead of forking. Nothing here may start CUDA or a pool of compute threads."""
+    import torch  # noqa: F401
+    from numba.core.registry import cpu_target
+
+    # Numba otherwise loads its tables in each process, at the first call of a kernel.
+    cpu_target.typing_context.refresh()
+    cpu_target.target_context.refresh()
+    if model and not model.startswith("builtin:"):
+        from transformers import AutoConfig, AutoTokenizer  # noqa: F401
+    # A collection in a cell would otherwise copy the pages of all these objects, at a random moment.
+    gc.freeze()
+
+
+def max_model_length(model: str) -> int:
+    """Fetches the model if need be. Only `check` calls this, so the engine here is the installed one."""
+    from longwatch.engine.errors import EngineError
+    from longwatch.engine.source import resolve_model
+
+    try:
+        return resolve_model(model).max_length
+    except EngineError as error:
+        raise SettingsError(str(error)) from None

@@ -1,0 +1,145 @@
+"""What every workload that runs a model shares: its engine, its prompts and its checks."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from longwatch import LLM, SamplingParams
+from longwatch.kernels.ops import load_backend
+
+from ..prose import prose
+from ..suite import Params, Reading, Unsupported, WrongOutput
+from .device import clock_s, peak_memory_bytes
+from .output_check import Shapes, output_error
+
+# A real model warms up on a short prompt, since one of full length costs as much as a sample.
+_WARM_UP_TOKENS = 32
+_BUILT_IN_WARM_UP_TOKENS = 4096
+_MAX_CHARACTERS_A_TOKEN = 8
+BLOCK_SIZE = 16  # for the workloads that size the pool themselves
+
+
+class Rig:
+    def __init__(self, params: Params, **options: Any) -> None:
+        """The engine takes the cell's model, attention, KV type and chunk size, and then `options`."""
+        names = {"attn_type": "attn_type", "kv_cache_dtype": "kv_cache_dtype", "chunk_size": "max_num_batched_tokens"}
+        options |= {option: params[name] for name, option in names.items() if name in params}
+        accepted = inspect.signature(LLM).parameters
+        if missing := [option for option in options if option not in accepted]:
+            raise Unsupported(f"this commit's LLM has no {missing[0]}")
+        self.llm = LLM(params["model"], **options)
+        self.device = torch.device(self.llm.config.device)
+        self.warm_up_tokens = _BUILT_IN_WARM_UP_TOKENS if params["model"].startswith("builtin:") else _WARM_UP_TOKENS
+        self._num_requests = 0
+
+    def clock_s(self) -> float:
+        return clock_s(self.device)
+
+    def prompts(self, count: int, length: int) -> list[list[int]]:
+        """Consecutive stretches of prose. Each starts with tokens of its own, so none shares a prefix with another."""
+        num_tokens = count * length
+        tokens = list(self.llm.get_tokenizer().encode(prose()[: num_tokens * _MAX_CHARACTERS_A_TOKEN + 100]))
+        tokens *= -(-num_tokens // len(tokens))
+        return [
+            (self.mark(number) + tokens[number * length : (number + 1) * length])[:length] for number in range(count)
+        ]
+
+    def mark(self, number: int) -> list[int]:
+        """A few tokens that differ for each number below a million."""
+        return [32 + number // 100**digit % 100 for digit in range(3)]
+
+    def submit(self, prompt: list[int], max_tokens: int) -> str:
+        self._num_requests += 1
+        request_id = str(self._num_requests)
+        sampling = SamplingParams(temperature=0, max_tokens=max_tokens, ignore_eos=True)
+        self.llm.add_request(request_id, {"prompt_token_ids": prompt}, sampling)
+        return request_id
+
+    def step(self) -> dict[str, Any]:
+        """The outputs that advanced, by request."""
+        if not self.llm.has_unfinished_requests():
+            raise WrongOutput("a request was lost: the engine is idle, and its answer never came")
+        return {output.request_id: output for output in self.llm.step()}
+
+    def finish(self, request_ids: Iterable[str], num_tokens: int) -> tuple[dict[str, Any], dict[str, float]]:
+        """Step until the requests end, each with `num_tokens`. Returns their outputs, and first tokens' times."""
+        pending = set(request_ids)
+        outputs, first_token_at = {}, {}
+        while pending:
+            advanced = self.step()
+            now = self.clock_s()
+            for request_id in pending & advanced.keys():
+                output = advanced[request_id]
+                if num_generated(output):
+                    first_token_at.setdefault(request_id, now)
+                if output.finished:
+                    require_length(output, num_tokens)
+                    outputs[request_id] = output
+                    pending.remove(request_id)
+        return outputs, first_token_at
+
+    def closing_readings(self, length: int) -> dict[str, Reading]:
+        """Call it last. The peak is read before the output check, whose memory is not the engine's."""
+        peak_bytes = peak_memory_bytes(self.device)
+        config = self.llm.config
+        backend = load_backend(config.backend)
+        shapes = Shapes(
+            backend,
+            self.device,
+            backend.activation_dtype(config.dtype),
+            config.kv_dtype,
+            config.model.num_heads,
+            config.model.num_kv_heads,
+            config.model.head_dim,
+            config.block_size,
+            config.sparsity,
+        )
+        del self.llm  # on a GPU the check needs the room
+        return {"peak_memory": Reading([peak_bytes]), "output_error": Reading([output_error(shapes, length)])}
+
+
+def num_blocks(num_tokens: int) -> int:
+    return -(-num_tokens // BLOCK_SIZE)
+
+
+def num_generated(output: Any) -> int:
+    return len(output.outputs[0].token_ids)
+
+
+def require_length(output: Any, num_tokens: int) -> None:
+    if num_generated(output) != num_tokens:
+        raise WrongOutput(f"a request has {num_generated(output)} output tokens where {num_tokens} are due")
+
+
+def require_cold(outputs: Iterable[Any]) -> None:
+    if num_cached := sum(output.num_cached_tokens for output in outputs):
+        raise WrongOutput(f"{num_cached} prompt tokens came from the prefix cache, which would flatter the time")
+
+
+def collected(samples: Iterable[dict[str, float]]) -> dict[str, Reading]:
+    """Readings from one dict a sample. A key such as "latency.attention" is a phase of "latency"."""
+    columns: dict[str, list[float]] = {}
+    for sample in samples:
+        for name, value in sample.items():
+            columns.setdefault(name, []).append(value)
+    return {
+        name: Reading(
+            values, {key.partition(".")[2]: part for key, part in columns.items() if key.startswith(name + ".")}
+        )
+        for name, values in columns.items()
+        if "." not in name
+    }
+
+
+def phases(name: str, before: Any, after: Any, divisor: int = 1) -> dict[str, float]:
+    """The seconds by phase between two of the engine's `stats()`, as keys for `collected`."""
+    return {f"{name}.{phase}": (seconds - before.phase_s[phase]) / divisor for phase, seconds in after.phase_s.items()}
+
+
+def work_done(before: Any, after: Any) -> dict[str, float]:
+    return {
+        "steps": after.num_steps - before.num_steps,
+        "computed_tokens": after.num_computed_tokens - before.num_computed_tokens,
+    }

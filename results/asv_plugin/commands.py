@@ -1,0 +1,163 @@
+"""Wraps `asv run` (and so `asv continuous`) and `asv find`."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from asv import environment, machine, results
+from asv.benchmarks import Benchmarks
+from asv.commands import find, run
+
+from longwatch.results.asv_plugin import workspace
+from longwatch.results.asv_plugin.console import say
+from longwatch.results.asv_plugin.machine import as_asv_machine
+from longwatch.results.asv_plugin.observer import replaced
+from longwatch.results.asv_plugin.recording import Recorder
+from longwatch.results.asv_plugin.session import Session, require_benchmarks
+from longwatch.results.errors import ResultsError
+from longwatch.results.records import RunStatus
+
+_EXIT_BAD_INPUT = 2
+_EXIT_INTERRUPTED = 130
+_ASV_RANGES = ("ALL", "EXISTING", "HEAD", "TAGS")
+
+
+def install() -> None:
+    for command, wrapper in ((run.Run, asv_run), (find.Find, asv_find)):
+        if not hasattr(command.run, "__wrapped__"):
+            command.run = classmethod(_as_command(command.run.__func__, wrapper))
+
+
+def asv_run(session: Session, *, resume: bool = False, **options: Any) -> int:
+    """`asv run` with the same options. Returns its exit code: 2 if a benchmark failed."""
+    conf = session.conf
+    if session.suite.get("num_cells") == 0:
+        say("The profile has no cell in these jobs and this shard: nothing to measure.")
+        return 0
+    is_working_tree = _measures_working_tree(conf, options)
+    unstored = _why_unstored(options, is_working_tree)
+    if unstored:
+        say(f"Nothing will be stored in the database: {unstored}.")
+    if label := options.get("set_commit_hash"):
+        _check_label(session, label, is_working_tree)
+    if not is_working_tree:
+        if options.get("pull", True):
+            session.asv_repo.pull()
+        options["range_spec"] = _resolve_range(session, options.get("range_spec"))
+        if options["range_spec"] == []:
+            say("No new commit to measure.")
+            return 0
+        session.warn_if_dirty()
+    with _hooks(Recorder(session, stores=not unstored, resumes=resume)):
+        code = inspect.unwrap(run.Run.run.__func__)(run.Run, conf, **options) or 0
+    if session.runs:
+        say(f"Stored in {session.database}." + (" Some benchmarks failed: the reasons are above." if code else ""))
+    return code
+
+
+def asv_find(session: Session, **options: Any) -> int:
+    if _measures_working_tree(session.conf, options):
+        raise ResultsError("An existing environment cannot change commit, so `asv find` would blame the wrong one.")
+    _resolve_range(session, options["range_spec"])
+    session.warn_if_dirty()
+    with _hooks(Recorder(session, stores=not options.get("skip_save"))):
+        return inspect.unwrap(find.Find.run.__func__)(find.Find, session.conf, **options) or 0
+
+
+def _as_command(original: Callable[..., Any], wrapper: Callable[..., int]) -> Callable[..., int]:
+    @functools.wraps(original)
+    def command(*args: Any, **kwargs: Any) -> int:
+        options = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
+        del options["cls"]
+        bench = options.get("bench") or []
+        patterns = [bench] if isinstance(bench, str) else bench
+        try:
+            with Session(options.pop("conf"), options.get("machine"), patterns) as session:
+                return wrapper(session, **options)
+        except ResultsError as error:
+            say(f"longwatch: {' '.join(str(error).split())}")
+            sys.exit(_EXIT_BAD_INPUT)
+        except KeyboardInterrupt:
+            say("Interrupted. Finished cells are stored, and `longwatch run --resume` measures the rest.")
+            sys.exit(_EXIT_INTERRUPTED)
+
+    return command
+
+
+@contextmanager
+def _hooks(recorder: Recorder) -> Iterator[None]:
+    discover, load_data = Benchmarks.discover, results.Results.load_data
+
+    def discover_some(*args: Any, regex: str | list[str] | None = None) -> Any:
+        benchmarks = discover(*args, regex=regex)
+        if regex and regex != ["just-discover"]:
+            require_benchmarks(benchmarks, [regex] if isinstance(regex, str) else regex)
+        return benchmarks
+
+    def load_sound_data(self: Any, folder: str) -> None:
+        workspace.set_aside_if_damaged(Path(folder, self._filename))
+        load_data(self, folder)
+
+    if recorder.stores:
+        _ = recorder.session.database  # so that a bad one is refused before any work
+    hooks = [
+        (machine.Machine, "load", lambda **_: as_asv_machine(recorder.session.machine)),
+        (Benchmarks, "discover", discover_some),
+        (results.Results, "load_data", load_sound_data),
+        (run, "run_benchmarks", recorder.wrap(run.run_benchmarks)),
+        (run, "skip_benchmarks", recorder.wrap(run.skip_benchmarks, is_built=False)),
+        (find, "run_benchmarks", recorder.wrap(find.run_benchmarks)),
+    ]
+    with ExitStack() as stack:
+        for hook in hooks:
+            stack.enter_context(replaced(*hook))
+        yield
+
+
+def _measures_working_tree(conf: Any, options: dict[str, Any]) -> bool:
+    found = environment.get_environments(conf, options.get("env_spec"), verbose=False)
+    return any(isinstance(env, environment.ExistingEnvironment) for env in found)
+
+
+def _check_label(session: Session, revision: str, is_working_tree: bool) -> None:
+    if not is_working_tree:
+        raise ResultsError("--set-commit-hash would file one commit's figures under another: give the commit as RANGE.")
+    if session.repository and not session.repository.resolve(revision):
+        raise workspace.unknown_commit(session.repository.root, revision)
+
+
+def _why_unstored(options: dict[str, Any], is_working_tree: bool) -> str:
+    if options.get("dry_run"):
+        return "this is a dry run"
+    if options.get("quick"):
+        return "--quick takes too few samples to compare"
+    if is_working_tree and not options.get("set_commit_hash"):
+        return "an existing environment measures the working tree, which is no commit"
+    return ""
+
+
+def _resolve_range(session: Session, range_spec: Any) -> Any:
+    """The commits, or the range as it is where asv needs no help with it."""
+    if range_spec == "NEW":
+        return session.asv_repo.get_new_branch_commits(session.conf.branches, _measured_commits(session))
+    is_git_range = isinstance(range_spec, str) and range_spec not in _ASV_RANGES and "HASHFILE:" not in range_spec
+    return (
+        workspace.commits_in(session.repository.root, range_spec) if is_git_range and session.repository else range_spec
+    )
+
+
+def _measured_commits(session: Session) -> set[str]:
+    """The database decides. asv's own files count only for a project that has just taken up the plugin."""
+    store = session.store()
+    if store is None:
+        return set(results.iter_existing_hashes(session.conf.results_dir))
+    wanted = (session.machine.fingerprint, session.source, session.selection, RunStatus.COMPLETE)
+    return {
+        one.commit.hash
+        for one in store.runs()
+        if (one.machine.fingerprint, one.source, (one.profile, one.jobs, one.shard), one.status) == wanted
+    }

@@ -1,0 +1,77 @@
+"""The "checkout" environment: each commit's own source on top of the libraries that are already installed."""
+
+import shutil
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+from typing import Any
+
+from asv.environment import Environment, EnvironmentUnavailable
+
+_THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+class CheckoutEnvironment(Environment):
+    """An empty venv whose path lists the checkout, then the site-packages of the Python that runs asv.
+
+    Listing a folder in a .pth file does not run that folder's own .pth files, so an editable install of the working
+    tree cannot leak in. Nothing is built, which suits projects in pure Python.
+    """
+
+    tool_name = "checkout"
+    matches_python_fallback = False
+
+    def __init__(self, conf: Any, python: str, requirements: dict[str, str], tagged_env_vars: dict[Any, str]) -> None:
+        if not self.matches(python) or requirements:
+            raise EnvironmentUnavailable(
+                f'The "checkout" environment is Python {_THIS_PYTHON} with the installed libraries: '
+                'for other versions, choose an environment_type such as "virtualenv".'
+            )
+        self._requirements = requirements  # the base class reads it before it sets it
+        super().__init__(conf, python, requirements, tagged_env_vars)
+
+    @classmethod
+    def matches(cls, python: str) -> bool:
+        return python == _THIS_PYTHON
+
+    @property
+    def checkout(self) -> dict[str, str]:
+        """Where the installed commit is, as the worker wants it."""
+        return {"root": self._build_root, "source": str(self._source), "commit": self.installed_commit_hash}
+
+    def check_presence(self) -> bool:
+        same_python = Path(self._path, "bin", "python").resolve() == Path(sys.executable).resolve()
+        libraries = self._site_packages / "2-libraries.pth"
+        return same_python and libraries.is_file() and libraries.read_text() == _libraries()
+
+    def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
+        if self.installed_commit_hash == commit_hash:
+            return
+        self._set_installed_commit_hash(None)
+        # A run that was killed inside git leaves its lock behind. We hold the environment's own lock, so it is stale.
+        if Path(self._build_root, ".git", "index.lock").exists():
+            shutil.rmtree(self._build_root)
+        self.checkout_project(repo, commit_hash)
+        (self._site_packages / "1-project.pth").write_text(f"{self._source}\n")
+        self._set_installed_commit_hash(commit_hash)
+
+    def run(self, args: list[str], **kwargs: Any) -> Any:
+        return self.run_executable("python", args, **kwargs)
+
+    def _setup(self) -> None:
+        venv.create(self._path, symlinks=True)
+        (self._site_packages / "2-libraries.pth").write_text(_libraries())
+
+    @property
+    def _source(self) -> Path:
+        project = Path(self._build_root, self._repo_subdir)
+        return project / "src" if (project / "src").is_dir() else project
+
+    @property
+    def _site_packages(self) -> Path:
+        return Path(sysconfig.get_path("purelib", "venv", {"base": self._path}))
+
+
+def _libraries() -> str:
+    return "".join(f"{folder}\n" for folder in sys.path if Path(folder).name in ("site-packages", "dist-packages"))

@@ -1,0 +1,88 @@
+"""Groups asv's selected benchmarks into cells, and names their metrics."""
+
+import ast
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any
+
+from longwatch.results.records import Cell, Kind, Metric
+
+# A benchmark's name in asv, and the index of a combination of its parameters.
+Slot = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Task:
+    """One execution's worth of work."""
+
+    cell: Cell
+    metrics: dict[Slot, Metric]
+    in_worker: bool
+
+    @property
+    def label(self) -> str:
+        params = ", ".join(f"{name}={value}" for name, value in self.cell.params.items())
+        return f"{self.cell.suite}({params})" if params else self.cell.suite
+
+
+def plan(benchmarks: Any, has_worker: bool) -> list[Task]:
+    tasks: dict[Cell | Slot, Task] = {}
+    for name, benchmark in benchmarks.items():
+        in_worker = has_worker and "longwatch" in benchmark
+        for index in benchmarks.benchmark_selection.get(name) or [0]:
+            metric = _declared_metric(benchmark, index) if "longwatch" in benchmark else _asv_metric(benchmark, index)
+            task = tasks.setdefault(metric.cell if in_worker else (name, index), Task(metric.cell, {}, in_worker))
+            task.metrics[name, index] = metric
+    return list(tasks.values())
+
+
+def only(benchmarks: Any, tasks: Iterable[Task]) -> Any:
+    """asv's selection, narrowed to the tasks."""
+    indices: dict[str, list[int]] = {}
+    for task in tasks:
+        for name, index in task.metrics:
+            indices.setdefault(name, []).append(index)
+    narrowed = benchmarks.filter_out(set(benchmarks) - set(indices))
+    narrowed.benchmark_selection.update({name: indices[name] for name in indices if benchmarks[name]["params"]})
+    return narrowed
+
+
+def _declared_metric(benchmark: dict[str, Any], index: int) -> Metric:
+    declared = benchmark["longwatch"]
+    return Metric(
+        benchmark["name"],
+        declared["params"][index],
+        benchmark["unit"],
+        Kind(declared["kinds"][index]),
+        declared["higher_is_better"],
+        benchmark["version"],
+        declared["suite"],
+        declared["name"],
+    )
+
+
+def _asv_metric(benchmark: dict[str, Any], index: int) -> Metric:
+    combination = next(itertools.islice(itertools.product(*benchmark["params"]), index, None))
+    params = dict(zip(benchmark["param_names"], map(_literal, combination), strict=False))
+    kind = {"seconds": Kind.LATENCY, "bytes": Kind.MEMORY}.get(benchmark["unit"], Kind.OTHER)
+    return Metric(benchmark["name"], params, benchmark["unit"], kind, version=_version(benchmark))
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _version(benchmark: dict[str, Any]) -> str:
+    """asv's default version hashes the source text, so a comment would drop the history. Hash the syntax instead."""
+    code = benchmark.get("code", "")
+    if benchmark["version"] != sha256(code.encode()).hexdigest():
+        return str(benchmark["version"])
+    try:
+        return sha256(ast.unparse(ast.parse(code)).encode()).hexdigest()
+    except SyntaxError:
+        return str(benchmark["version"])

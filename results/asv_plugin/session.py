@@ -1,0 +1,192 @@
+"""One invocation that measures: it holds the lock, the workers and the database."""
+
+import json
+import logging
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from asv.benchmarks import Benchmarks
+from asv.environment import ExistingEnvironment
+from asv.repo import get_repo
+from asv.util import UserError
+
+from longwatch.results.asv_plugin import outcomes, probe, workspace
+from longwatch.results.asv_plugin.console import say
+from longwatch.results.asv_plugin.environment import CheckoutEnvironment
+from longwatch.results.asv_plugin.machine import this_machine
+from longwatch.results.asv_plugin.plan import Task
+from longwatch.results.asv_plugin.worker import Worker, check_settings
+from longwatch.results.database import Database
+from longwatch.results.errors import ResultsError
+from longwatch.results.git import Repository
+from longwatch.results.records import Commit, Kind, Measurement, Metric, Run, RunStatus, Status
+from longwatch.results.store import Store, list_projects
+from longwatch.results.writer import Writer
+
+_PROGRESS_EVERY_S = 10
+
+
+class Session:
+    """Making one checks the settings, and changes nothing. Measure inside `with`."""
+
+    def __init__(
+        self,
+        conf: Any,
+        machine_name: str | None = None,
+        patterns: Sequence[str] = (),
+        project: str | None = None,
+        source: str = "asv",
+    ) -> None:
+        for pattern in patterns:
+            try:
+                re.compile(pattern)
+            except re.error as error:
+                raise ResultsError(f"--bench {pattern!r} is not a regular expression: {error}.") from None
+        self.conf = conf
+        self.project: str = project or conf.project
+        self.source = source
+        self.machine = this_machine(machine_name)
+        self.suite = check_settings(conf)
+        self.runs: list[Run] = []
+        self._batch = uuid.uuid4().hex
+        self._workers: dict[tuple[str, str | None], Worker] = {}
+        self._unused_workers: dict[str, Worker] = {}
+        self._exits = ExitStack()
+
+    def __enter__(self) -> "Session":
+        self._exits.enter_context(workspace.locked(self.conf))
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
+        self._exits.close()
+        if isinstance(error, UserError):
+            raise KeyboardInterrupt if str(error) == "Interrupted." else ResultsError(str(error))
+
+    @cached_property
+    def database(self) -> Database:
+        logging.getLogger("alembic").setLevel(logging.WARNING)  # asv prints every library's INFO records
+        return Database(create=True)
+
+    @property
+    def selection(self) -> tuple[str, str, str]:
+        """The profile, jobs and shard."""
+        return (
+            self.suite.get("profile", ""),
+            os.environ.get("LONGWATCH_JOBS", ""),
+            os.environ.get("LONGWATCH_SHARD", ""),
+        )
+
+    @cached_property
+    def asv_repo(self) -> Any:
+        return get_repo(self.conf)
+
+    @cached_property
+    def repository(self) -> Repository | None:
+        return Repository(Path(self.asv_repo._path)) if self.asv_repo.dvcs == "git" else None
+
+    @cached_property
+    def is_dirty(self) -> bool:
+        return self.repository is not None and workspace.has_edits(self.repository.root)
+
+    def warn_if_dirty(self) -> None:
+        if self.is_dirty:
+            say("Warning: the working tree has uncommitted edits. Only those to the benchmarks take effect.")
+
+    def store(self) -> Store | None:
+        """What is stored by now, if anything."""
+        is_known = self.project in list_projects(self.database)
+        return Store(self.database, self.project) if is_known else None
+
+    def start_worker(self, env: Any) -> None:
+        """Its imports take seconds, which can pass while commits are checked out."""
+        if env.name not in self._unused_workers:
+            self._unused_workers[env.name] = self._exits.enter_context(closing(Worker(self.conf, env)))
+
+    def _worker(self, env: Any, model: str | None) -> Worker:
+        if (env.name, model) not in self._workers:
+            self.start_worker(env)
+            self._workers[env.name, model] = self._unused_workers.pop(env.name)
+        return self._workers[env.name, model]
+
+    def measure(self, task: Task, envs: Sequence[Any], min_sampling_s: float = 0) -> list[list[Measurement]]:
+        """Has the worker execute a cell for the commit in each environment."""
+        last_word = time.monotonic()
+
+        def progress(sample: int, num_samples: int) -> None:
+            nonlocal last_word
+            if time.monotonic() - last_word > _PROGRESS_EVERY_S:
+                last_word = time.monotonic()
+                say(f"    sample {sample} of {num_samples}")
+
+        results = self._worker(envs[0], task.cell.params.get("model")).measure(
+            task.cell, envs, min_sampling_s, progress
+        )
+        return [outcomes.from_worker(task.metrics.values(), outcome) for outcome in results]
+
+    @contextmanager
+    def recording(self, commit_hash: str, env: Any, tasks: Sequence[Task]) -> Iterator[Run]:
+        """A run in the database. It is left incomplete if the block raises."""
+        writer = Writer(self.database)
+        shares_libraries = isinstance(env, CheckoutEnvironment | ExistingEnvironment)
+        profile, jobs, shard = self.selection
+        run = Run(
+            self.project,
+            self.repository.commit(commit_hash) if self.repository else Commit(commit_hash),
+            self.machine,
+            env.name,
+            self.source,
+            batch=self._batch,
+            profile=profile,
+            jobs=jobs,
+            shard=shard,
+            dirty=self.is_dirty,
+            packages={"python": platform.python_version(), **self.suite.get("packages", {})}
+            if shares_libraries
+            else {"python": env.python, **env.requirements},
+            planned=tuple(dict.fromkeys(task.cell for task in tasks)),
+        )
+        run = writer.start_run(run)
+        self.runs.append(run)
+        status = RunStatus.INCOMPLETE
+        try:
+            if self.repository:
+                writer.record_ancestry(self.project, self.repository)
+            yield run
+            status = RunStatus.COMPLETE
+        finally:
+            writer.finish_run(run, status)
+
+    def add(self, run: Run, measurements: Sequence[Measurement]) -> None:
+        Writer(self.database).add(run, measurements)
+
+
+def time_probe() -> list[Measurement]:
+    done = subprocess.run([sys.executable, "-I", "-S", probe.__file__], capture_output=True, check=True)
+    return [
+        Measurement(
+            Metric(f"probe.{name}", kind=Kind.PROBE, version=probe.VERSION, suite="probe", name=name),
+            samples=tuple(samples),
+        )
+        for name, samples in json.loads(done.stdout).items()
+    ]
+
+
+def require_benchmarks(benchmarks: Benchmarks, patterns: Sequence[str]) -> None:
+    if not benchmarks:
+        names = ", ".join(list(benchmarks._all_benchmarks)[:8]) or "none"
+        raise ResultsError(f"No benchmark matches --bench {' '.join(patterns)!r}: this profile has {names}.")
+
+
+def say_if_not_ok(label: str, measurement: Measurement) -> None:
+    if measurement.status is not Status.OK:
+        say(f"    {measurement.status} {label}: {measurement.reason}".replace("\n", "\n      "))

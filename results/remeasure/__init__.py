@@ -1,0 +1,1 @@
+"""Verdicts that measure afresh: `compare --run` and `bisect`."""
