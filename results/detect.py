@@ -119,7 +119,7 @@ def _relative_scale(values: Floats) -> Floats:
 
 
 def _prune(model: Model, bounds: list[int], smallest: float) -> list[int]:
-    """Drops changes too small to matter, smallest first, then puts each at its likeliest point and drops spikes."""
+    """Drops changes too small to matter, smallest first, then places each of the rest afresh and drops spikes."""
     bounds = _merge_small(model, bounds, smallest)
     kept = [0]
     for stop in bounds[2:]:

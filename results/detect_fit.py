@@ -6,6 +6,7 @@ docs/detection.md explains the method and its constants.
 
 import math
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
 from typing import Self
 
@@ -17,7 +18,7 @@ Floats = NDArray[np.float64]
 MIN_SEGMENT = 3  # Fewer points than this are a spike.
 # A change must gain this many times log(points) in log-likelihood, in each of the three rounds. The first is lenient,
 # since a change that it misses is learnt as noise. The second is strict, since noise taken for changes is not learnt.
-PENALTIES = (1.5, 2.5, 1.75)
+PENALTIES = (1.5, 3.0, 1.75)
 # What a change must gain where it can be seen only by resolving modes, since a spell in one mode looks much the same.
 MODE_PENALTY = 12.0
 OUTLIER_SHARE = 0.02
@@ -64,8 +65,7 @@ class Noise:
     @classmethod
     def guess(cls, sigma: float) -> Self:
         """Student's t with 4 degrees of freedom, for when no residual is known yet."""
-        density = (1 + _bin_centres() ** 2 / 4) ** -2.5
-        return cls._with_outliers(density / density.sum(), sigma)
+        return cls._with_outliers(_student_t(4, 1), sigma)
 
     @classmethod
     def learn(cls, residuals: Floats, sigma: float) -> Self:
@@ -79,15 +79,17 @@ class Noise:
 
     @classmethod
     def _with_outliers(cls, density: Floats, sigma: float) -> Self:
-        cauchy = 1 / (1 + (_bin_centres() / 5) ** 2)
-        return cls(sigma, -np.log((1 - OUTLIER_SHARE) * density + OUTLIER_SHARE / cauchy.sum() * cauchy))
+        return cls(sigma, -np.log((1 - OUTLIER_SHARE) * density + OUTLIER_SHARE * _student_t(1, 5)))
 
     def cost(self, residuals: Floats) -> Floats:
         return self.costs[_bins(residuals, self.sigma)]
 
 
-def _bin_centres() -> Floats:
-    return np.arange(-_REACH, _REACH + 1, dtype=np.float64) / _BINS_PER_SIGMA
+@cache
+def _student_t(degrees: int, width_in_sigmas: int) -> Floats:
+    centres = np.arange(-_REACH, _REACH + 1, dtype=np.float64) / (_BINS_PER_SIGMA * width_in_sigmas)
+    density = (1 + centres**2 / degrees) ** (-(degrees + 1) / 2)
+    return density / density.sum()
 
 
 def _bins(residuals: Floats, sigma: float) -> NDArray[np.intp]:
@@ -112,7 +114,10 @@ class Model:
         return float(self.candidates[(self.totals[stop] - self.totals[start]).argmin()])
 
     def residuals(self, bounds: list[int]) -> Floats:
-        return self.points - np.repeat([self.level(*segment) for segment in pairwise(bounds)], np.diff(bounds))
+        residuals = self.points.copy()
+        for start, stop in pairwise(bounds):
+            residuals[start:stop] -= self.level(start, stop)
+        return residuals
 
     def confidence(self, start: int, split: int, stop: int) -> float:
         """The odds of a change at `split` against none, by Schwarz's approximation, as a probability."""
@@ -120,10 +125,11 @@ class Model:
         return 1 / (1 + len(self.points) * math.exp(-gain / self.inflation))
 
     def best_split(self, start: int, stop: int) -> int:
-        """The likeliest place of the one change in a stretch, over all levels, however near an end."""
+        """Where the one change in a stretch is, however near an end: the median of its posterior, over all levels."""
         inside = self.totals[start + 1 : stop]
         evidence = _log_sum_exp(self.totals[start] - inside) + _log_sum_exp(inside - self.totals[stop])
-        return start + 1 + int(evidence.argmax())
+        odds = np.cumsum(np.exp(evidence - evidence.max()))
+        return start + 1 + int(np.searchsorted(odds, odds[-1] / 2))
 
 
 def _log_sum_exp(rows: Floats) -> Floats:
@@ -186,8 +192,8 @@ def _partition(totals: Floats, penalty: float) -> list[int]:
     done after as many sweeps as it has changes. Working in blocks keeps the whole linear however many there are.
     """
     count = len(totals) - 1
-    best = np.full(count + 1, np.inf)
-    best[0] = 0
+    best = totals.min(axis=1) + penalty
+    best[0], best[1:MIN_SEGMENT] = 0, np.inf
     cheapest_start = np.full(totals.shape[1], np.inf)
     for first in range(MIN_SEGMENT, count + 1, _BLOCK_POINTS):
         stops = slice(first, min(first + _BLOCK_POINTS, count + 1))
@@ -201,7 +207,7 @@ def _partition(totals: Floats, penalty: float) -> list[int]:
                 break
             best[stops] = swept
         cheapest_start = opened[-1]
-    return _trace_back(totals, best, penalty)
+    return [0, count] if best[-1] == totals[-1].min() + penalty else _trace_back(totals, best, penalty)
 
 
 def _trace_back(totals: Floats, best: Floats, penalty: float) -> list[int]:
