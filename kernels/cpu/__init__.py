@@ -1,0 +1,45 @@
+"""The CPU back end: Numba kernels that compute in float32. `ops.Backend` documents each function."""
+
+import torch
+from torch import Tensor
+
+from longwatch.kernels.cpu.decode import attend_singles
+from longwatch.kernels.cpu.matmul import embed, linear, pack_weight
+from longwatch.kernels.cpu.pointwise import add_rms_norm, gated_silu, rms_norm, rope, write_kv
+from longwatch.kernels.cpu.prefill import attend_tiles, score_key_blocks
+from longwatch.kernels.layout import Layout
+from longwatch.kernels.paged import PagedKV
+from longwatch.kernels.sparse import SparseIndex
+
+__all__ = [
+    "activation_dtype",
+    "add_rms_norm",
+    "attention",
+    "embed",
+    "gated_silu",
+    "linear",
+    "pack_weight",
+    "rms_norm",
+    "rope",
+    "score_key_blocks",
+    "write_kv",
+]
+
+
+def activation_dtype(dtype: torch.dtype) -> torch.dtype:
+    """A 16-bit `dtype` rounds the weights and the cache only: 16-bit arithmetic is slower on a CPU."""
+    return torch.float32
+
+
+def attention(
+    q: Tensor, kv: PagedKV, layout: Layout, scale: float, index: SparseIndex | None = None
+) -> tuple[Tensor, Tensor]:
+    out, log_sum = q.new_empty(q.shape), q.new_empty(q.shape[:2])
+    if layout.dense.count:
+        attend_tiles(q, kv, layout, scale, layout.dense, None, out, log_sum)
+    if layout.sparse.count:
+        assert index is not None
+        attend_tiles(q, kv, layout, scale, layout.sparse, index, out, log_sum)
+    if layout.decode.count:
+        attend_singles(q, kv, layout, scale, out, log_sum)
+    return out, log_sum

@@ -1,0 +1,172 @@
+"""A vector of 16 floats and raw pointers, for Numba.
+
+Numba's auto-vectoriser cannot keep a block of sums in registers, so kernels say what they mean with these. LLVM
+splits a vector into the registers that the machine has (AVX2, AVX-512 or Neon). Nothing here is reassociated, so a
+lane's result never depends on the other lanes.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+INTS = ir.VectorType(ir.IntType(32), LANES)
+
+
+class VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__("longwatch_vector")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, FLOATS)
+
+
+vector = VectorType()
+pointer = types.CPointer(types.float32)
+
+
+def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Make `emit(builder, *values)`, which writes LLVM instructions, callable from a kernel."""
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            result = emit(builder, *values)
+            return context.get_dummy_value() if result is None else result
+
+        # Numba reads the number of arguments from the Python signature.
+        definitions: list[Callable[..., Any]] = [
+            lambda _, a: (signature, generate),
+            lambda _, a, b: (signature, generate),
+            lambda _, a, b, c: (signature, generate),
+            lambda _, a, b, c, d: (signature, generate),
+        ]
+        return intrinsic(definitions[len(signature.args) - 1])
+
+    return decorate
+
+
+def constant(kind: Any, value: float) -> Any:
+    return ir.Constant(kind, [value] * LANES)
+
+
+def emit_splat(builder: Any, value: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+    return builder.shuffle_vector(builder.insert_element(empty, value, ir.IntType(32)(0)), empty, constant(INTS, 0))
+
+
+def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
+    signature = ir.FunctionType(FLOATS, [FLOATS] * 3)
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.fmuladd.v16f32"), [a, b, c])
+
+
+def emit_load(builder: Any, source: Any, kind: Any = FLOATS) -> Any:
+    return builder.load(builder.bitcast(source, kind.as_pointer()), align=1)
+
+
+def emit_store(builder: Any, target: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(target, value.type.as_pointer()), align=1)
+
+
+def emit_max(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def emit_min(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _emit_exp(builder: Any, x: Any) -> Any:
+    """exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2. Exactly 0 below -60, which keeps slow subnormals out of sums."""
+    rounder = constant(FLOATS, 1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
+    x = emit_min(builder, constant(FLOATS, 88.0), x)
+    shifted = emit_fma(builder, x, constant(FLOATS, 1 / math.log(2)), rounder)
+    n = builder.fsub(shifted, rounder)
+    ln2_high = 355 / 512  # short enough that n times it is exact
+    r = emit_fma(builder, n, constant(FLOATS, -ln2_high), x)
+    r = emit_fma(builder, n, constant(FLOATS, ln2_high - math.log(2)), r)
+    series = constant(FLOATS, 1 / math.factorial(6))
+    for power in reversed(range(6)):
+        series = emit_fma(builder, series, r, constant(FLOATS, 1 / math.factorial(power)))
+    exponent = builder.add(builder.shl(builder.bitcast(shifted, INTS), constant(INTS, 23)), constant(INTS, 127 << 23))
+    result = builder.fmul(series, builder.bitcast(exponent, FLOATS))
+    return builder.select(builder.fcmp_ordered("<", x, constant(FLOATS, -60.0)), constant(FLOATS, 0.0), result)
+
+
+def _emit_fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    while (half := value.type.count // 2) > 0:
+        lanes = ir.VectorType(ir.IntType(32), half)
+        low, high = (ir.Constant(lanes, list(range(start, start + half))) for start in (0, half))
+        value = combine(builder.shuffle_vector(value, value, low), builder.shuffle_vector(value, value, high))
+    return builder.extract_element(value, ir.IntType(32)(0))
+
+
+splat = instruction(vector(types.float32))(emit_splat)
+load = instruction(vector(pointer))(emit_load)
+store = instruction(types.none(pointer, vector))(emit_store)
+fma = instruction(vector(vector, vector, vector))(emit_fma)
+maximum = instruction(vector(vector, vector))(emit_max)
+exp = instruction(vector(vector))(_emit_exp)
+
+
+@instruction(types.float32(vector))
+def lane_sum(builder: Any, value: Any) -> Any:
+    return _emit_fold(builder, value, builder.fadd)
+
+
+@instruction(types.float32(vector))
+def lane_max(builder: Any, value: Any) -> Any:
+    return _emit_fold(builder, value, lambda a, b: emit_max(builder, a, b))
+
+
+@instruction(vector(vector, types.int32))
+def hide_first(builder: Any, value: Any, count: Any) -> Any:
+    """Set the first `count` lanes to -inf."""
+    hidden = builder.icmp_signed("<", ir.Constant(INTS, list(range(LANES))), emit_splat(builder, count))
+    return builder.select(hidden, constant(FLOATS, -math.inf), value)
+
+
+@instruction(types.int64(types.int64[::1]))
+def claim(builder: Any, counter: Any) -> Any:
+    """Atomically take the next number from a one-element array."""
+    data_field = 4
+    return builder.atomic_rmw("add", builder.extract_value(counter, data_field), ir.IntType(64)(1), "monotonic")
+
+
+def _pointer_cast(numba_type: Any, llvm_type: Any) -> Any:
+    return instruction(types.CPointer(numba_type)(types.int64))(
+        lambda builder, address: builder.inttoptr(address, llvm_type.as_pointer())
+    )
+
+
+floats = _pointer_cast(types.float32, ir.FloatType())
+int32s = _pointer_cast(types.int32, ir.IntType(32))
+int64s = _pointer_cast(types.int64, ir.IntType(64))
+address_of = instruction(types.int64(pointer))(lambda builder, source: builder.ptrtoint(source, ir.IntType(64)))
+
+
+def _define_operator(function: Any, signature: Any, emit: Callable[..., Any]) -> None:
+    implementation = instruction(signature)(emit)
+
+    @overload(function, strict=False, jit_options={"forceinline": True})
+    def _(a: Any, b: Any) -> Any:
+        return (lambda a, b: implementation(a, b)) if a == signature.args[0] else None
+
+
+for _function, _name in (
+    (operator.add, "fadd"),
+    (operator.sub, "fsub"),
+    (operator.mul, "fmul"),
+    (operator.truediv, "fdiv"),
+):
+    _define_operator(_function, vector(vector, vector), getattr(ir.IRBuilder, _name))
+_define_operator(operator.add, pointer(pointer, types.int64), lambda builder, base, count: builder.gep(base, [count]))
