@@ -19,6 +19,8 @@ COMMANDS = {
     "regressions": "regressions:regressions",
     "accept": "regressions:accept",
     "reopen": "regressions:reopen",
+    "dashboard": "dashboard:dashboard",
+    "report": "dashboard:report",
     "export": "export:export",
     "generate": "generate:generate",
 }

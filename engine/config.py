@@ -1,0 +1,123 @@
+"""The engine's settings, checked and with every "auto" decided."""
+
+import os
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from longwatch.engine.architecture import ModelConfig
+from longwatch.engine.checks import check_choice, check_int, check_number
+from longwatch.engine.errors import EngineError
+from longwatch.kernels.fp8 import FORMATS, Fp8Format
+from longwatch.kernels.ops import BACKENDS, default_backend
+from longwatch.kernels.sparse import Sparsity
+
+DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+_DTYPE_ALIASES = {"float": "float32", "half": "float16"}
+ATTN_TYPES = ("dense", "sparse", "a_shape")
+_A_SHAPE_WINDOW = 1024
+_MAX_KEY_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class EngineConfig:
+    model: ModelConfig
+    device: torch.device
+    backend: str
+    dtype: torch.dtype
+    kv_cache_dtype: str
+    sparsity: Sparsity | None
+    block_size: int
+    max_model_len: int
+    max_num_batched_tokens: int
+
+    @property
+    def kv_dtype(self) -> torch.dtype | Fp8Format:
+        return FORMATS.get(self.kv_cache_dtype, self.dtype)
+
+    @property
+    def block_bytes(self) -> int:
+        """One block of all layers, scales included."""
+        model = self.model
+        vector_bytes = model.head_dim + 4 if self.kv_cache_dtype in FORMATS else model.head_dim * self.dtype.itemsize
+        return 2 * model.num_layers * model.num_kv_heads * self.block_size * vector_bytes
+
+
+def choose_device(device: str | torch.device, backend: str) -> torch.device:
+    if device == "auto":
+        device = "cuda" if backend != "cpu" and torch.cuda.is_available() else "cpu"
+    kind, _, number = str(device).partition(":")
+    if kind not in ("cpu", "cuda") or not (number or "0").isdecimal():
+        raise EngineError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}.")
+    if kind == "cpu":
+        return torch.device("cpu")
+    if int(number or 0) >= torch.cuda.device_count():
+        raise EngineError(
+            f"device={device!r}, but torch sees {torch.cuda.device_count()} CUDA devices: use device='cpu'."
+        )
+    return torch.device("cuda", int(number) if number else torch.cuda.current_device())
+
+
+def choose_backend(backend: str, device: torch.device) -> str:
+    if check_choice("backend", backend, ("auto", *BACKENDS)) == "auto":
+        backend = default_backend(device)
+    if backend == "cpu" and device.type != "cpu":
+        raise EngineError(f"backend='cpu' cannot run on {device}: use backend='auto' or device='cpu'.")
+    if backend == "cpu" and platform.machine().lower() in ("x86_64", "amd64"):
+        from llvmlite.binding import get_host_cpu_features
+
+        if not get_host_cpu_features().get("f16c"):
+            raise EngineError("This processor lacks F16C, which the CPU kernels need: use backend='reference'.")
+    if backend == "triton" and find_spec("triton") is None:
+        raise EngineError("Triton is not installed (it exists for Linux only): use backend='cpu' or 'reference'.")
+    if backend == "triton" and device.type == "cpu" and os.environ.get("TRITON_INTERPRET") != "1":
+        raise EngineError("backend='triton' needs a CUDA device, or TRITON_INTERPRET=1: use backend='auto'.")
+    return backend
+
+
+def choose_dtype(dtype: str | torch.dtype, model: ModelConfig, device: torch.device) -> torch.dtype:
+    name = str(dtype).removeprefix("torch.")
+    name = check_choice("dtype", _DTYPE_ALIASES.get(name, name), ("auto", *DTYPES))
+    if device.type == "cpu":
+        return DTYPES.get(name, torch.float32)
+    has_bfloat16 = torch.cuda.get_device_capability(device)[0] >= 8
+    return DTYPES.get(name, torch.bfloat16 if has_bfloat16 and model.checkpoint_dtype != "float16" else torch.float16)
+
+
+def choose_max_length(max_model_len: int | None, model: ModelConfig) -> int:
+    if max_model_len is None:
+        return model.max_length
+    if check_int("max_model_len", max_model_len, 2) > model.max_length:
+        raise EngineError(f"max_model_len={max_model_len:,} is past the model's own {model.max_length:,}: lower it.")
+    return int(max_model_len)
+
+
+def choose_sparsity(attn_type: str, settings: Mapping[str, Any] | None, pattern_path: object) -> Sparsity | None:
+    if attn_type == "minference" or pattern_path is not None:
+        raise EngineError("MInference's patterns and pattern files are not supported: use attn_type='sparse'.")
+    check_choice("attn_type", attn_type, ATTN_TYPES)
+    if not isinstance(settings, Mapping | None):
+        raise EngineError(f"sparse_config must be a dict such as {{'mass': 0.9}}, not {settings!r}.")
+    chosen: dict[str, Any] = {}
+    for key, value in (settings or {}).items():
+        check_choice("A key of sparse_config", key, [field.name for field in fields(Sparsity)])
+        name, minimum = f"sparse_config[{key!r}]", 0 if key in ("sinks", "window", "min_length") else 1
+        chosen[key] = check_number(name, value, 0, 1) if key == "mass" else check_int(name, value, minimum)
+    tile = chosen.get("tile", Sparsity.tile)
+    chosen.setdefault("key_block", _largest_divisor(tile, min(_MAX_KEY_BLOCK, tile // 2)))
+    chosen.setdefault("probe_stride", _largest_divisor(tile, min(Sparsity.probe_stride, tile // 4)))
+    if tile % chosen["key_block"] or tile % chosen["probe_stride"] or chosen["key_block"] > _MAX_KEY_BLOCK:
+        raise EngineError(f"key_block (at most {_MAX_KEY_BLOCK}) and probe_stride must divide the tile of {tile}.")
+    if attn_type == "a_shape":
+        chosen = {"window": _A_SHAPE_WINDOW, **chosen, "mass": 0.0}
+    # Probing pays from a few windows on, so a smaller window brings the start of sparsity forward with it.
+    chosen.setdefault("min_length", min(Sparsity.min_length, 4 * chosen.get("window", Sparsity.window)))
+    return None if attn_type == "dense" else Sparsity(**chosen)
+
+
+def _largest_divisor(number: int, limit: int) -> int:
+    return max(divisor for divisor in range(1, max(limit, 1) + 1) if number % divisor == 0)

@@ -1,0 +1,304 @@
+"""The engine's entry point."""
+
+import itertools
+import logging
+import os
+import random
+import sys
+from array import array
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from longwatch.engine import config as settings
+from longwatch.engine.block_pool import BlockPool
+from longwatch.engine.checks import check_choice, check_int, check_optional_int
+from longwatch.engine.errors import EngineDeadError, EngineError
+from longwatch.engine.generation import Generation
+from longwatch.engine.kv_cache import KVCache
+from longwatch.engine.memory import check_weights_fit, plan_memory
+from longwatch.engine.model import Model
+from longwatch.engine.outputs import EngineStats, RequestOutput
+from longwatch.engine.params import SamplingParams
+from longwatch.engine.phases import PhaseClock
+from longwatch.engine.prompts import Conversation, Prompt, chat_prompt, read_prompt
+from longwatch.engine.request import Request
+from longwatch.engine.runner import Runner
+from longwatch.engine.scheduler import Policy, Scheduler, Step
+from longwatch.engine.source import resolve_model
+from longwatch.engine.tokenizer import Tokenizer, load_tokenizer
+from longwatch.kernels.fp8 import FORMATS
+from longwatch.kernels.ops import load_backend
+
+logger = logging.getLogger(__name__)
+Params = SamplingParams | Sequence[SamplingParams] | None
+
+
+class LLM:
+    """Loads a model and generates with it, from one thread at a time. docs/engine.md describes the arguments."""
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        device: str | torch.device = "auto",
+        dtype: str | torch.dtype = "auto",
+        backend: str = "auto",
+        kv_cache_dtype: str = "auto",
+        attn_type: str = "dense",
+        sparse_config: Mapping[str, Any] | None = None,
+        pattern_path: str | os.PathLike[str] | None = None,
+        max_model_len: int | None = None,
+        max_num_batched_tokens: int | None = None,
+        max_num_seqs: int = 256,
+        block_size: int = 16,
+        num_kv_blocks: int | None = None,
+        kv_cache_memory_bytes: int | None = None,
+        enable_chunked_prefill: bool = True,
+        enable_prefix_caching: bool = True,
+        kv_cache_cpu: bool = False,
+        num_host_blocks: int | None = None,
+        offload_window: int = 8192,
+        capacity_policy: str = "max_utilization",
+        seed: int | None = None,
+        time_phases: bool = False,
+        verbose: bool = True,
+    ) -> None:
+        chosen_device = settings.choose_device(device, backend)
+        on_gpu = chosen_device.type == "cuda"
+        budget = check_optional_int("max_num_batched_tokens", max_num_batched_tokens) or (8192 if on_gpu else 1024)
+        check_choice("capacity_policy", capacity_policy, ("max_utilization", "guaranteed_no_evict"))
+        check_choice("kv_cache_dtype", kv_cache_dtype, ("auto", *FORMATS))
+        check_int("offload_window", offload_window)
+        sparsity = settings.choose_sparsity(attn_type, sparse_config, pattern_path)
+        policy = Policy(
+            block_size=check_int("block_size", block_size),
+            budget=budget,
+            max_num_seqs=check_int("max_num_seqs", max_num_seqs),
+            chunked=enable_chunked_prefill,
+            prefix_caching=enable_prefix_caching,
+            reserve_whole_length=capacity_policy == "guaranteed_no_evict",
+        )
+        source = resolve_model(model)
+        self.config = config = settings.EngineConfig(
+            model=source.config,
+            device=chosen_device,
+            backend=settings.choose_backend(backend, chosen_device),
+            dtype=settings.choose_dtype(dtype, source.config, chosen_device),
+            kv_cache_dtype=kv_cache_dtype,
+            sparsity=sparsity,
+            block_size=policy.block_size,
+            max_model_len=settings.choose_max_length(max_model_len, source.config),
+            max_num_batched_tokens=budget,
+        )
+        self._tokenizer = load_tokenizer(source)
+        tokenizer_eos = None if self._tokenizer is None else self._tokenizer.eos_token_id
+        self._eos_token_ids = source.eos_token_ids | (set() if tokenizer_eos is None else {tokenizer_eos})
+        check_weights_fit(config)
+        kernels = load_backend(config.backend)
+        network = Model(source, config, kernels)
+        window = offload_window if kv_cache_cpu else None
+        plan = plan_memory(config, num_kv_blocks, kv_cache_memory_bytes, window, num_host_blocks)
+        if verbose:
+            print(plan.describe(config), file=sys.stderr)
+        self._clock = PhaseClock(use_events=time_phases and on_gpu)
+        cache = KVCache(config, plan, kernels, self._clock, offload_window)
+        self._runner = Runner(network, cache, self._clock, chosen_device)
+        self._scheduler = Scheduler(BlockPool(plan.num_blocks, plan.num_host_blocks, plan.max_idle_blocks), policy)
+        self._generations: dict[str, Generation] = {}
+        self._undelivered: dict[str, RequestOutput] = {}  # of `add_request`'s requests that advanced in `generate`
+        self._seeds = random.Random(check_optional_int("seed", seed, None))
+        self._request_numbers = itertools.count()
+        self._num_steps = self._num_computed_tokens = 0
+        self._fatal_fault: str | None = None
+
+    def generate(
+        self, prompts: Prompt | Sequence[Prompt], sampling_params: Params = None, use_tqdm: bool = True
+    ) -> list[RequestOutput]:
+        """One output for each prompt, in order. If any prompt is refused, none is run."""
+        prompts = list(prompts) if isinstance(prompts, list | tuple) else [prompts]  # type: ignore[list-item]
+        all_params = sampling_params if isinstance(sampling_params, list | tuple) else [sampling_params] * len(prompts)
+        if len(all_params) != len(prompts):
+            raise EngineError(f"There are {len(prompts)} prompts but {len(all_params)} SamplingParams: give one each.")
+        taken = self._generations.keys() | self._undelivered.keys()
+        free_ids = (name for number in self._request_numbers if (name := str(number)) not in taken)
+        outputs: dict[str, Any] = dict.fromkeys(itertools.islice(free_ids, len(prompts)))
+        others = {}
+        try:
+            for request_id, prompt, params in zip(outputs, prompts, all_params, strict=True):
+                self.add_request(request_id, prompt, params)
+            show = use_tqdm and sys.stderr.isatty()
+            with tqdm(total=len(outputs), unit="prompt", delay=2, leave=False) if show else nullcontext() as progress:
+                num_finished = 0
+                while num_finished < len(outputs):
+                    for output in self.step():
+                        (outputs if output.request_id in outputs else others)[output.request_id] = output
+                        num_finished += output.finished and output.request_id in outputs
+                    if progress is not None:
+                        progress.update(num_finished - progress.n)
+        finally:
+            self.abort_request(outputs)
+            self._undelivered.update(others)
+        return list(outputs.values())
+
+    def chat(
+        self,
+        messages: Conversation | Sequence[Conversation],
+        sampling_params: Params = None,
+        use_tqdm: bool = True,
+        add_generation_prompt: bool = True,
+    ) -> list[RequestOutput]:
+        """Answer a conversation, or each of a list of them, through the model's chat template."""
+        several = isinstance(messages, list | tuple) and messages and isinstance(messages[0], list | tuple)
+        conversations: Any = messages if several else [messages]
+        prompts = [chat_prompt(each, self._tokenizer, add_generation_prompt) for each in conversations]
+        return self.generate(prompts, sampling_params, use_tqdm)
+
+    def add_request(self, request_id: str, prompt: Prompt, params: SamplingParams | None = None) -> None:
+        self._check_alive()
+        if request_id in self._generations or request_id in self._undelivered:
+            raise EngineError(f"The request id {request_id!r} is in use: choose another, or abort that request.")
+        if not isinstance(params, SamplingParams | None):
+            raise EngineError(f"Settings must be a SamplingParams, not {type(params).__name__}.")
+        params, vocab_size = params or SamplingParams(), self.config.model.vocab_size
+        params = replace(params, seed=self._seeds.getrandbits(63) if params.seed is None else params.seed)
+        if max(params.logprobs or 0, params.prompt_logprobs or 0) > vocab_size:
+            raise EngineError(f"logprobs and prompt_logprobs can be at most the vocabulary's size, {vocab_size:,}.")
+        if params.stop and self._tokenizer is None:
+            raise EngineError("This model has no tokenizer, so it cannot match stop strings: use stop_token_ids.")
+        text, token_ids = read_prompt(prompt, self._tokenizer, vocab_size)
+        length = len(token_ids)
+        sparse = self.config.sparsity.positions(length) if self.config.sparsity else range(0)
+        request = Request(request_id, array("i", token_ids), length, self._max_length(length, params), sparse)
+        self._generations[request_id] = Generation(request, text, params, self._tokenizer, self._eos_token_ids)
+        self._scheduler.add(request)
+
+    def abort_request(self, request_id: str | Iterable[str]) -> None:
+        """Drop requests and free their blocks. They give no further output; an unknown id is ignored."""
+        for each in request_id if isinstance(request_id, list | tuple | set | dict) else [request_id]:
+            self._undelivered.pop(each, None)
+            if generation := self._generations.pop(each, None):
+                self._scheduler.remove(generation.request)
+
+    def has_unfinished_requests(self) -> bool:
+        return bool(self._generations or self._undelivered)
+
+    def step(self) -> list[RequestOutput]:
+        """Spend one token budget, and return the requests that gained a token or ended."""
+        if self._undelivered:
+            outputs, self._undelivered = list(self._undelivered.values()), {}
+            return outputs
+        self._check_alive()
+        if not self._generations:
+            return []
+        device = self.config.device
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            step = None
+            try:
+                self._clock.start()
+                step = self._scheduler.schedule()
+                self._clock.lap("scheduling")
+                advanced = self._run(step)
+            except Exception as error:
+                advanced = self._fail(step, error)
+            except BaseException as interruption:  # Ctrl-C: the step is lost, but its requests' ends are reported
+                self._undelivered = {out.request_id: out for out in self._deliver(self._fail(step, interruption))}
+                raise
+        return self._deliver(advanced)
+
+    def stats(self) -> EngineStats:
+        scheduler, pool, cache = self._scheduler, self._scheduler.pool, self._runner.cache
+        self._check_alive()
+        return EngineStats(
+            num_blocks=pool.device.size,
+            num_free_blocks=pool.device.num_available,
+            num_host_blocks=pool.host.size,
+            num_free_host_blocks=pool.host.num_available,
+            peak_used_blocks=pool.peak_held,
+            block_bytes=self.config.block_bytes,
+            kv_cache_bytes=sum(tensor.nbytes for layer in cache.layers for tensor in layer.tensors),
+            num_running=len(scheduler.running),
+            num_waiting=len(scheduler.waiting),
+            num_preemptions=scheduler.num_preemptions,
+            num_steps=self._num_steps,
+            num_computed_tokens=self._num_computed_tokens,
+            num_cached_tokens=scheduler.num_cached_tokens,
+            attention_pairs=cache.attention_pairs,
+            causal_pairs=cache.causal_pairs,
+            phase_s=dict(self._clock.seconds),
+        )
+
+    def get_tokenizer(self) -> Tokenizer:
+        if self._tokenizer is None:
+            raise EngineError("This model has no tokenizer: add its tokenizer files to the folder.")
+        return self._tokenizer
+
+    def reset_prefix_cache(self) -> None:
+        self._scheduler.pool.forget_prefixes()
+
+    def _max_length(self, num_prompt_tokens: int, params: SamplingParams) -> int:
+        limit, block_size = self.config.max_model_len, self.config.block_size
+        if num_prompt_tokens >= limit:
+            raise EngineError(
+                f"The prompt has {num_prompt_tokens:,} tokens, but max_model_len is {limit:,}, answer included: "
+                f"shorten the prompt{' or raise max_model_len' if limit < self.config.model.max_length else ''}."
+            )
+        num_blocks = self._scheduler.pool.size
+        max_tokens = params.max_tokens or max(num_blocks * block_size + 1 - num_prompt_tokens, 1)
+        max_length = min(num_prompt_tokens + max_tokens, limit)
+        if (need := -(-(max_length - 1) // block_size)) > num_blocks:
+            raise EngineError(
+                f"A prompt of {num_prompt_tokens:,} tokens with max_tokens={max_tokens:,} needs {need:,} KV blocks "
+                f"({max_length - 1:,} tokens), but the pool has {num_blocks:,} ({num_blocks * block_size:,} tokens): "
+                "shorten it, raise num_kv_blocks, or use kv_cache_dtype='fp8' or kv_cache_cpu=True."
+            )
+        return max_length
+
+    def _run(self, step: Step) -> list[Generation]:
+        generations = [self._generations[request.id] for request in step.requests]
+        draws = [generation.draws(start) for generation, start in zip(generations, step.starts, strict=True)]
+        choices = iter(self._runner.run(step, draws))
+        self._num_steps += 1
+        self._num_computed_tokens += sum(request.num_computed for request in step.requests) - sum(step.starts)
+        advanced = []
+        for generation, own_draws in zip(generations, draws, strict=True):
+            for draw, choice in zip(own_draws, choices, strict=False):
+                if not generation.finish_reason:
+                    generation.accept(draw, choice)
+            if generation.finish_reason == "error":
+                self.reset_prefix_cache()
+            if generation.finish_reason or (own_draws and own_draws[-1].known_token is None):
+                advanced.append(generation)
+        self._clock.lap("sampling")
+        self._clock.stop()
+        return advanced
+
+    def _fail(self, step: Step | None, error: BaseException) -> list[Generation]:
+        """End the step's requests. Any cached block may be half written or half moved, so all are forgotten."""
+        reason = f"{type(error).__name__}: {error}"
+        logger.error("A step failed, and its requests end with an error. %s", reason)
+        logger.debug("The failed step's traceback:", exc_info=error)
+        self.reset_prefix_cache()
+        requests = self._scheduler.running if step is None else step.requests
+        failed = [self._generations[request.id] for request in requests]
+        if not self._runner.device_is_alive():
+            self._fatal_fault = reason
+        if self._fatal_fault or not failed:  # if nothing could even be scheduled, the queue would wait for ever
+            failed = list(self._generations.values())
+        for generation in failed:
+            generation.fail(reason)
+        return failed
+
+    def _deliver(self, generations: list[Generation]) -> list[RequestOutput]:
+        self.abort_request([generation.request.id for generation in generations if generation.finish_reason])
+        return [generation.output() for generation in generations]
+
+    def _check_alive(self) -> None:
+        if self._fatal_fault:
+            raise EngineDeadError(
+                f"The engine is dead: its device was lost ({self._fatal_fault}). Restart the process."
+            )

@@ -1,0 +1,156 @@
+"""The host tier of the KV cache, and the fixed window through which attention reads it."""
+
+import math
+import mmap
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from longwatch.engine.config import EngineConfig
+from longwatch.engine.errors import EngineError
+from longwatch.engine.memory import MemoryPlan, spill_folder
+from longwatch.kernels.layout import Chunk, Layout, build_layout, upload
+from longwatch.kernels.ops import Backend
+from longwatch.kernels.paged import PagedKV
+
+
+@dataclass(frozen=True)
+class Window:
+    """A stretch of a sequence's keys: which blocks go to which places of the window, from each tier."""
+
+    layout: Layout
+    device_blocks: Tensor
+    device_places: Tensor
+    host_blocks: Tensor  # on the host
+    host_places: Tensor
+
+
+@dataclass(frozen=True)
+class StreamedChunk:
+    """A chunk with some of its blocks on the host. Rows count from the chunk's first token."""
+
+    layout: Layout
+    device_rows: Tensor
+    device_slots: Tensor
+    host_rows: Tensor
+    host_slots: Tensor  # on the host
+    windows: list[Window]
+
+
+class HostTier:
+    def __init__(self, config: EngineConfig, plan: MemoryPlan, device_layers: Sequence[PagedKV], window: int) -> None:
+        self._config, self._first, self._device_layers = config, plan.num_blocks, device_layers
+        self._file, self._reserved_bytes = None, 0
+        num_bytes, on_gpu = plan.num_host_blocks * config.block_bytes, config.device.type == "cuda"
+        if plan.host_in_file:
+            try:
+                # The file has no name, so the system reclaims it however the process ends.
+                self._file = tempfile.TemporaryFile(dir=spill_folder())  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+                self._file.truncate(num_bytes)
+                memory = torch.frombuffer(mmap.mmap(self._file.fileno(), num_bytes), dtype=torch.uint8)
+            except OSError as error:
+                raise EngineError(
+                    f"Cannot spill to {spill_folder()} ({error.strerror}): set LONGWATCH_SPILL_DIR."
+                ) from None
+        else:
+            memory = torch.empty(num_bytes, dtype=torch.uint8, pin_memory=True)
+        # Block after block, so that the used part of the file is its beginning. Each layer is a list of views.
+        likes = device_layers[0].tensors
+        parts = memory.view(plan.num_host_blocks, len(device_layers), -1).split([t[0].nbytes for t in likes], -1)
+        typed = [part.view(like.dtype).unflatten(-1, like.shape[1:]) for part, like in zip(parts, likes, strict=True)]
+        self._layers = [[part[:, layer] for part in typed] for layer in range(len(device_layers))]
+
+        unit = math.lcm(config.block_size, config.sparsity.key_block if config.sparsity else 1)
+        self._window_blocks = -(-window // unit) * unit // config.block_size
+        self._window = self._empty(self._window_blocks)
+        self._copy_stream = torch.cuda.Stream(config.device) if on_gpu else None
+
+    def move(self, source: int, target: int) -> None:
+        """Copy a block from one tier to the other."""
+        self._reserve(target)
+        for device_layer, host_layer in zip(self._device_layers, self._layers, strict=True):
+            for on_device, on_host in zip(device_layer.tensors, host_layer, strict=True):
+                if source < self._first:
+                    on_host[target - self._first].copy_(on_device[source])
+                else:
+                    on_device[target].copy_(on_host[source - self._first])
+
+    def plan(self, chunk: Chunk) -> StreamedChunk:
+        block_size, device, first = self._config.block_size, self._config.device, self._first
+        table = np.array(chunk.block_table)[: -(-chunk.positions.stop // block_size)]
+        self._reserve(int(table.max()))
+        # The kernels are told that block n of the sequence is at place n of the window, modulo its size.
+        places = np.arange(len(table)) % self._window_blocks
+        layout = build_layout([replace(chunk, block_table=places.tolist())], block_size, device)
+        windows = []
+        for start in range(0, len(table), self._window_blocks):
+            blocks = table[start : start + self._window_blocks]
+            near, far = np.flatnonzero(blocks < first), np.flatnonzero(blocks >= first)
+            device_blocks, device_places, host_places = upload([blocks[near], near, far], device)
+            keys = range(start * block_size, min((start + len(blocks)) * block_size, chunk.positions.stop))
+            host_blocks = torch.from_numpy(blocks[far] - first)
+            windows.append(Window(replace(layout, keys=keys), device_blocks, device_places, host_blocks, host_places))
+        positions = np.array(chunk.positions)
+        slots = table[positions // block_size] * block_size + positions % block_size
+        near, far = np.flatnonzero(slots < first * block_size), np.flatnonzero(slots >= first * block_size)
+        device_rows, device_slots, host_rows = upload([near, slots[near], far], device)
+        host_slots = torch.from_numpy(slots[far] - first * block_size)
+        return StreamedChunk(layout, device_rows, device_slots, host_rows, host_slots, windows)
+
+    def write(self, backend: Backend, layer: int, k: Tensor, v: Tensor, chunk: StreamedChunk) -> None:
+        if len(chunk.device_rows):
+            backend.write_kv(k[chunk.device_rows], v[chunk.device_rows], self._device_layers[layer], chunk.device_slots)
+        if count := len(chunk.host_rows):
+            # Quantised by the same kernel as on the device, so that a block's bytes never depend on its tier.
+            block_size = self._config.block_size
+            fresh = self._empty(-(-count // block_size))
+            backend.write_kv(k[chunk.host_rows], v[chunk.host_rows], fresh, torch.arange(count, device=k.device))
+            blocks, offsets = chunk.host_slots // block_size, chunk.host_slots % block_size
+            for on_host, written in zip(self._layers[layer], fresh.tensors, strict=True):
+                on_host[blocks, :, offsets] = written.transpose(1, 2).flatten(0, 1)[:count].cpu()
+
+    def stream(self, layer: int, chunk: StreamedChunk) -> Iterator[tuple[PagedKV, Layout]]:
+        """Fill the window with each stretch in turn. On a GPU the next is fetched while the last is attended to."""
+        for window in chunk.windows:
+            tiers = zip(self._window.tensors, self._device_layers[layer].tensors, self._layers[layer], strict=True)
+            for target, on_device, on_host in tiers:
+                if len(window.device_places):
+                    target.index_copy_(0, window.device_places, on_device.index_select(0, window.device_blocks))
+                if len(window.host_places):
+                    target.index_copy_(0, window.host_places, self._fetch(on_host, window.host_blocks))
+            yield self._window, window.layout
+
+    def _fetch(self, on_host: Tensor, blocks: Tensor) -> Tensor:
+        if self._copy_stream is None:
+            return on_host.index_select(0, blocks)
+        staged = torch.empty((len(blocks), *on_host.shape[1:]), dtype=on_host.dtype, pin_memory=True)
+        torch.index_select(on_host, 0, blocks, out=staged)
+        with torch.cuda.stream(self._copy_stream):
+            fetched = staged.to(self._config.device, non_blocking=True)
+        compute_stream = torch.cuda.current_stream(self._config.device)
+        # Waiting for the work queued before this copy keeps the host from running more than a window ahead.
+        queued = compute_stream.record_event()
+        compute_stream.wait_stream(self._copy_stream)
+        fetched.record_stream(compute_stream)
+        queued.synchronize()
+        return fetched
+
+    def _empty(self, num_blocks: int) -> PagedKV:
+        config, model = self._config, self._config.model
+        return PagedKV.empty(
+            num_blocks, model.num_kv_heads, config.block_size, model.head_dim, config.kv_dtype, config.device
+        )
+
+    def _reserve(self, block: int) -> None:
+        """Claim disk space up to this block. On a full disk that raises, where a write to the map would be fatal."""
+        num_bytes = (block + 1 - self._first) * self._config.block_bytes
+        if self._file and num_bytes > self._reserved_bytes and hasattr(os, "posix_fallocate"):
+            os.posix_fallocate(self._file.fileno(), self._reserved_bytes, num_bytes - self._reserved_bytes)
+            self._reserved_bytes = num_bytes

@@ -1,0 +1,41 @@
+"""A request's settings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from longwatch.engine.checks import check_int, check_number, check_optional_int
+from longwatch.engine.errors import EngineError
+
+
+@dataclass(kw_only=True)
+class SamplingParams:
+    """Names and defaults are vLLM's. Like vLLM's it may be edited; a request keeps the copy that it arrived with."""
+
+    temperature: float = 1.0  # 0 is greedy
+    top_p: float = 1.0
+    top_k: int = 0  # 0 or -1 keeps every token
+    seed: int | None = None
+    max_tokens: int | None = 16  # None: as many as fit
+    stop: str | Sequence[str] | None = None
+    stop_token_ids: Sequence[int] | None = None
+    ignore_eos: bool = False
+    skip_special_tokens: bool = True
+    logprobs: int | None = None  # how many alternatives to report beside each token
+    prompt_logprobs: int | None = None
+
+    def __post_init__(self) -> None:
+        check_number("temperature", self.temperature)
+        if check_number("top_p", self.top_p, 0, 1) == 0:
+            raise EngineError("top_p must be above 0; for greedy decoding set temperature=0.")
+        check_int("top_k", self.top_k, -1)
+        check_optional_int("seed", self.seed, None)
+        check_optional_int("max_tokens", self.max_tokens)
+        check_optional_int("logprobs", self.logprobs, 0)
+        check_optional_int("prompt_logprobs", self.prompt_logprobs, 0)
+        stop = [self.stop] if isinstance(self.stop, str) else self.stop or []
+        if not isinstance(stop, list | tuple | set) or not all(isinstance(text, str) and text for text in stop):
+            raise EngineError(f"stop must be a non-empty string or a list of them, not {self.stop!r}.")
+        self.stop = list(stop)
+        if not isinstance(self.stop_token_ids, list | tuple | set | range | None):
+            raise EngineError(f"stop_token_ids must be a list of token ids, not {self.stop_token_ids!r}.")
+        self.stop_token_ids = [check_int("Each of stop_token_ids", token, 0) for token in self.stop_token_ids or ()]

@@ -1,0 +1,37 @@
+"""A request as the scheduler sees it: integers only."""
+
+from array import array
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+
+@dataclass(eq=False, slots=True)
+class Request:
+    id: str
+    token_ids: "array[int]"  # the prompt, then what has been generated
+    num_prompt_tokens: int
+    max_length: int  # it ends at this many tokens, of which the last is never computed
+    sparse: range = range(0)  # the starts of its sparse tiles
+    max_hit: int | None = None  # a prefix hit stops here while the prompt's log-probabilities are still owed
+    num_computed: int = 0
+    num_cached_tokens: int | None = None  # the hit at its first admission
+    block_table: "array[int]" = field(default_factory=lambda: array("q"))
+    block_keys: list[bytes] = field(default_factory=list)
+
+    def block_key(self, number: int, block_size: int) -> bytes:
+        """A name for everything that the K and V of this full block depend on."""
+        keys, sparse = self.block_keys, self.sparse
+        while len(keys) <= number:
+            start = len(keys) * block_size
+            stop = start + block_size
+            num_sparse = max(min(stop, sparse.stop) - max(start, sparse.start), 0)
+            if num_sparse:  # a tile's index depends on all its tokens, also those past this block
+                stop = max(stop, min(stop + -stop % sparse.step, sparse.stop))
+            parent = keys[-1] if keys else bytes(32)
+            keys.append(sha256(parent + num_sparse.to_bytes(8) + self.token_ids[start:stop].tobytes()).digest())
+        return keys[number]
+
+    def round_down(self, position: int) -> int:
+        """The last position up to this one at which a chunk or a prefix hit may end: never inside a sparse tile."""
+        sparse = self.sparse
+        return position - position % sparse.step if sparse.start < position < sparse.stop else position

@@ -1,0 +1,63 @@
+"""Runs one scheduled step on the device."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+import torch
+
+from longwatch.engine.kv_cache import KVCache
+from longwatch.engine.model import Model
+from longwatch.engine.phases import PhaseClock
+from longwatch.engine.sampler import LOGIT_ROWS, Choice, Draw, choose, unpack
+from longwatch.engine.scheduler import Step
+from longwatch.kernels.layout import Chunk, upload
+
+
+class Runner:
+    def __init__(self, model: Model, cache: KVCache, clock: PhaseClock, device: torch.device) -> None:
+        self.model, self.cache, self._clock, self._device = model, cache, clock, device
+
+    @torch.inference_mode()
+    def run(self, step: Step, draws: Sequence[Sequence[Draw]]) -> list[Choice]:
+        """`draws` has a list for each request of the step. The result has a choice for each draw, in order."""
+        streamed = [self.cache.is_streamed(request.block_table) for request in step.requests]
+        chunks: tuple[list[Chunk], list[Chunk]] = ([], [])
+        token_ids: list[int] = []
+        first_rows = [0] * len(streamed)  # the row that each request's position 0 would have
+        for number in sorted(range(len(streamed)), key=streamed.__getitem__):
+            request, start = step.requests[number], step.starts[number]
+            positions = range(start, request.num_computed)
+            chunks[streamed[number]].append(
+                Chunk(positions, request.block_table, request.num_prompt_tokens, request.sparse)
+            )
+            first_rows[number] = len(token_ids) - start
+            token_ids += request.token_ids[start : positions.stop]
+        rows = [first + draw.position - 1 for first, own in zip(first_rows, draws, strict=True) for draw in own]
+
+        batch = self.cache.prepare(*chunks, step.moves)
+        tokens, wanted = upload([np.array(token_ids, np.int64), np.array(rows, np.int64)], self._device)
+        all_positions = torch.cat([layout.positions for layout in batch.layouts])
+        hidden = self.model.forward(tokens, all_positions, wanted, partial(self.cache.attend, batch), self._clock)
+        return self._choose(hidden, [draw for own in draws for draw in own]) if rows else []
+
+    def device_is_alive(self) -> bool:
+        """After an illegal memory access, every later call into the CUDA context fails too."""
+        try:
+            if self._device.type == "cuda":
+                torch.cuda.synchronize(self._device)
+        except RuntimeError:
+            return False
+        return True
+
+    def _choose(self, hidden: torch.Tensor, draws: list[Draw]) -> list[Choice]:
+        num_alternatives = max(draw.num_alternatives or 0 for draw in draws)
+        results = []
+        self._clock.lap("other")
+        for start in range(0, len(draws), LOGIT_ROWS):
+            logits = self.model.logits(hidden[start : start + LOGIT_ROWS])
+            self._clock.lap("linear")
+            results.append(choose(logits, draws[start : start + LOGIT_ROWS], num_alternatives))
+            self._clock.lap("sampling")
+        rows = torch.cat(results).tolist()  # the step's one wait for the device
+        return [unpack(row, draw) for row, draw in zip(rows, draws, strict=True)]

@@ -1,0 +1,82 @@
+"""Chooses tokens from logits, and reports their log-probabilities."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from longwatch.engine.params import SamplingParams
+from longwatch.kernels.layout import upload
+
+LOGIT_ROWS = 64  # rows of logits that exist at once, whatever the batch or the chunk
+MIN_TEMPERATURE = 1e-5  # anything lower is greedy
+
+
+@dataclass(frozen=True, slots=True)
+class Draw:
+    """What is wanted of one row of logits."""
+
+    params: SamplingParams  # with a seed
+    position: int  # of the token that the row predicts
+    known_token: int | None  # a prompt token, which is scored and not chosen
+
+    @property
+    def num_alternatives(self) -> int | None:
+        return self.params.logprobs if self.known_token is None else self.params.prompt_logprobs
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    token_id: int
+    logprob: float
+    rank: int
+    alternatives: list[tuple[int, float]]  # the likeliest tokens, in order
+
+
+def choose(logits: Tensor, draws: Sequence[Draw], num_alternatives: int) -> Tensor:
+    """One row for each draw, still on the device, so that a step's rows reach the host together: see `unpack`."""
+    tokens = logits.argmax(-1)
+    sampled = [n for n, d in enumerate(draws) if d.known_token is None and d.params.temperature >= MIN_TEMPERATURE]
+    if sampled:
+        (rows,) = upload([np.array(sampled)], logits.device)
+        tokens[rows] = _sample(logits[rows], [draws[n] for n in sampled])
+    if known := [(n, draw.known_token) for n, draw in enumerate(draws) if draw.known_token is not None]:
+        (pairs,) = upload([np.array(known)], logits.device)
+        tokens[pairs[:, 0]] = pairs[:, 1]
+    logprobs = logits.log_softmax(-1)
+    chosen = logprobs.gather(1, tokens[:, None])
+    columns = [tokens[:, None], chosen, (logprobs > chosen).sum(-1, keepdim=True) + 1]
+    if num_alternatives:
+        columns += logprobs.topk(num_alternatives)
+    return torch.cat([column.double() for column in columns], 1)
+
+
+def unpack(row: list[float], draw: Draw) -> Choice:
+    width, count = (len(row) - 3) // 2, draw.num_alternatives or 0
+    return Choice(int(row[0]), row[1], int(row[2]), [(int(row[3 + width + n]), row[3 + n]) for n in range(count)])
+
+
+def _sample(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+    """The best token after Gumbel noise. The noise depends on seed, position and token alone, so a rounding error
+    in the logits changes the choice only at a near-tie."""
+    vocab_size = logits.shape[1]
+    limits = [
+        (d.params.temperature, d.params.top_k if d.params.top_k > 0 else vocab_size, d.params.top_p) for d in draws
+    ]
+    temperature, top_k, top_p = upload([np.array(limits, np.float32)], logits.device)[0].split(1, 1)
+    scores = (logits - logits.amax(-1, keepdim=True)) / temperature
+    if any(k < vocab_size or p < 1 for _, k, p in limits):
+        ranked, order = scores.sort(dim=-1, descending=True, stable=True)
+        ranked = ranked.masked_fill(torch.arange(vocab_size, device=logits.device) >= top_k, -torch.inf)
+        mass_before = ranked.softmax(-1).cumsum(-1).roll(1, -1)
+        dropped = (mass_before >= top_p) & (top_p < 1)
+        dropped[:, 0].fill_(False)
+        scores = scores.scatter(1, order, ranked.masked_fill(dropped, -torch.inf))
+    uniform, generator = torch.empty_like(scores), torch.Generator(logits.device)
+    for row, draw in zip(uniform, draws, strict=True):
+        generator.manual_seed(int.from_bytes(sha256(f"{draw.params.seed} {draw.position}".encode()).digest()[:7]))
+        row.uniform_(generator=generator)
+    return (scores - uniform.clamp_(2.0**-30, 1 - 2.0**-24).log().neg().log()).argmax(-1)

@@ -1,0 +1,125 @@
+"""Finds a model by name, and downloads it if need be. Imports neither torch nor transformers."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from longwatch.engine.architecture import ModelConfig, read_architecture
+from longwatch.engine.errors import EngineError
+
+BUILTIN_EOS = 257
+BUILTINS = {
+    "builtin:tiny": ModelConfig(
+        vocab_size=258,
+        hidden_size=128,
+        intermediate_size=256,
+        num_layers=2,
+        num_heads=4,
+        num_kv_heads=2,
+        head_dim=64,
+        max_length=2**20,
+        attention_scale=64**-0.5,
+    ),
+}
+_WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    name: str
+    config: ModelConfig
+    eos_token_ids: frozenset[int]
+    folder: Path | None = None  # None for a built-in model
+    weight_files: tuple[Path, ...] = ()
+
+    @property
+    def max_length(self) -> int:
+        return self.config.max_length
+
+
+def resolve_model(model: str | os.PathLike[str]) -> ModelSource:
+    """`model` is a hub name, a folder, or "builtin:NAME". A complete local copy is used without asking the hub."""
+    if not isinstance(model, str | os.PathLike) or not (name := os.fspath(model)):
+        raise EngineError(f"model must be a hub name, a folder or builtin:NAME, not {model!r}.")
+    if name.startswith("builtin:"):
+        if name not in BUILTINS:
+            raise EngineError(f"Unknown model {name!r}: the built-in ones are {', '.join(BUILTINS)}.")
+        return ModelSource(name, BUILTINS[name], frozenset({BUILTIN_EOS}))
+    path = os.path.expanduser(name)
+    if os.path.isdir(path):
+        return _read_folder(name, Path(path))
+    if os.path.exists(path) or name.startswith((".", "/", "~")):
+        raise EngineError(f"The model {name!r} is not a folder: name the folder that holds config.json.")
+    with suppress(EngineError):
+        return _read_folder(name, _snapshot(name, None))
+    # The small files come first, so that an unsupported model is refused before its weights are fetched.
+    folder = _snapshot(name, ["*.json", "*.jinja", "merges.txt", "tokenizer.model"])
+    read_architecture(_read_json(folder / "config.json"))
+    return _read_folder(name, _snapshot(name, [file.name for file in _weight_files(folder)]))
+
+
+def _snapshot(name: str, files: list[str] | None) -> Path:
+    """Download these files of a hub model; with None, only look in the local cache."""
+    from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
+
+    try:
+        if files is not None:
+            return Path(snapshot_download(name, allow_patterns=files, ignore_patterns=["*/*"]))
+        config = try_to_load_from_cache(name, "config.json")
+    except errors.GatedRepoError:
+        raise EngineError(
+            f"The model {name!r} is gated: accept its terms on huggingface.co and set HF_TOKEN."
+        ) from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise EngineError(
+            f"Unknown model {name!r}: it is neither a folder nor a public model on huggingface.co. Check the name."
+        ) from None
+    except Exception as error:  # the hub client passes on its HTTP library's errors, whose types change with it
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:150]
+        raise EngineError(
+            f"Cannot download the model {name!r} ({cause}). Check the name and the network, "
+            "or use a local folder or builtin:tiny."
+        ) from None
+    if not isinstance(config, str):
+        raise EngineError(f"The model {name!r} has not been downloaded.")
+    return Path(config).parent
+
+
+def _read_folder(name: str, folder: Path) -> ModelSource:
+    fields = _read_json(folder / "config.json")
+    config, files = read_architecture(fields), _weight_files(folder)
+    for file in files:
+        if not file.is_file():
+            raise EngineError(
+                f"The model {name!r} lacks {file.name}: weights must be complete and in safetensors format."
+            )
+    generation = folder / "generation_config.json"
+    eos_token_ids: set[int] = set()
+    for settings in (fields, _read_json(generation) if generation.exists() else {}):
+        eos = settings.get("eos_token_id")
+        eos_token_ids.update(token for token in (eos if isinstance(eos, list) else [eos]) if isinstance(token, int))
+    return ModelSource(name, config, frozenset(eos_token_ids), folder, files)
+
+
+def _weight_files(folder: Path) -> tuple[Path, ...]:
+    if (folder / _WEIGHTS).exists() or not (folder / _SHARD_INDEX).exists():
+        return (folder / _WEIGHTS,)
+    shards = _read_json(folder / _SHARD_INDEX).get("weight_map")
+    if not isinstance(shards, dict) or not all(isinstance(f, str) and f == Path(f).name for f in shards.values()):
+        raise EngineError(f"{folder / _SHARD_INDEX} needs a weight_map from tensor names to files of that folder.")
+    return tuple(folder / file for file in sorted(set(shards.values())))
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        fields = json.loads(path.read_bytes())
+    except OSError as error:
+        raise EngineError(f"Cannot read {path} ({error.strerror}): is this a transformers checkpoint?") from None
+    except (ValueError, RecursionError) as error:
+        raise EngineError(f"{path} is not valid JSON ({error}): restore or download it again.") from None
+    if not isinstance(fields, dict):
+        raise EngineError(f"{path} must hold a JSON object: restore or download it again.")
+    return fields
