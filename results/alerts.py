@@ -11,9 +11,9 @@ from statistics import fmean, median
 from longwatch.results.analysis import Progress, analyse
 from longwatch.results.compare_stored import package_changes, select_series
 from longwatch.results.estimate import relative_change
-from longwatch.results.explain import Explanation, Move, explain
+from longwatch.results.explain import Explanation, Move, explain, witnesses
 from longwatch.results.records import Kind, Machine
-from longwatch.results.settings import TIMED_KINDS, Settings
+from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, Settings
 from longwatch.results.shifts import Alert, MachineChange, Shift, State, shifts_of
 from longwatch.results.store import Store
 from longwatch.results.triage import apply_triage
@@ -71,10 +71,7 @@ def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:
         for shift in alert.shifts
         if shift.before is not None and shift.after is not None
     }
-    suites = {move.series.cell.suite for move in shifted.values()}
-    mates = [
-        one.id for one in store.series.values() if (one.suite or one.benchmark) in suites and one.id not in shifted
-    ]
+    mates = [one.id for one in witnesses([move.series for move in shifted.values()], store.series.values())]
     if not mates or alert.last_good is None:
         return explain(shifted.values())
     measured = [commit.hash for commit in store.line if commit.hash in store.run_ids]
@@ -88,7 +85,7 @@ def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:
     others = []
     for one in before.keys() & after.keys():
         # Counters are exact, and the neighbouring commits' own changes must not blur them.
-        is_exact = store.series[one].kind in (Kind.COUNTER, Kind.DATA_COUNTER)
+        is_exact = store.series[one].kind in EXACT_KINDS
         old, new = (before[one][-1:], after[one][:1]) if is_exact else (before[one], after[one])
         error = (max(old) - min(old) + max(new) - min(new)) / 4
         others.append(Move(store.series[one], median(old), median(new), error=error))

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from longwatch.results.compare import compare
 from longwatch.results.encoding import to_json
 from longwatch.results.errors import DatabaseError
-from longwatch.results.records import Kind, Point, Series, Status
-from longwatch.results.settings import EXACT_KINDS, UNJUDGED_KINDS, Rule, Settings
+from longwatch.results.records import Point, Series, Status
+from longwatch.results.settings import EXACT_KINDS, NOISY_KINDS, UNJUDGED_KINDS, Rule, Settings
 from longwatch.results.store import Store
 from longwatch.results.verdict import Verdict
 
@@ -78,16 +78,18 @@ def analyse(store: Store, settings: Settings, progress: Progress = iter) -> dict
         series, points = store.series[one], store.history(one)
         measured = [point for point in points if point.value is not None]
         steps = []
-        if series.kind in EXACT_KINDS or (series.kind is not Kind.CHECK and len(measured) >= _POINTS_TO_DETECT):
+        if series.kind in EXACT_KINDS or (series.kind in NOISY_KINDS and len(measured) >= _POINTS_TO_DETECT):
             steps = _detected_steps(series, points, rules[one])
-        if series.kind not in (*EXACT_KINDS, Kind.CHECK) and len(measured) < _POINTS_TO_FORGET_THE_START:
+        if series.kind in NOISY_KINDS and len(measured) < _POINTS_TO_FORGET_THE_START:
             young[one] = measured
         findings[one] = Findings(steps, _outages(points))
-    for one, steps in _compared_steps(store, settings, young).items():
-        # The detector may have seen the same step, a point or two late.
-        start = {point.commit.hash for point in young[one][: POINTS_TO_CONFIRM + 1]}
-        later = [step for step in findings[one].steps if step.commit not in start]
-        findings[one] = findings[one]._replace(steps=steps + later)
+    compared = _compared_steps(store, settings, young)
+    for one, measured in young.items():
+        # At the start of a history the samples know more than the detector, which may also place a step late.
+        early = compared.get(one, [])
+        start = {point.commit.hash for point in measured[: POINTS_TO_CONFIRM + 1]}
+        later = [step for step in findings[one].steps if step.commit not in start or not (early or step.suspected)]
+        findings[one] = findings[one]._replace(steps=early + later)
     if stale:
         _save(store, stamps, line, findings)
     return findings
@@ -125,22 +127,30 @@ def _compared_steps(store: Store, settings: Settings, young: Mapping[int, list[P
 
 
 def _lasting_steps(points: list[Point], hashes: set[str]) -> list[Step]:
-    """Steps at those commits, and back again wherever a later point is nearer to the old level than the new."""
-    values, steps = _values(points), []
-    starts = [index for index, point in enumerate(points) if point.commit.hash in hashes]
-    for start, stop in pairwise([*starts, len(points)]):
+    """Steps at those commits, and back again where a later point is nearer to the old level than to the new."""
+    values = _values(points)
+
+    def step_at(index: int, suspected: bool) -> Step:
+        return Step(
+            points[index].commit.hash, points[index - 1].commit.hash, values[index - 1], values[index], None, suspected
+        )
+
+    steps: dict[int, Step] = {}
+    for start in (index for index, point in enumerate(points) if point.commit.hash in hashes):
         before, after = values[start - 1], values[start]
-        # Back from a single odd point, such as a lucky fast run, is no change.
-        if start >= 2 and not steps and abs(after - values[start - 2]) < abs(after - before) / 2:
-            continue
-        back = next((i for i in range(start, stop) if abs(values[i] - before) < abs(values[i] - after)), None)
-        if len(points) >= _POINTS_TO_DETECT and (back or stop) - start < POINTS_TO_CONFIRM and stop == len(points):
-            continue
-        suspected = len(points) - start < POINTS_TO_CONFIRM
-        steps.append(Step(points[start].commit.hash, points[start - 1].commit.hash, before, after, None, suspected))
-        if back is not None and len(points) < _POINTS_TO_DETECT:
-            steps.append(Step(points[back].commit.hash, points[back - 1].commit.hash, after, values[back]))
-    return steps
+        back = next((i for i in range(start, len(values)) if abs(values[i] - before) < abs(values[i] - after)), None)
+        # Coming back from a single odd point, such as a lucky run, proves little.
+        is_return = start >= 2 and abs(after - values[start - 2]) < abs(after - before) / 2
+        is_doubtful = is_return or (back or len(values)) - start < POINTS_TO_CONFIRM
+        if len(values) < _POINTS_TO_DETECT:
+            steps[start] = step_at(start, is_doubtful)
+            if back:
+                steps[back] = Step(
+                    points[back].commit.hash, points[back - 1].commit.hash, after, values[back], suspected=True
+                )
+        elif not is_doubtful:
+            steps[start] = step_at(start, False)
+    return [steps[index] for index in sorted(steps)]
 
 
 def _values(points: Iterable[Point]) -> list[float]:

@@ -2,15 +2,15 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple
 
 from longwatch.results.estimate import Basis, Estimate, Evidence, estimate_changes, level, relative_change
 from longwatch.results.explain import Explanation, Move, explain
-from longwatch.results.records import Cell, Commit, Kind, Observation, Series, Status, canonical_json, outcome, ratio_of
-from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, UNJUDGED_KINDS, Rule, Settings
+from longwatch.results.records import Cell, Commit, Kind, Observation, Series, Status, outcome, ratio_of
+from longwatch.results.settings import NOISY_KINDS, TIMED_KINDS, UNJUDGED_KINDS, Rule, Settings
 from longwatch.results.verdict import Verdict, judge
 
 FALSE_ALARM_RATE = 0.02  # For a whole comparison, however many series it has.
@@ -96,17 +96,14 @@ def compare(
     }
     moves = {one: Move(series[one], level(sides.base), level(sides.head)) for one, sides in evidence.items()}
     machine_changes = _machine_changes(moves.values())
-    noisy = {
-        one: sides for one, sides in evidence.items() if sides.kind not in (*EXACT_KINDS, *UNJUDGED_KINDS, Kind.CHECK)
-    }
+    noisy = {one: sides for one, sides in evidence.items() if sides.kind in NOISY_KINDS}
     known = {**estimate_changes(noisy), **(estimates or {})}
     tail = false_alarm_rate / max(len(noisy), 1)
 
     rows = _unpaired_rows([series[one] for one in rules if one not in moves], before, after)
     for one, move in moves.items():
         if move.series.kind not in UNJUDGED_KINDS:
-            exact = Estimate(relative_change(move.before, move.after), basis=Basis.EXACT)
-            estimate = known[one] if one in noisy else exact
+            estimate = known[one] if one in noisy else _exact(move)
             rows.append(_paired_row(move, estimate, rules[one], tail, machine_changes))
             moves[one] = Move(*move[:3], rows[-1].verdict is Verdict.REGRESSED, estimate.error * abs(move.after))
     explanations = explain(moves.values())
@@ -121,6 +118,10 @@ def compare(
 
 def with_notes(comparison: Comparison, *notes: str) -> Comparison:
     return replace(comparison, notes=(*comparison.notes, *notes))
+
+
+def _exact(move: Move) -> Estimate:
+    return Estimate(relative_change(move.before, move.after), basis=Basis.EXACT)
 
 
 def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine_changes: Mapping[str, float]) -> Row:
@@ -145,7 +146,7 @@ def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine
 def _unpaired_rows(unpaired: list[Series], before: Side, after: Side) -> list[Row]:
     """The series that lack a value on one side or both."""
     unpaired = [one for one in unpaired if one.kind not in UNJUDGED_KINDS]
-    only_base: dict[tuple[str, str], list[Series]] = defaultdict(list)
+    only_base: dict[Hashable, list[Series]] = defaultdict(list)
     for one in unpaired:
         if one.id not in after:
             only_base[_name(one)].append(one)
@@ -224,8 +225,8 @@ def _succeeded(observations: Sequence[Observation]) -> list[Observation]:
     return [one for one in observations if one.value is not None]
 
 
-def _name(series: Series) -> tuple[str, str]:
-    return series.benchmark, canonical_json(dict(series.params))
+def _name(series: Series) -> Hashable:
+    return series.benchmark, series.param_set
 
 
 def _size(row: Row) -> float:

@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from longwatch.results.compare import Comparison, compare, with_notes
 from longwatch.results.errors import ResultsError
-from longwatch.results.records import Commit, Kind, Run, RunStatus, Series
+from longwatch.results.records import Commit, Run, RunStatus, Series
 from longwatch.results.revisions import WORKING_TREE
-from longwatch.results.settings import EXACT_KINDS, UNJUDGED_KINDS, Settings
+from longwatch.results.settings import UNJUDGED_KINDS, Settings
 from longwatch.results.store import Store
 from longwatch.results.units import format_metric
 
-HISTORY_COMMITS = 20
+HISTORY_COMMITS = 16
 
 
 def compare_commits(
@@ -44,7 +44,7 @@ def select_series(series: Mapping[int, Series], bench: str | None) -> Mapping[in
 
 
 def recent_values(store: Store, base: Commit, head: Commit) -> dict[int, list[float]]:
-    """Each noisy series' values at the commits that lead up to the head, one execution a commit."""
+    """Each series' values at the commits that lead up to the head, one execution a commit."""
     ancestry = store.ancestry
     ends = [commit.hash for commit in (base, head) if commit.hash in ancestry.position]
     # Other branches' commits would differ by their own changes, which is not noise.
@@ -62,12 +62,7 @@ def recent_values(store: Store, base: Commit, head: Commit) -> dict[int, list[fl
     by_series: dict[int, dict[int, float]] = defaultdict(dict)
     for series_id, run_id, value in store.values(run_ids=rank):
         by_series[series_id][rank[run_id]] = value
-    quiet = (*EXACT_KINDS, *UNJUDGED_KINDS, Kind.CHECK)
-    return {
-        one: [values[position] for position in sorted(values)]
-        for one, values in by_series.items()
-        if one in store.series and store.series[one].kind not in quiet
-    }
+    return {one: list(map(values.__getitem__, sorted(values))) for one, values in by_series.items()}
 
 
 def package_changes(before: Iterable[Mapping[str, str]], after: Iterable[Mapping[str, str]]) -> list[str]:

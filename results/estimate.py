@@ -9,13 +9,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 from operator import sub
-from statistics import median
+from statistics import median, quantiles
 from typing import NamedTuple
 
 from longwatch.results.records import Kind, Observation
 
 _MAD_TO_SIGMA = 1.4826
-_MEDIAN_EFFICIENCY = 1.25  # A median's error, as a multiple of a mean's.
+_QUARTILES_TO_SIGMA = 1.349
+_MEDIAN_EFFICIENCY = 1.2  # A median's error, as a multiple of a mean's.
 _MIN_DEGREES = 4  # With fewer, the noise between runs counts as unknown.
 _BORROWED_DEGREES = 4  # What the other series' noise is worth as a guide to this one's.
 _MIN_HISTORY = 7
@@ -86,7 +87,7 @@ def estimate_changes(evidence: Mapping[int, Evidence]) -> dict[int, Estimate]:
         scatter = _scatter([noise.change for noise in noises.values() if noise.sample_degrees])
         for series_id, noise in noises.items():
             sides = evidence[series_id]
-            weight = math.sqrt(1 / len(sides.base) + 1 / len(sides.head))
+            weight = math.hypot(_median_error(len(sides.base)), _median_error(len(sides.head)))
             estimates[series_id] = _estimate(noise, weight, usual_run, usual_sample, scatter)
     return estimates
 
@@ -102,6 +103,11 @@ def _estimate(noise: _Noise, run_weight: float, usual_run: float, usual_sample: 
     error = max(sample_error, noise.run_sigma * run_weight)
     degrees = max(noise.sample_degrees, noise.run_degrees) + _BORROWED_DEGREES
     return Estimate(noise.change, error, degrees, Basis.SAMPLES, max(sample_sigma, scatter, error))
+
+
+def _median_error(count: int) -> float:
+    """The standard error of the median of `count` values, for a noise of 1."""
+    return (_MEDIAN_EFFICIENCY if count > 2 else 1) / math.sqrt(count)
 
 
 def _moderated(own: float, degrees: float, usual: float) -> float:
@@ -124,11 +130,10 @@ def _measure_noise(evidence: Evidence) -> _Noise:
         if len(side) > 1:
             between.append(_spread(scaled([one.value for one in side if one.value is not None])))
         within += [_spread(scaled(one.samples)) for one in side if len(one.samples) > 1]
-        weight += 1 / sum(len(one.samples) or 1 for one in side)
+        weight = math.hypot(weight, _median_error(sum([len(one.samples) or 1 for one in side])))
     if len(evidence.history) >= _MIN_HISTORY:
         between.append(_history_spread(scaled(evidence.history)))
     sample_sigma, sample_degrees = _pooled(within)
-    weight = _MEDIAN_EFFICIENCY * math.sqrt(weight)
     return _Noise(relative_change(before, after), *_pooled(between), sample_sigma, int(sample_degrees), weight)
 
 
@@ -136,8 +141,8 @@ def _spread(points: list[float]) -> tuple[float, float]:
     """A standard deviation and its degrees of freedom. From 8 points on, an outlier does not set it."""
     count = len(points)
     if count >= 8:
-        points.sort()
-        return (points[-1 - count // 4] - points[count // 4]) / 1.2, count / 2
+        low, _, high = quantiles(points)
+        return (high - low) / _QUARTILES_TO_SIGMA, count / 2
     mean = sum(points) / count
     return math.dist(points, [mean] * count) / math.sqrt(count - 1), count - 1
 

@@ -2,11 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from longwatch.results.records import Kind, Series, canonical_json
+from longwatch.results.records import Kind, Series
 from longwatch.results.settings import EXACT_KINDS
 from longwatch.results.units import format_change, format_value
 
@@ -15,6 +15,7 @@ AXES = {
     "context length": ("context_length", "input_tokens", "n_prompt", "n_depth", "input_len", "seq_len"),
     "batch size": ("batch_size", "max_concurrency", "batch"),
 }
+_CELL_WITNESSES = (Kind.PHASE, *EXACT_KINDS)
 _PHASE_WORDS = {"kv_write": "KV write", "linear": "linear layers"}
 
 
@@ -90,6 +91,19 @@ def explain(moves: Iterable[Move]) -> dict[int, Explanation]:
     return explanations
 
 
+def witnesses(regressed: Collection[Series], candidates: Iterable[Series]) -> list[Series]:
+    """The other series that `explain` would look at: the same cells' phases and counters, and curve neighbours."""
+    cells, benchmarks = {_cell_key(one) for one in regressed}, {one.benchmark for one in regressed}
+    curves = {key for one in regressed for _, key, _ in _curves(one)}
+    found = {
+        one
+        for one in candidates
+        if (one.kind in _CELL_WITNESSES and _cell_key(one) in cells)
+        or (curves and one.benchmark in benchmarks and any(key in curves for _, key, _ in _curves(one)))
+    }
+    return sorted(found.difference(regressed), key=lambda one: one.id)
+
+
 def _explains(phase: Series, latency: Series) -> bool:
     return phase.name.rpartition(".")[0] == latency.name
 
@@ -99,7 +113,7 @@ def _counter_moved(move: Move) -> bool:
 
 
 def _cell_key(series: Series) -> Hashable:
-    return series.cell, series.machine.fingerprint, series.environment
+    return series.suite or series.benchmark, series.param_set, series.machine.fingerprint, series.environment
 
 
 def _curves(series: Series) -> Iterable[tuple[str, Hashable, float]]:
@@ -108,7 +122,7 @@ def _curves(series: Series) -> Iterable[tuple[str, Hashable, float]]:
         for name in names:
             size = series.params.get(name)
             if isinstance(size, int | float) and size > 0:
-                others = canonical_json({**series.params, name: None})
+                others = series.param_set - {(name, repr(size))}
                 yield axis, (series.benchmark, series.machine.fingerprint, series.environment, others), size
                 break
 

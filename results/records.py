@@ -110,6 +110,11 @@ class Metric:
         return sha256(identity.encode()).hexdigest()[:32]
 
     @cached_property
+    def param_set(self) -> frozenset[tuple[str, str]]:
+        """The parameters, in a form that is quick to hash and compare."""
+        return frozenset(zip(self.params, map(repr, self.params.values()), strict=True))
+
+    @cached_property
     def cell(self) -> Cell:
         return Cell(self.suite or self.benchmark, self.params)
 
@@ -216,7 +221,9 @@ class Triage:
 
 def outcome(observations: Sequence[Observation]) -> tuple[Status, str]:
     """The newest execution that was not skipped decides, so a rerun clears a failure that was the machine's fault."""
-    newest = next((one for one in reversed(observations) if one.status is not Status.SKIPPED), observations[-1])
+    newest = observations[-1]
+    if newest.value is None:
+        newest = next((one for one in reversed(observations) if one.status is not Status.SKIPPED), newest)
     return newest.status, newest.reason
 
 

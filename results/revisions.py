@@ -64,16 +64,13 @@ def resolve(store: Store, revision: str, repository: Repository | None = None) -
     if full_hash in known:
         return known[full_hash]
     wanted = full_hash or revision.lower()
+    is_hash = re.fullmatch(r"[0-9a-f]+", wanted)
     # A file may have given a shorter hash than the user does, or a longer one.
     matches = [
         commit
         for commit in known.values()
         if (len(wanted) >= _MIN_PREFIX and commit.hash.lower().startswith(wanted))
-        or (
-            re.fullmatch(r"[0-9a-f]{7,}", commit.hash)
-            and re.fullmatch(r"[0-9a-f]+", wanted)
-            and wanted.startswith(commit.hash)
-        )
+        or (is_hash and len(commit.hash) >= 7 and wanted.startswith(commit.hash))
     ]
     matches = [commit for commit in matches if commit.hash in store.run_ids] or matches
     if len(matches) > 1:

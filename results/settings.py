@@ -13,6 +13,7 @@ from longwatch.results.records import Kind, Metric
 
 EXACT_KINDS = (Kind.COUNTER, Kind.DATA_COUNTER)
 TIMED_KINDS = (Kind.LATENCY, Kind.THROUGHPUT)
+NOISY_KINDS = (*TIMED_KINDS, Kind.MEMORY, Kind.ACCURACY, Kind.OTHER)
 UNJUDGED_KINDS = (Kind.PHASE, Kind.PROBE)
 
 # Smallest change, tolerance and blind threshold, as in `Rule`.

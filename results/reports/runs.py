@@ -32,14 +32,15 @@ def _render_run(store: Store, run: Run) -> str:
 
 
 def _table(run: Run, suite: str, results: _Results) -> list[str]:
-    # Counts of steps and tokens are for `compare`; a reader wants the times and sizes.
-    shown = [one for one in results if one[0].kind not in (Kind.COUNTER, Kind.DATA_COUNTER) or one[0].unit != "count"]
+    # Counts and checks are for `compare`; a reader wants the times and sizes.
+    shown = [one for one in results if one[0].kind is not Kind.CHECK and one[0].unit != "count"]
+    varied = _varied(results)
     rows: dict[Cell, dict[str, str]] = defaultdict(dict)
     troubles: dict[Cell, str] = {}
     labels = Labels([series for series, _ in results])
     for series, observations in shown or results:
         point = to_point(run.commit, observations)
-        rows[series.cell] |= {name: str(value) for name, value in series.params.items() if name in _varied(results)}
+        rows[series.cell] |= {name: str(value) for name, value in series.params.items() if name in varied}
         is_ok = point.status is Status.OK
         rows[series.cell][series.name or "value"] = format_value(point.value, series.unit) if is_ok else point.status
         if not is_ok:
