@@ -1,1 +1,1 @@
-"""The Dash app."""
+"""Shows results in a browser, or as one HTML file. Never imports torch."""

@@ -1,0 +1,126 @@
+"""Wires the pages into a Dash app. One callback draws whatever the URL names; `routes.py` has the rest."""
+
+import logging
+import time
+from typing import Any
+
+from dash import ALL, ClientsideFunction, Dash, Input, Output, State, _dash_renderer, no_update
+from flask import Flask
+
+from longwatch.dashboard import shell
+from longwatch.dashboard.access import Access
+from longwatch.dashboard.pages import PAGES
+from longwatch.dashboard.routes import add_routes
+from longwatch.dashboard.snapshot import Source
+from longwatch.dashboard.view import View
+from longwatch.dashboard.widgets import ASSETS
+from longwatch.dashboard.widgets.blocks import Node
+from longwatch.results.errors import DatabaseError, NoResultsError, ResultsError
+
+_INDEX = """<!DOCTYPE html>
+<html lang="en">
+<head>{%metas%}<title>{%title%}</title><link rel="icon" href="assets/logo.svg">{%css%}</head>
+<body><noscript>The dashboard needs JavaScript.</noscript>{%app_entry%}{%config%}{%scripts%}{%renderer%}</body>
+</html>"""
+
+
+def build_app(source: Source, access: Access | None = None, prefix: str = "/") -> Flask:
+    """The WSGI application. `prefix` begins and ends with a slash."""
+    access = access or Access()
+    # Mantine needs React 19, and Dash has no public way to choose it.
+    _dash_renderer._set_react_version("19.2.4")
+    app = Dash(
+        __name__,
+        assets_folder=str(ASSETS),
+        url_base_pathname=prefix,
+        title="Longwatch",
+        update_title=None,
+        index_string=_INDEX,
+        suppress_callback_exceptions=True,
+        compress=False,
+        enable_mcp=False,
+        add_log_handler=False,
+    )
+    app.layout = shell.layout(access)
+    _add_drawing(app, source)
+    _add_browser_callbacks(app)
+    add_routes(app.server, source, access, prefix, app.csp_hashes())
+    return app.server
+
+
+def _add_drawing(app: Dash, source: Source) -> None:
+    @app.callback(
+        *(Output(name, "children") for name in ("page", "menu", "project")),
+        Output("title", "data"),
+        Output("drawn", "data"),
+        Output("poll", "disabled"),
+        Input("url", "pathname"),
+        Input("url", "search"),
+        Input("stamp", "data"),
+    )
+    def draw(path: str | None, search: str | None, _: Any) -> tuple[Any, ...]:
+        view = View.parse(path or "", search or "")
+        page = next((page for page in PAGES if page.path == view.page), None)
+        stamp = _stamp(source, view)
+        project: Node = None
+        is_live = page is not None and page.live
+        try:
+            snapshot = source.snapshot(view.get("project"))
+            project = shell.project_switch(source.projects(), snapshot.store.project)
+            content = page.draw(snapshot, view) if page else shell.problem("there is no such page", view.link(""))
+        except NoResultsError:
+            content, is_live = shell.welcome(), True
+        except ResultsError as error:
+            content = shell.problem(str(error), "./" if project is None else view.link(view.page))
+            is_live = isinstance(error, DatabaseError)
+        except Exception:
+            logging.getLogger(__name__).exception("Drawing %r failed", view)
+            content = shell.problem("this is a fault in Longwatch; the dashboard's terminal has the details", "./")
+        return (
+            content,
+            shell.menu(view),
+            project,
+            f"{page.title if page else 'Not found'} · Longwatch",
+            stamp,
+            not is_live,
+        )
+
+    @app.callback(
+        Output("stamp", "data"),
+        Input("poll", "n_intervals"),
+        State("url", "search"),
+        State("drawn", "data"),
+        State("stamp", "data"),
+        prevent_initial_call=True,
+    )
+    def poll(_: int, search: str | None, drawn: str | None, requested: str | None) -> Any:
+        stamp = _stamp(source, View.parse("", search or ""))
+        return no_update if stamp in (drawn, requested) else stamp
+
+
+def _stamp(source: Source, view: View) -> str:
+    # The minute is part of it, because ages grow and a run turns stale without any new result.
+    try:
+        return f"{source.stamp(view.get('project'))} {time.time() // 60}"
+    except ResultsError as error:
+        return str(error)
+
+
+def _add_browser_callbacks(app: Dash) -> None:
+    controls = {"param": ALL, "label": ALL, "resets": ALL}
+    charts = {"chart": ALL}
+    callbacks = {
+        "navigation.control": [Input(controls, "value"), State(controls, "data-served"), State(controls, "id")],
+        "navigation.sort": [Input({"grid": ALL}, "columnState")],
+        "navigation.point": [Input(charts, "clickData")],
+        "navigation.zoom": [Input(charts, "relayoutData"), State(charts, "figure")],
+        "navigation.title": [Input("title", "data")],
+        "triage.save": [
+            Input("triage-save", "n_clicks"),
+            State("triage-note", "value"),
+            State("triage-token", "value"),
+        ],
+        "triage.cancel": [Output("triage", "opened"), Input("triage-cancel", "n_clicks")],
+    }
+    for name, dependencies in callbacks.items():
+        app.clientside_callback(ClientsideFunction(*name.split(".")), *dependencies, prevent_initial_call=True)

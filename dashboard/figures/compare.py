@@ -1,0 +1,99 @@
+"""Two commits side by side."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from longwatch.dashboard.figures import style
+from longwatch.dashboard.figures.style import Figure
+from longwatch.dashboard.wording import describe, percent, size, title
+from longwatch.results.compare import Row
+from longwatch.results.explain import Move, phase_name
+from longwatch.results.units import format_change, format_value
+from longwatch.results.verdict import Verdict
+
+_SIGNS = {Verdict.REGRESSED: "▲ ", Verdict.IMPROVED: "▼ ", Verdict.INCONCLUSIVE: "? "}
+_FULL_COLOUR = math.log(1.5)
+_MAX_LABELLED_COLUMNS = 12
+
+
+def heatmap_figure(rows: Sequence[Row], across: str, down: str, link: Callable[[Row], str]) -> Figure:
+    """Head ÷ base over two parameters. Where several rows share a square, it shows the first."""
+    squares = {(row.series.params[across], row.series.params[down]): row for row in reversed(rows)}
+    columns, lines = sorted({x for x, _ in squares}), sorted({y for _, y in squares})
+    grid = [[squares.get((x, y)) for x in columns] for y in lines]
+    trace = {
+        "type": "heatmap",
+        "z": [[_badness(row) if row else None for row in line] for line in grid],
+        "text": [[_label(row) if row else "" for row in line] for line in grid],
+        "texttemplate": "%{text}" if len(columns) <= _MAX_LABELLED_COLUMNS else "",
+        "hovertext": [[_hover(row) if row else "" for row in line] for line in grid],
+        "customdata": [[link(row) if row else None for row in line] for line in grid],
+        "hoverinfo": "text",
+        "hoverongaps": False,
+        "zmin": -_FULL_COLOUR,
+        "zmax": _FULL_COLOUR,
+        "colorscale": [
+            [0, style.faded(style.MAIN, 0.7)],
+            [0.5, style.faded(style.NEUTRAL, 0.12)],
+            [1, style.faded(style.WORSE, 0.7)],
+        ],
+        "showscale": False,
+        "xgap": 4,
+        "ygap": 4,
+    }
+    xaxis, yaxis = (
+        style.axis(
+            tickvals=list(range(len(values))),
+            ticktext=[size(value) for value in values],
+            title={"text": style.plain(title(name)), "standoff": 8},
+            showgrid=False,
+        )
+        for name, values in ((across, columns), (down, lines))
+    )
+    return {"data": [trace], "layout": style.layout(xaxis=xaxis, yaxis=yaxis)}
+
+
+def phases_figure(phases: Sequence[Move], base_name: str, head_name: str) -> Figure:
+    """Each phase's time at both commits, the one that grew most on top."""
+    phases = sorted(phases, key=lambda move: (move.growth, move.after))
+    unit = phases[0].series.unit
+    names = [style.plain(title(phase_name(move.series)), 24) for move in phases]
+    sides = (
+        (f"Head {head_name}", [move.after for move in phases], {"color": style.MAIN}),
+        (f"Base {base_name}", [move.before for move in phases], {"color": style.faded(style.NEUTRAL, 0.5)}),
+    )
+    data = [
+        {"type": "bar", "orientation": "h", "name": style.plain(name), "y": names, "x": values, "marker": marker}
+        | {"hoverinfo": "text", "hovertext": [style.hover(format_value(value, unit), name) for value in values]}
+        for name, values, marker in sides
+    ]
+    data[0] |= {
+        "text": [f" {'+' if move.growth >= 0 else '−'}{format_value(abs(move.growth), unit)}" for move in phases],
+        "textposition": "outside",
+        "constraintext": "none",
+        "cliponaxis": False,
+    }
+    longest = max(max(move.before, move.after) for move in phases)
+    xaxis = style.value_axis([0, longest * 1.15], unit, from_zero=True)
+    layout = style.layout(xaxis=xaxis, yaxis=style.axis(type="category"), bargap=0.3, barcornerradius=2)
+    layout["legend"]["traceorder"] = "reversed"
+    return {"data": data, "layout": layout}
+
+
+def _badness(row: Row) -> float:
+    if row.verdict is Verdict.FAILED:
+        return _FULL_COLOUR
+    change = math.log(row.ratio) if row.ratio and row.ratio > 0 else 0.0
+    if row.verdict in (Verdict.REGRESSED, Verdict.IMPROVED):
+        # A verdict must show, however small the change, and the settings may have reversed the direction.
+        return max(abs(change), _FULL_COLOUR / 4) * (1 if row.verdict is Verdict.REGRESSED else -1)
+    return 0.0
+
+
+def _label(row: Row) -> str:
+    return row.verdict.value if row.ratio is None else _SIGNS.get(row.verdict, "") + percent(row.ratio)
+
+
+def _hover(row: Row) -> str:
+    change = format_change(row.base, row.head, row.series.unit)
+    return style.hover(f"{row.verdict.capitalize()}: {change}", describe(row.series.params))

@@ -1,0 +1,106 @@
+"""What all figures share. The style sheet colours text and grid lines; the data's colours suit both themes."""
+
+import html
+import math
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from longwatch.dashboard.wording import shorten
+from longwatch.results.units import _SCALES, format_value
+
+Figure = dict[str, Any]
+
+FONT = "Inter, -apple-system, BlinkMacSystemFont, 'Segoe UI', Roboto, Helvetica, Arial, sans-serif"
+MAIN, WORSE, BETTER, NEUTRAL = "#3d7fe0", "#e0620d", "#12a187", "#8a93a3"
+# After Okabe and Ito's palette for colour-blind readers. Each colour also has its own marker and dash.
+_COLOURS = (MAIN, "#e69f00", BETTER, "#cc79a7", NEUTRAL, "#56b4e9", WORSE, "#8f6fe0")
+_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "star", "hexagon")
+_DASHES = ("solid", "solid", "dash", "dot", "dashdot", "longdash", "dash", "dot")
+MAX_LINES = len(_COLOURS)
+
+
+def plain(text: str, limit: int = 80) -> str:
+    """Plotly reads a subset of HTML in every label, links included."""
+    return html.escape(shorten(text, limit), quote=False)
+
+
+def hover(heading: str, *lines: str) -> str:
+    return "<br>".join([f"<b>{plain(heading)}</b>", *(plain(line) for line in lines if line)])
+
+
+def faded(colour: str, opacity: float) -> str:
+    red, green, blue = bytes.fromhex(colour[1:])
+    return f"rgba({red},{green},{blue},{opacity})"
+
+
+def line_style(index: int, marker_size: float = 7) -> dict[str, Any]:
+    colour, symbol, dash = (choices[index % MAX_LINES] for choices in (_COLOURS, _SYMBOLS, _DASHES))
+    return {
+        "mode": "lines+markers",
+        "line": {"color": colour, "width": 2, "dash": dash},
+        "marker": {"color": colour, "symbol": symbol, "size": marker_size},
+        "hoverinfo": "text",
+    }
+
+
+def axis(**settings: Any) -> dict[str, Any]:
+    return {"automargin": True, "fixedrange": True, "zeroline": False, "ticklabelstandoff": 6, **settings}
+
+
+def value_axis(values: Collection[float], unit: str, *, log: bool = False, from_zero: bool = False) -> dict[str, Any]:
+    """Ticks at round numbers of the unit that people read, such as ms or GiB."""
+    low, high = min(values, default=0.0), max(values, default=1.0)
+    log = log and low > 0
+    if log and high / low >= 6:
+        ticks = _log_ticks(low, high, unit)
+        texts = [format_value(tick, unit) for tick in ticks]
+    else:
+        # A flat line would otherwise be magnified until its rounding errors look like changes.
+        margin = max(0.05 * abs(high) - (high - low), 0) / 2 if high else 1 if high == low else 0
+        low, high = min(low, 0) if from_zero else low - margin, high + margin
+        scale, name = display_unit(max(abs(low), abs(high)), unit)
+        steps = _round_steps(low / scale, high / scale)
+        suffix = f" {plain(name, 12)}" if name not in ("", "count") else ""
+        ticks, texts = [step * scale for step in steps], [f"{step:,.10g}{suffix}" for step in steps]
+    ends = (math.log10(low), math.log10(high)) if log else (low, high)
+    room = (ends[1] - ends[0]) * 0.08
+    shown = [ends[0] - (0 if from_zero else room), ends[1] + room]
+    return axis(type="log" if log else "linear", range=shown, tickvals=ticks, ticktext=texts)
+
+
+def layout(**settings: Any) -> dict[str, Any]:
+    return {
+        "font": {"family": FONT, "size": 12, "color": NEUTRAL},
+        "paper_bgcolor": "rgba(0,0,0,0)",
+        "plot_bgcolor": "rgba(0,0,0,0)",
+        "margin": {"l": 8, "r": 12, "t": 8, "b": 8},
+        "legend": {"orientation": "h", "x": 0, "xref": "container", "y": 1.02, "yanchor": "bottom"},
+        "hovermode": "closest",
+        "hoverlabel": {"bgcolor": "#1b2230", "bordercolor": "#465063", "font": {"color": "#fff", "family": FONT}},
+        "dragmode": False,
+        **settings,
+    }
+
+
+def display_unit(value: float, unit: str) -> tuple[float, str]:
+    scales = _SCALES.get(unit, ((1.0, unit),))
+    return next((one for one in scales if abs(value) >= one[0]), scales[-1])
+
+
+def _round_steps(low: float, high: float) -> list[float]:
+    rough = (high - low) / 5
+    power = 10 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 2.5, 5, 10) if power * factor >= rough * 0.999)
+    return [round(count * step, 12) for count in range(math.floor(low / step), math.ceil(high / step) + 1)]
+
+
+def _log_ticks(low: float, high: float, unit: str) -> list[float]:
+    ticks: Iterable[float]
+    if unit == "bytes":
+        first, last = math.floor(math.log2(low)), math.ceil(math.log2(high))
+        ticks = (2.0**power for power in range(first, last + 1, math.ceil((last - first) / 7)))
+    else:
+        first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+        factors = (1, 2, 5) if high / low < 300 else (1,)
+        ticks = (factor * 10.0**power for power in range(first, last + 1) for factor in factors)
+    return list(ticks)

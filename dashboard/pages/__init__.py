@@ -1,0 +1,6 @@
+"""The pages. Each is a function of a snapshot and a view, and knows nothing of the app or of callbacks."""
+
+from longwatch.dashboard.pages import compare, history, regressions, runs, scaling
+
+# In the order of the menu.
+PAGES = (regressions.PAGE, history.PAGE, scaling.PAGE, compare.PAGE, runs.PAGE)

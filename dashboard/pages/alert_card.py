@@ -1,0 +1,111 @@
+"""One alert: the commit, the series that moved, and why."""
+
+from collections.abc import Sequence
+
+from dash import html
+
+from longwatch.dashboard.figures.sparkline import HEIGHT, WIDTH, sparkline
+from longwatch.dashboard.snapshot import Snapshot
+from longwatch.dashboard.view import View
+from longwatch.dashboard.widgets.blocks import Node, commit_link, link_button, tag
+from longwatch.dashboard.wording import counted, day, metric_title, percent
+from longwatch.results.reports.text import reason_summary
+from longwatch.results.shifts import Alert, Shift, State
+from longwatch.results.units import format_change
+
+_NUM_ROWS = 3
+_NUM_ROWS_UNFOLDED = 40
+
+
+def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequence[Shift]) -> Node:
+    """`shifts` are those of the alert that the reader's filters leave. Without a view, nothing links or acts."""
+    distinct = _one_failure_a_cell(shifts)
+    is_unfolded = view is not None and view.get("unfold") == alert.commit.short
+    shown = distinct[:_NUM_ROWS_UNFOLDED] if is_unfolded else _sample(distinct)
+    labels = [tag(alert.state), *(tag(category) for category in alert.categories)]
+    title = html.H3(alert.commit.subject or f"Commit {alert.commit.short}")
+    about = html.Div([html.Div(labels, className="tags"), title, html.P(_origin(alert), className="muted small")])
+    top = html.Header([about, html.Div(_actions(snapshot, view, alert), className="actions") if view else None])
+    rows = [_row(snapshot, view, alert, shift) for shift in shown]
+    remarks = [html.P([html.B(name), text]) for name, text in _remarks(snapshot, alert, shown)]
+    if len(shown) < len(distinct) and (view is None or is_unfolded):
+        remarks.append(html.P(f"And {counted(len(distinct) - len(shown), 'more series')}.", className="muted"))
+    if view and (is_unfolded or len(shown) < len(distinct)):
+        text = "Show fewer" if is_unfolded else f"Show {counted(len(distinct) - len(shown), 'more series')}"
+        remarks.append(html.A(text, href=view.changed(unfold=None if is_unfolded else alert.commit.short)))
+    return html.Article([top, *rows, html.Footer(remarks) if remarks else None], className="card alert")
+
+
+def _one_failure_a_cell(shifts: Sequence[Shift]) -> list[Shift]:
+    first: dict[object, Shift] = {}
+    for shift in shifts:
+        series = shift.series
+        first.setdefault(series.id if shift.after is not None else (series.cell, series.machine, shift.reason), shift)
+    return list(first.values())
+
+
+def _sample(shifts: Sequence[Shift]) -> list[Shift]:
+    """The worst few, and the worst of each category, so that many failures do not hide a slowdown."""
+    leaders = {shift.category: index for index, shift in reversed(list(enumerate(shifts)))}.values()
+    others = [index for index in range(len(shifts)) if index not in leaders]
+    return [shifts[index] for index in sorted([*leaders, *others[: max(_NUM_ROWS - len(leaders), 0)]])]
+
+
+def _origin(alert: Alert) -> Node:
+    parts = [commit_link(alert.commit), f" · {day(alert.commit.date)}" if alert.commit.date else None]
+    if alert.last_good is None:
+        return [*parts, " · it has never succeeded"]
+    suspects = f" · {counted(len(alert.unmeasured), 'unmeasured commit')} between" if alert.unmeasured else None
+    return [*parts, " · last good ", commit_link(alert.last_good), suspects]
+
+
+def _actions(snapshot: Snapshot, view: View, alert: Alert) -> Node:
+    actions = []
+    if alert.last_good:
+        head = alert.shifts[0].drift_end or alert.commit
+        href = view.link("compare", base=alert.last_good.short, head=head.short, series=alert.shifts[0].series.id)
+        actions.append(link_button("Compare", href))
+    if alert.state is not State.FIXED:
+        action = "accept" if alert.state.is_open else "reopen"
+        about = {
+            "data-alert": alert.commit.hash,
+            "data-project": snapshot.store.project,
+            "data-action": action,
+            "data-summary": f"{alert.commit.short} {alert.commit.subject}",
+        }
+        actions.append(html.Button(action.capitalize(), className="button", **about))
+    return actions
+
+
+def _row(snapshot: Snapshot, view: View | None, alert: Alert, shift: Shift) -> Node:
+    series, is_failure = shift.series, shift.after is None
+    name = series.cell.suite if is_failure else metric_title(series)
+    image = sparkline(snapshot.history(series.id), shift.commit.hash)
+    change = reason_summary(shift.reason) if is_failure else format_change(shift.before, shift.after, series.unit)
+    parts = [
+        html.Span([html.B(name), html.Small(snapshot.captions.of(series))], className="what"),
+        html.Img(src=image, width=WIDTH, height=HEIGHT, alt=""),
+        html.Span([html.Span(change, title=change), html.Small(_certainty(alert, shift))], className="change"),
+        html.Strong("Failed" if is_failure else percent(shift.ratio), className="size" if shift.state.is_open else ""),
+    ]
+    if view is None:
+        return html.Div(parts, className="shift")
+    return html.A(parts, href=view.link("history", series=series.id, point=shift.commit.short), className="shift")
+
+
+def _certainty(alert: Alert, shift: Shift) -> str:
+    parts = [shift.state.value] if shift.state is not alert.state and not shift.fixed_in else []
+    if shift.confidence is not None:
+        parts.append("over 99% confidence" if shift.confidence > 0.99 else f"{shift.confidence:.0%} confidence")
+    elif shift.after is not None:
+        parts.append("short history")
+    parts += [f"drifts until {shift.drift_end.short}"] if shift.drift_end else []
+    parts += [f"fixed in {shift.fixed_in.short}"] if shift.fixed_in else []
+    return " · ".join(parts)
+
+
+def _remarks(snapshot: Snapshot, alert: Alert, shown: Sequence[Shift]) -> list[tuple[str, str]]:
+    explanations = snapshot.explanations(alert)
+    cause = next((text for shift in shown if (text := str(explanations.get(shift.series.id) or ""))), "")
+    remarks = [("Why", cause), ("Packages", "; ".join(alert.package_changes)), ("Note", alert.note)]
+    return [(name, text) for name, text in remarks if text]

@@ -1,0 +1,219 @@
+"""Any two commits: what moved, by how much, and in which phase."""
+
+from collections.abc import Sequence
+
+from dash import html
+
+from longwatch.dashboard.figures.compare import heatmap_figure, phases_figure
+from longwatch.dashboard.pages.page import Page
+from longwatch.dashboard.snapshot import Snapshot
+from longwatch.dashboard.sweeps import baseline, departures, is_number
+from longwatch.dashboard.table import Column, Entry, Table
+from longwatch.dashboard.view import View
+from longwatch.dashboard.widgets import blocks, controls
+from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.widgets.grid import grid
+from longwatch.dashboard.wording import describe, metric_title, percent
+from longwatch.results.compare import Comparison, Row
+from longwatch.results.estimate import Basis
+from longwatch.results.records import Commit, Kind
+from longwatch.results.reports.comparison import headline
+from longwatch.results.reports.text import reason_summary
+from longwatch.results.revisions import resolve
+from longwatch.results.settings import EXACT_KINDS
+from longwatch.results.units import format_change, format_params, format_ratio, format_value
+from longwatch.results.verdict import Verdict
+
+_ACROSS, _DOWN = "context_length", "batch_size"
+_MAX_COUNTERS = 8
+_MOVED = (Verdict.REGRESSED, Verdict.IMPROVED)
+_COLUMNS = (
+    Column("verdict", "Verdict", 134),
+    Column("benchmark", "Benchmark", 180, grow=2),
+    Column("params", "Configuration", 170, grow=2),
+    Column("base", "Base", 104, numeric=True),
+    Column("head", "Head", 104, numeric=True),
+    Column("unit", "Unit", hidden=True),
+    Column("ratio", "Head ÷ base", 168, numeric=True),
+    Column("interval", "95% interval", 118, numeric=True),
+    Column("why", "Why", 160, grow=2),
+)
+
+
+def draw(snapshot: Snapshot, view: View) -> Node:
+    top = blocks.heading("Compare", "What changed between two commits, and how sure that is.")
+    pair = chosen_pair(snapshot, view)
+    if pair is None:
+        advice = blocks.with_code("Commit a change and `longwatch run` again, or measure the last few commits:")
+        line = controls.command("run", "HEAD~3..HEAD")
+        return [top, blocks.empty_state("A comparison needs two measured commits", advice, line)]
+    base, head = pair
+    comparison, commits = snapshot.comparison(base, head), snapshot.store.commits
+    swap = blocks.link_button("Swap", view.changed(base=head.short, head=base.short))
+    choose = [
+        controls.commit_select("base", "Base", commits, base),
+        controls.commit_select("head", "Head", commits, head),
+    ]
+    verdicts = {
+        verdict.value: f"{verdict.capitalize()} {comparison.counts[verdict]:,}" for verdict in _verdicts(comparison)
+    }
+    filters = [
+        controls.search(view, "Search results"),
+        controls.menu("show", "Verdict", {"all": "All verdicts", **verdicts}, view.choice("show", verdicts, "all")),
+        controls.download(view),
+    ]
+    repeat = controls.command("compare", base.short, head.short, "--project", snapshot.store.project)
+    return [
+        top,
+        controls.toolbar(*choose, swap),
+        summary(comparison, repeat),
+        *(blocks.notice(note) for note in comparison.notes),
+        *_focus(snapshot, view, comparison),
+        _counters(snapshot, comparison),
+        blocks.section(
+            "All series", "Worst first. The bar is the 95% interval, on a scale from half to double.", filters
+        ),
+        grid(view, table(snapshot, view)),
+    ]
+
+
+def table(snapshot: Snapshot, view: View) -> Table:
+    pair = chosen_pair(snapshot, view)
+    rows = snapshot.comparison(*pair).rows if pair else ()
+    return comparison_table(snapshot, view, [row for row in rows if row.verdict == view.get("show")] or rows)
+
+
+def chosen_pair(snapshot: Snapshot, view: View) -> tuple[Commit, Commit] | None:
+    """By default, the newest measured commit and the one before it."""
+    commits = snapshot.measured if len(snapshot.measured) > 1 else snapshot.store.commits
+    if len(commits) < 2 and not view.get("base"):
+        return None
+    head = resolve(snapshot.store, view.get("head", "HEAD")) if view.get("head") or not commits else commits[-1]
+    if view.get("base"):
+        return resolve(snapshot.store, view.get("base")), head
+    return commits[max(commits.index(head) - 1, 0) if head in commits else -1], head
+
+
+def summary(comparison: Comparison, *more: Node) -> Node:
+    tags = [blocks.tag(one, f"{comparison.counts[one]:,} {one}") for one in _verdicts(comparison)]
+    ends = [
+        blocks.commit_link(comparison.base),
+        " → ",
+        blocks.commit_link(comparison.head),
+        " ",
+        comparison.head.subject,
+    ]
+    words = [html.H2(headline(comparison)), html.P(ends, className="muted small"), html.Div(tags, className="tags")]
+    return html.Section([html.Div(words), *more], className="card verdict")
+
+
+def comparison_table(snapshot: Snapshot, view: View | None, rows: Sequence[Row]) -> Table:
+    def entries(row: Row) -> dict[str, Entry]:
+        series, tone = row.series, blocks.tone_of(row.verdict)
+        interval = f"{row.interval[0]:.2f} – {row.interval[1]:.2f}" if row.interval else None
+        why = reason_summary(row.note) if row.verdict is Verdict.FAILED else row.note
+        href = view.link("history", series=series.id, point=view.get("head")) if view else None
+        reach = row.interval or (row.ratio, row.ratio) if row.ratio is not None else None
+        return {
+            "verdict": blocks.tag_entry(row.verdict),
+            "benchmark": Entry(series.benchmark, metric_title(series), href),
+            "params": Entry(format_params(series.params), snapshot.captions.of(series)),
+            "base": Entry(row.base, format_value(row.base, series.unit)),
+            "head": Entry(row.head, format_value(row.head, series.unit)),
+            "unit": Entry(series.unit),
+            "ratio": Entry(row.ratio, format_ratio(row.ratio), None, tone if reach else None, reach),
+            "interval": Entry("exact" if row.basis is Basis.EXACT else interval),
+            "why": Entry("; ".join(filter(None, [str(row.explanation or ""), why]))),
+        }
+
+    return Table(_COLUMNS, [entries(row) for row in rows])
+
+
+def _verdicts(comparison: Comparison) -> list[Verdict]:
+    counts = comparison.counts
+    return [verdict for verdict in Verdict if counts[verdict]]
+
+
+def _focus(snapshot: Snapshot, view: View, comparison: Comparison) -> list[Node]:
+    """The heatmap and the phases of one series: the one in the URL, or else the worst."""
+    rows = [row for row in comparison.rows if row.series.kind is not Kind.CHECK]
+    asked = [row for row in rows if row.series.id == view.number("series")]
+    worst = [row for row in rows if row.verdict is Verdict.REGRESSED and row.series.kind not in EXACT_KINDS]
+    timed = [row for row in rows if row.series.kind is Kind.LATENCY and row.ratio and _has_both_axes(row)]
+    row = next(iter(asked or worst or timed or rows), None)
+    if row is None:
+        return []
+    cards = [card for card in (_heatmap(view, comparison, row), _phases(snapshot, comparison, row)) if card is not None]
+    if not cards:
+        return []
+    mates = {
+        str(one.series.id): metric_title(one.series)
+        for one in sorted(rows, key=lambda one: one.series.id)
+        if (one.series.suite, one.series.params, one.series.machine)
+        == (row.series.suite, row.series.params, row.series.machine)
+    }
+    note = [blocks.tag(row.verdict), " ", format_change(row.base, row.head, row.series.unit)]
+    note += [f" · {text}" for text in (snapshot.captions.of(row.series), str(row.explanation or "")) if text]
+    choose = controls.menu("series", "Metric", mates, str(row.series.id)) if len(mates) > 1 else None
+    return [blocks.section(metric_title(row.series), note, choose), blocks.columns(cards)]
+
+
+def _has_both_axes(row: Row) -> bool:
+    return is_number(row.series.params.get(_ACROSS)) and is_number(row.series.params.get(_DOWN))
+
+
+def _heatmap(view: View, comparison: Comparison, focus: Row) -> Node:
+    if not _has_both_axes(focus):
+        return None
+    settings = {name: value for name, value in focus.series.params.items() if name not in (_ACROSS, _DOWN)}
+    rows = [
+        row
+        for row in comparison.rows
+        if (row.series.benchmark, row.series.machine) == (focus.series.benchmark, focus.series.machine)
+        and _has_both_axes(row)
+        and not departures(settings, row.series.params)
+    ]
+    figure = heatmap_figure(rows, _ACROSS, _DOWN, lambda row: view.changed(series=row.series.id))
+    usual = baseline(row.series.params for row in comparison.rows)
+    unusual = describe(departures(settings, usual))
+    note = f"{f'With {unusual}. ' if unusual else ''}▲ regressed, ▼ improved, ? inconclusive. Click a square for its phases."
+    chart = blocks.chart("heatmap", figure, "The change by context length and batch size", 300)
+    return blocks.card(chart, title="By context length and batch size", note=note)
+
+
+def _phases(snapshot: Snapshot, comparison: Comparison, focus: Row) -> Node:
+    series = focus.series
+    phases = [
+        move
+        for move in comparison.phases
+        if move.series.name.rpartition(".")[0] == series.name
+        and (move.series.cell, move.series.machine) == (series.cell, series.machine)
+    ]
+    if not phases:
+        return None
+    figure = phases_figure(phases, comparison.base.short, comparison.head.short)
+    chart = blocks.chart("phases", figure, "Time in each phase at both commits", 300)
+    return blocks.card(chart, title="Where the time went", note=snapshot.captions.of(series))
+
+
+def _counters(snapshot: Snapshot, comparison: Comparison) -> Node:
+    counters = [row for row in comparison.rows if row.series.kind in EXACT_KINDS and row.basis is Basis.EXACT]
+    moved = [row for row in counters if row.verdict in _MOVED]
+    if not moved:
+        return blocks.notice(f"None of the {len(counters):,} exact counters changed.", "good") if counters else None
+    lines = [
+        html.Tr(
+            [
+                html.Th([metric_title(row.series), html.Small(snapshot.captions.of(row.series))]),
+                html.Td(format_change(row.base, row.head, row.series.unit)),
+                html.Td(blocks.tag(row.verdict, percent(row.ratio))),
+            ]
+        )
+        for row in moved[:_MAX_COUNTERS]
+    ]
+    rest = f" These are {_MAX_COUNTERS} of {len(moved):,}; the table has them all." if len(moved) > len(lines) else ""
+    body = html.Div(html.Table(html.Tbody(lines), className="numbers"), className="scrolls")
+    return blocks.card(body, title="Counters that changed", note=f"They are exact, so one run is proof.{rest}")
+
+
+PAGE = Page("compare", "Compare", draw, table)

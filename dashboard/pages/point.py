@@ -1,0 +1,106 @@
+"""One point of a history: its samples, its environment and its error text."""
+
+from collections.abc import Sequence
+
+from dash import html
+
+from longwatch.dashboard.snapshot import Snapshot
+from longwatch.dashboard.view import View
+from longwatch.dashboard.widgets import blocks, controls
+from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.wording import counted, day, minute, percent, shorten
+from longwatch.results.records import Commit, Observation, Point, Run, Series, ratio_of
+from longwatch.results.units import format_params, format_value
+
+_MAX_SAMPLES = 40
+_MAX_EXECUTIONS = 6
+_MAX_ERROR_LENGTH = 20_000
+
+
+def point_panel(snapshot: Snapshot, view: View, series: Series, point: Point) -> Node:
+    points, commit = snapshot.history(series.id), point.commit
+    index = points.index(point)
+    earlier = next((one for one in reversed(points[:index]) if one.value is not None), None)
+    observations = snapshot.store.observations_at(commit.hash, [series.id])
+    run = snapshot.store.runs([observations[-1].run_id])[0]
+    steps = [
+        html.A(text, href=view.changed(point=points[at].commit.short), className="button", id=f"point-{text.lower()}")
+        for text, at in (("Older", index - 1), ("Newer", index + 1))
+        if 0 <= at < len(points)
+    ]
+    if earlier:
+        href = view.link("compare", base=earlier.commit.short, head=commit.short, series=series.id)
+        steps.append(html.A(f"Compare with {earlier.commit.short}", href=href, className="button primary"))
+    about = [blocks.commit_link(commit), f" · {day(commit.date)}" if commit.date else None]
+    return html.Div(
+        [
+            blocks.section(commit.subject or f"Commit {commit.short}", about, steps),
+            blocks.columns(
+                [
+                    blocks.card(*_measurement(series, point, earlier, observations), title="Measurement"),
+                    blocks.card(_environment(view, run), title="Environment"),
+                ]
+            ),
+            _changes(snapshot, view, series, commit),
+        ],
+        className="stack",
+    )
+
+
+def _measurement(series: Series, point: Point, earlier: Point | None, observations: Sequence[Observation]) -> Node:
+    value = blocks.tag(point.status) if point.value is None else format_value(point.value, series.unit)
+    change = None
+    if point.value is not None and earlier and earlier.value is not None:
+        was = format_value(earlier.value, series.unit)
+        change = html.Span(f"{percent(ratio_of(earlier.value, point.value))} against {was} before", className="muted")
+    parts = [html.P([html.Strong(value), change], className="figure")]
+    if len(observations) > _MAX_EXECUTIONS:
+        parts.append(
+            html.P(f"The newest {_MAX_EXECUTIONS} of {len(observations)} executions:", className="muted small")
+        )
+    for one in observations[-_MAX_EXECUTIONS:]:
+        if one.value is None:
+            parts.append(html.Pre(shorten(one.reason, _MAX_ERROR_LENGTH) or "No reason was recorded.", tabIndex=0))
+        elif one.samples or len(observations) > 1:
+            samples = one.samples or (one.value,)
+            shown = [html.Span(format_value(sample, series.unit)) for sample in samples[:_MAX_SAMPLES]]
+            rest = [f"and {len(samples) - _MAX_SAMPLES:,} more"] if len(samples) > _MAX_SAMPLES else []
+            parts.append(html.P([html.B(counted(len(samples), "sample")), *shown, *rest], className="samples"))
+        else:
+            parts.append(html.P("Only the value was stored, without samples.", className="muted small"))
+    return parts
+
+
+def _environment(view: View, run: Run) -> Node:
+    return blocks.facts(
+        [
+            ("Run", html.A(minute(run.started_at) or f"Run {run.id}", href=view.link("runs", run=run.id))),
+            ("Machine", run.machine.name),
+            ("Hardware", format_params({name: value for name, value in run.machine.hardware.items() if value})),
+            ("Environment", run.environment),
+            ("Packages", ", ".join(f"{name} {version}".strip() for name, version in run.packages.items())),
+            ("Checkout", "had uncommitted edits" if run.dirty else None),
+        ]
+    )
+
+
+def _changes(snapshot: Snapshot, view: View, series: Series, commit: Commit) -> Node:
+    """The cause, where this point raised an alert."""
+    for alert in snapshot.regressions.alerts:
+        if alert.commit == commit and any(shift.series.id == series.id for shift in alert.shifts):
+            explanation = str(snapshot.explanations(alert).get(series.id) or "")
+            pairs = [
+                ("State", blocks.tag(alert.state)),
+                ("Why", explanation),
+                ("Packages", "; ".join(alert.package_changes)),
+                (
+                    "Unmeasured",
+                    ", ".join(one.short for one in alert.unmeasured[:12]) + ", …" * (len(alert.unmeasured) > 12),
+                ),
+                ("Note", alert.note),
+            ]
+            bisect = None
+            if alert.unmeasured and alert.last_good:
+                bisect = controls.command("bisect", alert.last_good.short, commit.short, "--bench", series.benchmark)
+            return blocks.card(blocks.facts(pairs), bisect, title="Alert at this commit")
+    return None

@@ -1,0 +1,127 @@
+"""Home: what broke, and at which commit."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from dash import html
+
+from longwatch.dashboard.pages.alert_card import alert_card
+from longwatch.dashboard.pages.overview import machine_notes, status
+from longwatch.dashboard.pages.page import Page
+from longwatch.dashboard.pages.scaling_charts import Sweep, cells_table, charts, choose_sweep
+from longwatch.dashboard.pages.series_index import series_table
+from longwatch.dashboard.snapshot import Snapshot
+from longwatch.dashboard.table import Column, Entry, Table, matches
+from longwatch.dashboard.view import View
+from longwatch.dashboard.widgets import blocks, controls
+from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.widgets.grid import grid
+from longwatch.dashboard.wording import counted, metric_title
+from longwatch.results.shifts import Alert, Shift
+from longwatch.results.units import format_metric, format_params
+
+_ALERTS_A_PAGE = 6
+_STATES = ("open", "accepted", "fixed")
+_ORDERS = {"worst": "Worst first", "newest": "Newest first"}
+_CSV_COLUMNS = (
+    *("commit", "subject", "last_good", "state", "category", "benchmark", "params", "machine"),
+    *("before", "after", "unit", "ratio", "confidence", "reason", "note"),
+)
+
+
+def draw(snapshot: Snapshot, view: View) -> Node:
+    alerts = snapshot.regressions.alerts
+    page = [blocks.heading("Regressions", f"What got worse in {snapshot.store.project}, and at which commit.")]
+    page += [*status(snapshot, view), *machine_notes(snapshot)]
+    if alerts:
+        page.append(_toolbar(alerts, view))
+    if _state(view) == "open" and not any(alert.state.is_open for alert in alerts):
+        return [*page, all_clear(snapshot), *_latest_results(snapshot, view)]
+    found = _filtered(snapshot, view)
+    if not found:
+        back = blocks.link_button("Show the open alerts", view.link(""))
+        return [*page, blocks.empty_state("No alerts here", "Try fewer words, or another filter.", back)]
+    shown, pages = controls.paginate(view, len(found), _ALERTS_A_PAGE)
+    return [*page, *(alert_card(snapshot, view, alert, shifts) for alert, shifts in found[shown]), pages]
+
+
+def all_clear(snapshot: Snapshot) -> Node:
+    regressions = snapshot.regressions
+    if regressions.num_commits < 2:
+        advice = "It takes two measured commits to find a regression. Commit a change, then `longwatch run` again."
+        return blocks.notice(blocks.with_code(advice))
+    extent = f"{counted(regressions.num_series, 'series')} over {counted(regressions.num_commits, 'commit')}"
+    return blocks.notice([html.B("No open alerts"), f" in {extent}."], "good")
+
+
+def table(snapshot: Snapshot, view: View) -> Table:
+    rows = [
+        (
+            *(alert.commit.hash, alert.commit.subject, shift.last_good.hash if shift.last_good else None),
+            *(shift.state, shift.category, shift.series.benchmark, format_params(shift.series.params)),
+            *(shift.series.machine.name, shift.before, shift.after, shift.series.unit, shift.ratio),
+            *(shift.confidence, shift.reason, shift.note),
+        )
+        for alert, shifts in _filtered(snapshot, view)
+        for shift in shifts
+    ]
+    columns = [Column(name, name) for name in _CSV_COLUMNS]
+    return Table(columns, [dict(zip(_CSV_COLUMNS, map(Entry, row), strict=True)) for row in rows], is_searched=True)
+
+
+def _state(view: View) -> str:
+    return view.choice("state", _STATES, "open")
+
+
+def _state_of(alert: Alert) -> str:
+    return "open" if alert.state.is_open else alert.state.value
+
+
+def _toolbar(alerts: Sequence[Alert], view: View) -> Node:
+    counts = Counter(_state_of(alert) for alert in alerts)
+    states = {state: f"{state.capitalize()} {counts[state]:,}" for state in _STATES}
+    tabs = controls.segments("state", "State", states, _state(view))
+    if not counts[_state(view)]:
+        return controls.toolbar(tabs)
+    kinds = {name: name.capitalize() for name in sorted({one.category for alert in alerts for one in alert.shifts})}
+    return controls.toolbar(
+        tabs,
+        controls.search(view, "Search commits and benchmarks"),
+        controls.menu("kind", "Kind", {"all": "All kinds", **kinds}, view.choice("kind", kinds, "all")),
+        controls.menu("order", "Order", _ORDERS, view.choice("order", _ORDERS, "worst")),
+        controls.download(view),
+    )
+
+
+def _filtered(snapshot: Snapshot, view: View) -> list[tuple[Alert, list[Shift]]]:
+    alerts = [alert for alert in snapshot.regressions.alerts if _state_of(alert) == _state(view)]
+    if view.get("order") == "newest":
+        alerts.sort(key=lambda alert: -snapshot.store.line_position[alert.commit.hash])
+    kind, words = view.get("kind", "all"), view.get("q")
+
+    def is_wanted(shift: Shift) -> bool:
+        return kind in ("all", shift.category) and (not words or matches(words, _searchable_text(snapshot, shift)))
+
+    return [(alert, shifts) for alert in alerts if (shifts := list(filter(is_wanted, alert.shifts)))]
+
+
+def _searchable_text(snapshot: Snapshot, shift: Shift) -> str:
+    names = metric_title(shift.series), format_metric(shift.series), snapshot.captions.of(shift.series)
+    return " ".join([*names, shift.commit.hash, shift.commit.subject, shift.category, shift.reason, shift.note])
+
+
+def _latest_results(snapshot: Snapshot, view: View) -> list[Node]:
+    """With nothing to triage, as after the very first run, the page shows what was measured."""
+    sweep: Sweep | None = choose_sweep(snapshot, view)
+    everything = blocks.link_button("All series", view.link("history"))
+    if sweep is None or "context_length" not in sweep.axes or not sweep.readings:
+        return [blocks.section("Latest results", None, everything), grid(view, series_table(snapshot, view))]
+    more = [blocks.link_button("More on scaling", view.link("scaling")), everything]
+    return [
+        blocks.section("Latest results", sweep.description, more),
+        blocks.columns(charts(sweep, view, sweep.axes[0], sweep.leading_metrics)),
+        grid(view, cells_table(sweep, view)),
+    ]
+
+
+PAGE = Page("", "Regressions", draw, table, live=True)

@@ -1,0 +1,105 @@
+"""The dashboard's main views as one HTML file that loads nothing."""
+
+from datetime import UTC, datetime
+
+from dash import html
+from markupsafe import escape
+from plotly.offline import get_plotlyjs
+
+from longwatch.dashboard.markup import plain_table, to_html
+from longwatch.dashboard.pages import compare, history, overview, regressions, runs, scaling
+from longwatch.dashboard.pages.alert_card import alert_card
+from longwatch.dashboard.pages.scaling_charts import cells_table, charts, choose_sweep
+from longwatch.dashboard.pages.series_index import series_table
+from longwatch.dashboard.snapshot import Snapshot
+from longwatch.dashboard.view import View
+from longwatch.dashboard.widgets import ASSETS, blocks
+from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.wording import metric_title, minute
+from longwatch.results.records import Status
+from longwatch.results.verdict import Verdict
+
+_MAX_ALERTS = 20
+_MAX_HISTORIES = 6
+_MAX_ROWS = 200
+_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
+_SCRIPT = """
+const dark = matchMedia("(prefers-color-scheme: dark)").matches;
+document.documentElement.dataset.mantineColorScheme = dark ? "dark" : "light";
+for (const chart of document.querySelectorAll("[data-figure]")) Plotly.newPlot(chart, JSON.parse(chart.dataset.figure));
+"""
+
+
+def render_report(snapshot: Snapshot) -> str:
+    project = snapshot.store.project
+    bar = html.Header(html.Div(html.Span("Longwatch", className="brand"), className="frame"), className="bar")
+    content = [
+        blocks.heading(project, f"Performance report of {minute(datetime.now(UTC))}."),
+        *overview.status(snapshot, None),
+        *overview.machine_notes(snapshot),
+        *_alerts(snapshot),
+        *_newest_comparison(snapshot),
+        *_latest_results(snapshot),
+        *_unfinished_cells(snapshot),
+    ]
+    body = to_html([bar, html.Main(content, className="frame stack")])
+    styles = "".join(path.read_text(encoding="utf-8") for path in sorted(ASSETS.glob("*.css")))
+    plotly = get_plotlyjs() if "data-figure=" in body else ""
+    return (
+        '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"<title>{escape(project)} · Longwatch</title><style>{styles}</style></head>"
+        f"<body>{body}<script>{plotly}</script><script>{_SCRIPT}</script></body></html>"
+    )
+
+
+def _alerts(snapshot: Snapshot) -> list[Node]:
+    alerts = [alert for alert in snapshot.regressions.alerts if alert.state.is_open]
+    if not alerts:
+        return [regressions.all_clear(snapshot)]
+    note = f"The worst {_MAX_ALERTS} of {len(alerts):,}." if len(alerts) > _MAX_ALERTS else "Worst first."
+    histories = []
+    for series, commit in {alert.shifts[0].series: alert.commit for alert in alerts[:_MAX_HISTORIES]}.items():
+        figure = history.series_figure(snapshot, View(), series, commit)
+        figure["layout"]["dragmode"] = False
+        chart = blocks.chart(str(series.id), figure, f"{metric_title(series)} over commits", 280)
+        histories.append(blocks.card(chart, title=metric_title(series), note=snapshot.captions.of(series)))
+    cards = [alert_card(snapshot, None, alert, alert.shifts) for alert in alerts[:_MAX_ALERTS]]
+    return [blocks.section("Open alerts", note), *cards, blocks.section("Their histories"), blocks.columns(histories)]
+
+
+def _newest_comparison(snapshot: Snapshot) -> list[Node]:
+    pair = compare.chosen_pair(snapshot, View())
+    if pair is None:
+        return []
+    comparison = snapshot.comparison(*pair)
+    rows = [row for row in comparison.rows if row.verdict is not Verdict.UNCHANGED]
+    return [
+        blocks.section("The newest commit against the one before"),
+        compare.summary(comparison),
+        *(blocks.notice(note) for note in comparison.notes),
+        plain_table(compare.comparison_table(snapshot, None, rows), _MAX_ROWS),
+    ]
+
+
+def _latest_results(snapshot: Snapshot) -> list[Node]:
+    sweep = choose_sweep(snapshot, View())
+    everything = plain_table(series_table(snapshot, View()), _MAX_ROWS)
+    if sweep is None or not sweep.readings or not sweep.axes:
+        return [blocks.section("Latest results"), everything]
+    return [
+        blocks.section("Latest results", sweep.description),
+        blocks.columns(card for axis in sweep.axes[:2] for card in charts(sweep, None, axis, sweep.leading_metrics)),
+        plain_table(cells_table(sweep, None), _MAX_ROWS),
+        *scaling.effects(sweep),
+        html.Details([html.Summary("All series"), everything]),
+    ]
+
+
+def _unfinished_cells(snapshot: Snapshot) -> list[Node]:
+    for run in snapshot.store.runs(limit=1):
+        if outcomes := [one for one in snapshot.store.cell_outcomes(run) if one.status in (Status.FAILED, None)]:
+            table = plain_table(runs.cells_of_run(run, outcomes), _MAX_ROWS)
+            return [blocks.section("Cells that the last run did not finish"), table, *runs.error_cards(outcomes)]
+    return []

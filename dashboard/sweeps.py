@@ -1,0 +1,125 @@
+"""Finds the curves in a set of cells. A profile varies its settings one at a time, so most combinations are absent."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import linear_regression
+from typing import Any, NamedTuple
+
+from longwatch.results.records import Params, canonical_json
+
+# The parameters that make an x-axis, in the order in which they are shown.
+AXES = ("context_length", "batch_size", "request_rate")
+# What a feature is held against, wherever that was measured.
+_PLAIN_SETTINGS: Params = {"attn_type": "dense", "kv_cache_dtype": "auto", "batch_size": 1}
+
+
+class Reading(NamedTuple):
+    """One metric of one cell at one commit. `value` is None where the cell failed."""
+
+    params: Params
+    value: float | None
+    series_id: int
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The readings that differ only along `axis`, in its order. `settings` are their other parameters."""
+
+    axis: str
+    settings: Params
+    readings: Sequence[Reading]
+
+    @property
+    def points(self) -> dict[float, float]:
+        return {one.params[self.axis]: one.value for one in self.readings if one.value is not None}
+
+    @property
+    def exponent(self) -> float | None:
+        """The k of the least-squares fit of value = c × x^k, on logarithmic axes."""
+        logs = [(math.log(x), math.log(y)) for x, y in self.points.items() if x > 0 and y > 0]
+        return linear_regression([x for x, _ in logs], [y for _, y in logs]).slope if len(logs) > 1 else None
+
+
+@dataclass(frozen=True)
+class Effect:
+    """What one setting does: `curve` ÷ `reference` wherever both were measured."""
+
+    setting: str
+    curve: Curve
+    reference: Curve
+
+    @property
+    def ratios(self) -> dict[float, float]:
+        reference = self.reference.points
+        return {x: y / reference[x] for x, y in self.curve.points.items() if y > 0 and reference.get(x, 0) > 0}
+
+    @property
+    def crossover(self) -> float | None:
+        """Where the ratio falls below 1 for good, interpolated on logarithmic axes. None if it never crosses."""
+        ratios = [(x, ratio) for x, ratio in self.ratios.items() if x > 0]
+        last_loss = max((index for index, (_, ratio) in enumerate(ratios) if ratio >= 1), default=None)
+        if last_loss is None or last_loss == len(ratios) - 1:
+            return None
+        (left, above), (right, below) = ratios[last_loss : last_loss + 2]
+        return float(left * (right / left) ** (math.log(above) / math.log(above / below)))
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def find_axes(cells: Iterable[Params]) -> list[str]:
+    """The known axes that the cells have or, in another project's benchmarks, the numbers that vary."""
+    values = defaultdict(set)
+    for params in cells:
+        for name, value in params.items():
+            if is_number(value):
+                values[name].add(value)
+    known = [name for name in AXES if name in values]
+    varied = [name for name in known or values if len(values[name]) > 1]
+    return varied or known[:1]
+
+
+def find_curves(readings: Iterable[Reading], axis: str) -> list[Curve]:
+    groups = defaultdict(list)
+    for reading in readings:
+        if is_number(reading.params.get(axis)):
+            groups[canonical_json(_without(reading.params, axis))].append(reading)
+    return [
+        Curve(axis, _without(group[0].params, axis), sorted(group, key=lambda one: one.params[axis]))
+        for group in groups.values()
+    ]
+
+
+def baseline(cells: Iterable[Params]) -> dict[str, Any]:
+    """For each parameter its plain value where that occurs, or else the commonest."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    decoded = {}
+    for params in cells:
+        for name, value in params.items():
+            decoded[key := canonical_json(value)] = value
+            counts[name][key] += 1
+    plain = {name: value for name, value in _PLAIN_SETTINGS.items() if canonical_json(value) in counts.get(name, ())}
+    return {name: decoded[count.most_common(1)[0][0]] for name, count in counts.items()} | plain
+
+
+def departures(settings: Params, base: Params) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value != base.get(name)}
+
+
+def find_effects(curves: Sequence[Curve], base: Params) -> list[Effect]:
+    """Each curve against the one that has the baseline's value for one setting, and is otherwise the same."""
+    by_settings: Mapping[str, Curve] = {canonical_json(curve.settings): curve for curve in curves}
+    effects = [
+        Effect(name, curve, reference)
+        for curve in curves
+        for name in departures(curve.settings, base)
+        if name not in AXES and (reference := by_settings.get(canonical_json({**curve.settings, name: base[name]})))
+    ]
+    return [effect for effect in effects if effect.ratios]
+
+
+def _without(params: Params, name: str) -> dict[str, Any]:
+    return {other: value for other, value in params.items() if other != name}

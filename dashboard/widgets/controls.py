@@ -1,0 +1,94 @@
+"""Controls. Each stands for one parameter of the URL, and `assets/navigation.js` carries a change there."""
+
+import shlex
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import dash_mantine_components as dmc
+from dash import html
+
+from longwatch.dashboard.view import View
+from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.wording import commit_label
+from longwatch.results.records import Commit
+
+_MAX_LISTED = 60
+
+
+def toolbar(*controls: Node) -> Node:
+    return html.Div([control for control in controls if control is not None], className="toolbar")
+
+
+def select(
+    param: str, label: str, options: Mapping[str, str], value: str, *, resets: str = "", blank: str = "", grow: int = 1
+) -> Node:
+    """`resets` names the parameters that a change makes meaningless. With a `blank`, nothing need be chosen."""
+    return dmc.Select(
+        label=label,
+        data=[{"value": key, "label": text} for key, text in options.items()],
+        placeholder=blank,
+        clearable=bool(blank),
+        clearButtonProps={"aria-label": f"Clear {label}"},
+        allowDeselect=bool(blank),
+        searchable=len(options) > 8,
+        limit=_MAX_LISTED,
+        nothingFoundMessage="Nothing matches",
+        checkIconPosition="right",
+        className=f"select grow-{grow}",
+        **_bound(param, label, value or None, resets),
+    )
+
+
+def commit_select(
+    param: str, label: str, commits: Iterable[Commit], value: Commit | None, *, resets: str = "", blank: str = ""
+) -> Node:
+    """`commits` come oldest first, and are offered newest first."""
+    options = {commit.hash: commit_label(commit) for commit in reversed([*commits])}
+    if value:
+        options.setdefault(value.hash, commit_label(value))
+    return select(param, label, options, value.hash if value else "", resets=resets, blank=blank, grow=2)
+
+
+def menu(param: str, label: str, options: Mapping[str, str], value: str) -> Node:
+    """A select whose options explain themselves, so that only a screen reader needs its label."""
+    control = select(param, label, options, value)
+    control.label, control.className = None, "menu"
+    control.style = {"width": f"{min(max(map(len, options.values())), 30) + 8}ch"}
+    setattr(control, "aria-label", label)
+    return control
+
+
+def segments(param: str, label: str, options: Mapping[str, str], value: str) -> Node:
+    data = [{"value": key, "label": text} for key, text in options.items()]
+    return dmc.SegmentedControl(data=data, **{"aria-label": label}, **_bound(param, label, value))
+
+
+def search(view: View, label: str) -> Node:
+    icon = html.Span(className="icon search")
+    bound = _bound("q", label, view.get("q"))
+    return dmc.TextInput(
+        placeholder=label, leftSection=icon, debounce=300, className="find", **{"aria-label": label}, **bound
+    )
+
+
+def download(view: View) -> Node:
+    return html.A("CSV", href=view.download(), download="", className="button download", title="Download as CSV")
+
+
+def paginate(view: View, num_items: int, page_size: int, default: int = 1) -> tuple[slice, Node]:
+    """Which items to show, and the control that turns the pages, if there are several."""
+    total = max(-(-num_items // page_size), 1)
+    page = min(max(view.number("page") or default, 1), total)
+    control = dmc.Pagination(total=total, size="sm", className="pages", **_bound("page", "Page", page))
+    return slice((page - 1) * page_size, page * page_size), control if total > 1 else None
+
+
+def command(*arguments: str) -> Node:
+    """A `longwatch` command to copy. Names come from users, so they are quoted for the shell."""
+    line = shlex.join(["longwatch", *arguments])
+    copy = dmc.CopyButton("Copy", value=line, copiedChildren="Copied", variant="default", size="compact-sm")
+    return html.Div([html.Code(line), copy], className="command")
+
+
+def _bound(param: str, label: str, value: Any, resets: str = "") -> dict[str, Any]:
+    return {"id": {"param": param, "label": label, "resets": resets}, "value": value, "data-served": value}

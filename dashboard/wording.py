@@ -1,0 +1,134 @@
+"""Names, sizes and times as the pages word them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from longwatch.dashboard.sweeps import baseline, is_number
+from longwatch.results.records import Commit, Metric, Params, Series
+
+# In the order in which they are said.
+_PARAM_PHRASES = {
+    "model": "{}",
+    "context_length": "{} tokens",
+    "batch_size": "batch {}",
+    "attn_type": "{}",
+    "kv_cache_dtype": "{}",
+    "chunk_size": "chunk {}",
+    "output_tokens": "{} out",
+}
+# Left unsaid while they have their usual value.
+_SETTINGS = ("batch_size", "attn_type", "kv_cache_dtype", "chunk_size", "output_tokens")
+_PARAM_TITLES = {"attn_type": "Attention", "kv_cache_dtype": "KV type"}
+_SPANS = ((365 * 86400, "year"), (30 * 86400, "month"), (86400, "day"), (3600, "hour"), (60, "minute"))
+
+
+def title(name: str) -> str:
+    words = re.sub(r"\bkv\b", "KV", name.replace("_", " ").replace(".", ": "))
+    return _PARAM_TITLES.get(name) or words[:1].upper() + words[1:]
+
+
+def metric_title(metric: Metric) -> str:
+    """Another project's benchmarks keep the names that their authors know."""
+    return title(metric.name) if _is_part_of_suite(metric) else metric.benchmark
+
+
+def param_value(name: str, value: Any) -> str:
+    if is_number(value):
+        return size(value)
+    if name == "kv_cache_dtype" and value == "auto":
+        return "unquantised"
+    return str(value).rstrip("/").rpartition("/")[2] if name == "model" else str(value)
+
+
+def param_phrases(params: Params) -> list[str]:
+    known = [
+        phrase.format(param_value(name, params[name])) for name, phrase in _PARAM_PHRASES.items() if name in params
+    ]
+    return known + [
+        f"{name}={param_value(name, value)}" for name, value in params.items() if name not in _PARAM_PHRASES
+    ]
+
+
+def describe(params: Params) -> str:
+    return " · ".join(param_phrases(params))
+
+
+def size(number: float) -> str:
+    """131072 is 128K, while 8000 stays 8,000."""
+    for unit, letter in ((2**20, "M"), (2**10, "K")):
+        if number >= unit and number % unit == 0:
+            return f"{int(number // unit):,}{letter}"
+    return f"{int(number):,}" if number == int(number) else f"{number:g}"
+
+
+def percent(ratio: float | None) -> str:
+    """A ratio as a signed change, or as a factor where that is easier to grasp."""
+    if ratio is None:
+        return "from 0"
+    if ratio >= 3:
+        return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.1f}×"
+    change = 100 * (ratio - 1)
+    return "0%" if abs(change) < 0.05 else f"{change:+.{0 if abs(change) >= 9.95 else 1}f}%".replace("-", "−")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('series') else 's'}"
+
+
+def span(elapsed: timedelta) -> str:
+    seconds = max(elapsed.total_seconds(), 0)
+    length, noun = next((one for one in _SPANS if seconds >= 2 * one[0]), (1, "second"))
+    return counted(int(seconds // length), noun)
+
+
+def ago(moment: datetime, now: datetime) -> str:
+    return "just now" if now - moment < timedelta(minutes=2) else f"{span(now - moment)} ago"
+
+
+def day(moment: datetime | None) -> str:
+    return f"{moment.astimezone(UTC):%d %b %Y}".lstrip("0") if moment else ""
+
+
+def minute(moment: datetime | None) -> str:
+    return f"{day(moment)}, {moment.astimezone(UTC):%H:%M} UTC" if moment else ""
+
+
+def shorten(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[: limit - 1].rstrip() + "…"
+
+
+def commit_label(commit: Commit) -> str:
+    return f"{commit.short}  {shorten(commit.subject, 70) or day(commit.date)}".strip()
+
+
+class Captions:
+    """Says of a series only what tells it from the project's others."""
+
+    def __init__(self, series: Collection[Series]) -> None:
+        suites = defaultdict(list)
+        for one in series:
+            suites[one.suite].append({name: one.params[name] for name in _SETTINGS if name in one.params})
+        self._usual = {suite: baseline(cells) for suite, cells in suites.items()}
+        self._one_model = len({str(one.params["model"]) for one in series if "model" in one.params}) == 1
+        self._one_machine = len({one.machine.fingerprint for one in series}) == 1
+        self._one_environment = len({one.environment for one in series}) == 1
+        self._one_suite = len({one.suite for one in series if one.suite != "probe"}) == 1
+
+    def of(self, series: Series) -> str:
+        usual = self._usual[series.suite]
+        params = {
+            name: value
+            for name, value in series.params.items()
+            if not (name in usual and usual[name] == value) and not (name == "model" and self._one_model)
+        }
+        suite = [series.suite] if _is_part_of_suite(series) and not self._one_suite else []
+        machine = [] if self._one_machine else [series.machine.name]
+        environment = [] if self._one_environment else [series.environment]
+        return " · ".join(filter(None, [*suite, *param_phrases(params), *machine, *environment]))
+
+
+def _is_part_of_suite(metric: Metric) -> bool:
+    return metric.benchmark == f"{metric.suite}.{metric.name}"
