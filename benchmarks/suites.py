@@ -4,7 +4,7 @@ from .suite import Metric, Param, Params, Suite
 
 _ENGINE = ("longwatch.engine.llm", "longwatch.kernels.ops")
 
-_ATTN_TYPE = Param("attn_type", "dense", ("dense", "sparse", "minference", "a_shape"))
+_ATTN_TYPE = Param("attn_type", "dense", ("dense", "sparse", "a_shape"))
 _KV_CACHE_DTYPE = Param("kv_cache_dtype", "auto", ("auto", "fp8", "fp8_e4m3", "fp8_e5m2"))
 _CHUNK_SIZE = Param("chunk_size", 512)
 

@@ -10,7 +10,7 @@ _DECODER_PROMPT_TOKENS = 32
 
 def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     length, num_decoders = params["context_length"], params["num_decoders"]
-    rig = Rig(params, max_model_len=max(length, 2 * _DECODER_PROMPT_TOKENS) + 1, max_num_seqs=num_decoders + 1)
+    rig = Rig(params, max(length, 4 * _DECODER_PROMPT_TOKENS) + 1, num_decoders + 1, max_num_seqs=num_decoders + 1)
     long_prompt = rig.mark(num_decoders) + rig.prompts(1, length)[0]
     short_prompts = rig.prompts(num_decoders, _DECODER_PROMPT_TOKENS)
     _sample(rig, short_prompts, long_prompt[: min(length, rig.warm_up_tokens)])

@@ -4,13 +4,13 @@ from typing import Any
 
 from ..suite import Bench, Params, Reading, WrongOutput
 from ..suites import inference_max_tokens
-from .rig import Rig, collected, num_generated, phases, require_cold, work_done
+from .rig import Rig, collected, latency, num_generated, require_cold, work_done
 
 
 def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     length, batch_size, num_steps = params["context_length"], params["batch_size"], params["output_tokens"]
     max_tokens = inference_max_tokens(params)
-    rig = Rig(params, max_model_len=length + max_tokens, max_num_seqs=batch_size, time_phases=True)
+    rig = Rig(params, length + max_tokens, batch_size, max_num_seqs=batch_size, time_phases=True)
     prompts = rig.prompts(batch_size, length)
     _sample(rig, [prompt[: rig.warm_up_tokens] for prompt in prompts], min(num_steps, 2), max_tokens)
     readings = collected([_sample(rig, prompts, num_steps, max_tokens) for _ in bench.samples()])
@@ -41,10 +41,8 @@ def _sample(rig: Rig, prompts: list[list[int]], num_steps: int, max_tokens: int)
         if not last[request_id].finished:
             llm.abort_request(request_id)
     return {
-        "time_to_first_token": prefill_s,
-        "time_per_output_token": decode_s / num_steps,
         "attention_pairs": at_end.attention_pairs - at_start.attention_pairs,
         **work_done(at_start, at_end),
-        **phases("time_to_first_token", at_start, at_first_token),
-        **phases("time_per_output_token", at_first_token, at_end, num_steps),
+        **latency("time_to_first_token", prefill_s, at_start, at_first_token),
+        **latency("time_per_output_token", decode_s, at_first_token, at_end, num_steps),
     }

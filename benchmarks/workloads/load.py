@@ -3,20 +3,13 @@
 from statistics import median
 
 from ..suite import Bench, Params, Reading
-from .rig import BLOCK_SIZE, Rig, collected, num_blocks, phases, require_cold, work_done
+from .rig import Rig, collected, latency, require_cold, work_done
 
 
 def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     length = params["input_tokens"] + params["output_tokens"]
-    pool = max(num_blocks(length) * params["num_requests"] * params["pool_percent"] // 100, num_blocks(length))
-    rig = Rig(
-        params,
-        max_model_len=length,
-        max_num_seqs=params["max_num_seqs"],
-        block_size=BLOCK_SIZE,
-        num_kv_blocks=pool,
-        time_phases=True,
-    )
+    pool_sequences = params["num_requests"] * params["pool_percent"] / 100
+    rig = Rig(params, length, pool_sequences, max_num_seqs=params["max_num_seqs"], time_phases=True)
     prompts = rig.prompts(params["num_requests"], params["input_tokens"])
     _sample(rig, [prompt[: rig.warm_up_tokens] for prompt in prompts[:8]], min(params["output_tokens"], 3))
     readings = collected([_sample(rig, prompts, params["output_tokens"]) for _ in bench.samples()])
@@ -31,9 +24,8 @@ def _sample(rig: Rig, prompts: list[list[int]], num_tokens: int) -> dict[str, fl
     after = rig.llm.stats()
     require_cold(outputs.values())
     return {
-        "total_time": total_s,
         "time_to_first_token": median(first_token_at.values()) - started_s,
         "preemptions": after.num_preemptions - before.num_preemptions,
         **work_done(before, after),
-        **phases("total_time", before, after),
+        **latency("total_time", total_s, before, after),
     }

@@ -1,12 +1,14 @@
 """What every workload that runs a model shares: its engine, its prompts and its checks."""
 
 import inspect
+import math
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from longwatch import LLM, SamplingParams
+from longwatch.engine.errors import EngineError
 from longwatch.kernels.ops import load_backend
 
 from ..prose import prose
@@ -18,18 +20,21 @@ from .output_check import Shapes, output_error
 _WARM_UP_TOKENS = 32
 _BUILT_IN_WARM_UP_TOKENS = 4096
 _MAX_CHARACTERS_A_TOKEN = 8
-BLOCK_SIZE = 16  # for the workloads that size the pool themselves
 
 
 class Rig:
-    def __init__(self, params: Params, **options: Any) -> None:
-        """The engine takes the cell's model, attention, KV type and chunk size, and then `options`."""
+    def __init__(self, params: Params, max_length: int, pool_sequences: float, **options: Any) -> None:
+        """The engine takes the cell's model, attention, KV type and chunk size, and then `options`.
+
+        Its pool holds `pool_sequences` of `max_length` tokens. Left to itself, it would take most of a GPU.
+        """
         names = {"attn_type": "attn_type", "kv_cache_dtype": "kv_cache_dtype", "chunk_size": "max_num_batched_tokens"}
         options |= {option: params[name] for name, option in names.items() if name in params}
         accepted = inspect.signature(LLM).parameters
         if missing := [option for option in options if option not in accepted]:
             raise Unsupported(f"this commit's LLM has no {missing[0]}")
-        self.llm = LLM(params["model"], **options)
+        num_blocks = int(math.ceil(max_length / accepted["block_size"].default) * max(pool_sequences, 1))
+        self.llm = LLM(params["model"], max_model_len=max_length, num_kv_blocks=num_blocks, **options)
         self.device = torch.device(self.llm.config.device)
         self.warm_up_tokens = _BUILT_IN_WARM_UP_TOKENS if params["model"].startswith("builtin:") else _WARM_UP_TOKENS
         self._num_requests = 0
@@ -40,15 +45,20 @@ class Rig:
     def prompts(self, count: int, length: int) -> list[list[int]]:
         """Consecutive stretches of prose. Each starts with tokens of its own, so none shares a prefix with another."""
         num_tokens = count * length
-        tokens = list(self.llm.get_tokenizer().encode(prose()[: num_tokens * _MAX_CHARACTERS_A_TOKEN + 100]))
+        text = prose()[: num_tokens * _MAX_CHARACTERS_A_TOKEN + 100]
+        try:
+            tokens = list(self.llm.get_tokenizer().encode(text))
+        except EngineError:  # a checkpoint without a tokenizer
+            tokens = [byte % self.llm.config.model.vocab_size for byte in text.encode()]
         tokens *= -(-num_tokens // len(tokens))
         return [
             (self.mark(number) + tokens[number * length : (number + 1) * length])[:length] for number in range(count)
         ]
 
     def mark(self, number: int) -> list[int]:
-        """A few tokens that differ for each number below a million."""
-        return [32 + number // 100**digit % 100 for digit in range(3)]
+        """A few tokens that differ from number to number."""
+        base = min(self.llm.config.model.vocab_size, 128)
+        return [(32 + number // base**digit) % base for digit in range(3)]
 
     def submit(self, prompt: list[int], max_tokens: int) -> str:
         self._num_requests += 1
@@ -61,7 +71,11 @@ class Rig:
         """The outputs that advanced, by request."""
         if not self.llm.has_unfinished_requests():
             raise WrongOutput("a request was lost: the engine is idle, and its answer never came")
-        return {output.request_id: output for output in self.llm.step()}
+        advanced = {output.request_id: output for output in self.llm.step()}
+        for output in advanced.values():
+            if output.outputs[0].finish_reason == "error":
+                raise WrongOutput(f"a request ended with an error: {output.outputs[0].error}")
+        return advanced
 
     def finish(self, request_ids: Iterable[str], num_tokens: int) -> tuple[dict[str, Any], dict[str, float]]:
         """Step until the requests end, each with `num_tokens`. Returns their outputs, and first tokens' times."""
@@ -100,10 +114,6 @@ class Rig:
         return {"peak_memory": Reading([peak_bytes]), "output_error": Reading([output_error(shapes, length)])}
 
 
-def num_blocks(num_tokens: int) -> int:
-    return -(-num_tokens // BLOCK_SIZE)
-
-
 def num_generated(output: Any) -> int:
     return len(output.outputs[0].token_ids)
 
@@ -133,9 +143,11 @@ def collected(samples: Iterable[dict[str, float]]) -> dict[str, Reading]:
     }
 
 
-def phases(name: str, before: Any, after: Any, divisor: int = 1) -> dict[str, float]:
-    """The seconds by phase between two of the engine's `stats()`, as keys for `collected`."""
-    return {f"{name}.{phase}": (seconds - before.phase_s[phase]) / divisor for phase, seconds in after.phase_s.items()}
+def latency(name: str, total_s: float, before: Any, after: Any, divisor: int = 1) -> dict[str, float]:
+    """A time with its phases between two of the engine's `stats()`, as keys for `collected`."""
+    parts = {phase: seconds - before.phase_s[phase] for phase, seconds in after.phase_s.items() if phase != "other"}
+    parts["other"] = max(total_s - sum(parts.values()), 0)  # also what the engine's own clock does not see
+    return {name: total_s / divisor} | {f"{name}.{phase}": seconds / divisor for phase, seconds in parts.items()}
 
 
 def work_done(before: Any, after: Any) -> dict[str, float]:

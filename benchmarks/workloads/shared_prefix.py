@@ -9,12 +9,7 @@ from .rig import Rig, collected, require_cold
 def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     length = params["prefix_tokens"] + params["suffix_tokens"]
     num_prefixes, num_each = params["num_prefixes"], params["requests_per_prefix"]
-    rig = Rig(
-        params,
-        max_model_len=length + params["output_tokens"],
-        max_num_seqs=num_prefixes * num_each,
-        enable_prefix_caching=True,
-    )
+    rig = Rig(params, length + params["output_tokens"], num_prefixes + 1, enable_prefix_caching=True)
     prefixes = rig.prompts(num_prefixes, params["prefix_tokens"])
     suffixes = rig.prompts(num_each, params["suffix_tokens"])
     groups = [[prefix + suffix for suffix in suffixes] for prefix in prefixes]

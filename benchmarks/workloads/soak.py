@@ -7,13 +7,12 @@ import psutil
 import torch
 
 from ..suite import Bench, Params, Reading
-from .rig import BLOCK_SIZE, Rig, num_blocks
+from .rig import Rig
 
 
 def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     length = params["num_turns"] * (params["turn_tokens"] + params["output_tokens"])
-    pool = 2 * params["num_chats"] * num_blocks(length)
-    rig = Rig(params, max_model_len=length, max_num_seqs=params["num_chats"], block_size=BLOCK_SIZE, num_kv_blocks=pool)
+    rig = Rig(params, length, 2 * params["num_chats"], max_num_seqs=params["num_chats"])
     chats = _Chats(rig, params)
     # Long enough to fill the pool, which is touched only as it is used.
     chats.run(4 * params["num_chats"] * params["num_turns"])

@@ -11,6 +11,7 @@ from typing import Any
 from asv import environment, machine, results
 from asv.benchmarks import Benchmarks
 from asv.commands import find, run
+from asv.console import log
 
 from longwatch.results.asv_plugin import workspace
 from longwatch.results.asv_plugin.console import say
@@ -20,6 +21,7 @@ from longwatch.results.asv_plugin.recording import Recorder
 from longwatch.results.asv_plugin.session import Session, require_benchmarks
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import RunStatus
+from longwatch.results.reports.runs import render_runs
 
 _EXIT_BAD_INPUT = 2
 _EXIT_INTERRUPTED = 130
@@ -77,7 +79,11 @@ def _as_command(original: Callable[..., Any], wrapper: Callable[..., int]) -> Ca
         patterns = [bench] if isinstance(bench, str) else bench
         try:
             with Session(options.pop("conf"), options.get("machine"), patterns) as session:
-                return wrapper(session, **options)
+                code = wrapper(session, **options)
+                if session.suite and session.runs and (store := session.store()):
+                    log.flush()
+                    print(render_runs(store, session.runs))
+                return code
         except ResultsError as error:
             say(f"longwatch: {' '.join(str(error).split())}")
             sys.exit(_EXIT_BAD_INPUT)

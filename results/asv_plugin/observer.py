@@ -1,10 +1,12 @@
 """Watches asv's runner, to learn of each result as it arrives and with the reasons that asv's files lack."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from asv import runner
+from asv.console import log
+from asv.results import format_benchmark_result
 
 from longwatch.results.asv_plugin import outcomes
 from longwatch.results.asv_plugin.plan import Slot
@@ -23,10 +25,17 @@ def replaced(owner: Any, name: str, substitute: Any) -> Iterator[None]:
 
 @contextmanager
 def observed(
-    metrics: Mapping[Slot, Metric], measured: Mapping[Slot, Measurement], report: Callable[[Measurement], None]
+    metrics: Mapping[Slot, Metric],
+    measured: Mapping[Slot, Measurement],
+    report: Callable[[Measurement], None],
+    unprinted: Container[str] = (),
 ) -> Iterator[None]:
     """While asv runs benchmarks, report each of `metrics`. Those in `measured` are handed to asv and not run."""
-    run_one, fail_all = runner._run_benchmark_single_param, runner.fail_benchmark
+    run_one, fail_all, print_table = (
+        runner._run_benchmark_single_param,
+        runner.fail_benchmark,
+        runner.log_benchmark_result,
+    )
 
     def run_and_report(benchmark: dict[str, Any], spawner: Any, index: int, **options: Any) -> Any:
         slot = (benchmark["name"], index)
@@ -46,7 +55,14 @@ def observed(
                 report(outcomes.failed(metric, stderr or outcomes.NOT_BUILT))
         return fail_all(benchmark, stderr, errcode)
 
+    def print_result(results: Any, benchmark: dict[str, Any], **options: Any) -> None:
+        if benchmark["name"] in unprinted:
+            log.add_padded(format_benchmark_result(results, benchmark)[0])
+        else:
+            print_table(results, benchmark, **options)
+
     with (
+        replaced(runner, "log_benchmark_result", print_result),
         replaced(runner, "_run_benchmark_single_param", run_and_report),
         replaced(runner, "fail_benchmark", fail_and_report),
     ):

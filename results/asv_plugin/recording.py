@@ -59,7 +59,8 @@ class Recorder:
                 by_metric = {measurement.metric: measurement for measurement in measurements}
                 measured |= {slot: by_metric[metric] for slot, metric in task.metrics.items()}
             metrics = {slot: metric for task in tasks for slot, metric in task.metrics.items()}
-            with observed(metrics, measured, report):
+            # asv's table for each metric is very wide. Stored cells are printed in one table at the end instead.
+            with observed(metrics, measured, report, unprinted={name for name, _ in measured if run}):
                 asv_loop()
 
     def _unfinished(self, tasks: list[Task], commit_hash: str, env: Any) -> list[Task]:

@@ -239,3 +239,22 @@ def test_a_range_in_a_shallow_clone_says_how_to_fetch_the_history(toy, longwatch
     assert "git fetch --unshallow" in err
     assert longwatch("run", "--jobs", "0-1")[0] == 0
     assert Project(tmp_path / "shallow").rows("toy.latency")[0]["value"] == 2
+
+
+def test_a_process_that_had_to_compile_is_replaced_by_a_fresh_one(toy, longwatch):
+    preload = "PACKAGES = ()\nmax_model_length = int\ndef preload(model=None):\n    import numba\n"
+    kernel = """
+        import numba
+        NAME = "toy"
+
+        @numba.njit(cache=True)
+        def kernel():
+            return 10
+
+        def latency(length, number):
+            return kernel() + 1000 * len(kernel.stats.cache_misses)
+    """
+    commit = toy.commit({"benchmarks/workloads/libraries.py": preload, "src/longwatch/toy.py": kernel})
+
+    assert longwatch("run", "--jobs", "0-1")[0] == 0
+    assert latencies(toy) == [(commit, 1, 10)]

@@ -1,0 +1,109 @@
+import pytest
+
+from longwatch.benchmarks.profile import load_profile
+from longwatch.benchmarks.selection import selected_profile
+from longwatch.benchmarks.suite import SettingsError
+
+MODEL = 'model = "builtin:tiny"\n'
+
+
+def read(tmp_path, text, **variables):
+    (tmp_path / "mine.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return selected_profile({"LONGWATCH_PROFILE": "mine.toml", "ASV_CONF_DIR": str(tmp_path), **variables})
+
+
+def nightly_cells(**variables):
+    profile = selected_profile({"LONGWATCH_PROFILE": "nightly", **variables})
+    return [(cell.suite.name, cell.label) for cell in profile.cells]
+
+
+@pytest.mark.parametrize("name", ["smoke", "default", "nightly"])
+def test_each_built_in_profile_varies_every_setting(name):
+    cells = [cell for cell in load_profile(name).cells if cell.suite.name == "inference"]
+
+    for setting in ("context_length", "batch_size", "attn_type", "kv_cache_dtype", "chunk_size"):
+        assert len({cell.params[setting] for cell in cells}) > 1
+
+
+def test_lists_multiply_within_a_table_and_repeated_cells_count_once(tmp_path):
+    text = (
+        MODEL + "[[inference]]\ncontext_length = [8, 4]\nbatch_size = [1, 2]\n[[inference]]\ncontext_length = [4, 16]"
+    )
+
+    cells = read(tmp_path, text).cells
+
+    sizes = [(cell.params["context_length"], cell.params["batch_size"]) for cell in cells]
+    assert sizes == [(8, 1), (8, 2), (4, 1), (4, 2), (16, 1)]
+
+
+def test_a_file_saved_on_windows_reads_the_same(tmp_path):
+    text = MODEL + "[inference]\ncontext_length = 8\n"
+
+    assert read(tmp_path, text.replace("\n", "\r\n").encode("utf-8-sig")) == read(tmp_path, text)
+
+
+def test_the_model_setting_replaces_the_profiles_but_not_a_tables_own(tmp_path):
+    (tmp_path / "checkpoint").mkdir()
+    text = MODEL + '[[inference]]\ncontext_length = 8\n[[soak]]\nmodel = "builtin:tiny"\nrequests_per_sample = 1'
+
+    cells = read(tmp_path, text, LONGWATCH_MODEL="./checkpoint/").cells
+
+    assert [cell.params["model"] for cell in cells] == [str(tmp_path.resolve() / "checkpoint"), "builtin:tiny"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "there are no cells"),
+        ("model = ", "not valid TOML.*(line 1|end of document)"),
+        (MODEL.encode("utf-16"), "save it as UTF-8"),
+        ("[[inference]]\ncontext_length = 8", "the model is missing"),
+        (MODEL + "[[infrence]]", "unknown key 'infrence'"),
+        (MODEL + "inference = 3", "must be a table"),
+        (MODEL + "[[inference]]\nbatch_size = 2", "needs a value for context_length"),
+        (MODEL + "[[inference]]\ncontext_length = 8\nsamples = 5", "unknown key 'samples'"),
+        (MODEL + "[[inference]]\ncontext_length = [8, 0]", "context_length is 0"),
+        (MODEL + "[[inference]]\ncontext_length = true", "context_length is True"),
+        (MODEL + '[[inference]]\ncontext_length = "8K"', "context_length is '8K'"),
+        (MODEL + '[[inference]]\ncontext_length = 8\nattn_type = "fast"', "choose one of dense, sparse"),
+        (MODEL + "samples = 2\n[[inference]]\ncontext_length = 8", "samples is 2.*at least 3"),
+        (MODEL + f"[[inference]]\ncontext_length = {[*range(1, 99)]}\nbatch_size = {[*range(1, 99)]}", "over 2000"),
+    ],
+    ids=range(14),
+)
+def test_a_bad_profile_gets_one_line_that_names_the_cause(tmp_path, text, message):
+    with pytest.raises(SettingsError, match=message) as refusal:
+        read(tmp_path, text)
+
+    assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("jobs", "lengths"), [("0-1", {256}), ("1-3", {1024, 2048}), ("2-15", {2048})])
+def test_jobs_is_a_half_open_slice_of_the_context_lengths(jobs, lengths):
+    cells = selected_profile({"LONGWATCH_PROFILE": "smoke", "LONGWATCH_JOBS": jobs}).cells
+
+    assert {cell.params["context_length"] for cell in cells} == lengths
+
+
+@pytest.mark.parametrize(("name", "parts"), [("JOBS", ["0-1", "1-3", "3-99"]), ("SHARD", ["1/3", "2/3", "3/3"])])
+def test_job_ranges_and_shards_each_cover_every_cell_once(name, parts):
+    shares = [nightly_cells(**{f"LONGWATCH_{name}": part}) for part in parts]
+
+    assert all(shares)
+    assert sorted(cell for share in shares for cell in share) == sorted(nightly_cells())
+
+
+def test_a_cell_keeps_its_shard_under_a_job_range():
+    both = nightly_cells(LONGWATCH_SHARD="2/3", LONGWATCH_JOBS="1-3")
+
+    assert set(both) == set(nightly_cells(LONGWATCH_SHARD="2/3")) & set(nightly_cells(LONGWATCH_JOBS="1-3"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("JOBS", bad) for bad in ("4", "a-b", "2-1", "1-1", "-1-2", "1-", "50-60", "1-2-3")]
+    + [("SHARD", bad) for bad in ("0/2", "3/2", "1", "1/0")],
+)
+def test_a_malformed_job_range_or_shard_is_refused(name, value):
+    with pytest.raises(SettingsError, match=f"LONGWATCH_{name}"):
+        nightly_cells(**{f"LONGWATCH_{name}": value})

@@ -1,0 +1,113 @@
+"""Each suite's workload on `builtin:tiny`, at sizes whose counters can be worked out by hand."""
+
+import itertools
+import pkgutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from longwatch import LLM, benchmarks
+from longwatch.benchmarks.execution import execute
+from longwatch.benchmarks.profile import Cell
+from longwatch.benchmarks.suite import Bench, WrongOutput
+from longwatch.benchmarks.suites import SUITES
+
+SMALL = {
+    "inference": {"context_length": 100, "batch_size": 2, "chunk_size": 64, "output_tokens": 4},
+    "load": {"num_requests": 8, "input_tokens": 30, "output_tokens": 20, "pool_percent": 25},
+    "shared_prefix": {"prefix_tokens": 64, "suffix_tokens": 16, "requests_per_prefix": 4, "output_tokens": 3},
+    "chunked_decode": {"context_length": 300, "num_decoders": 4, "chunk_size": 64},
+    "soak": {"requests_per_sample": 32, "num_chats": 4, "num_turns": 2, "output_tokens": 3},
+}
+
+
+def measure(name, **params):
+    suite = SUITES[name]
+    params = {"model": "builtin:tiny"} | {param.name: param.default for param in suite.params} | SMALL[name] | params
+    return execute(Cell(suite, params), Bench(3))
+
+
+def test_inference_counts_its_work_exactly_and_its_phases_add_up():
+    readings = measure("inference", batch_size=1)
+
+    # Two chunks and four decode steps, on 2 layers of 4 query heads.
+    assert readings["steps"].samples == [6] * 3
+    assert readings["computed_tokens"].samples == [104] * 3
+    assert readings["attention_pairs"].samples == [2 * 4 * 104 * 105 // 2] * 3
+    for reading in (readings["time_to_first_token"], readings["time_per_output_token"]):
+        assert set(reading.phases) == {"index", "attention", "kv_write", "linear", "sampling", "scheduling", "other"}
+        assert list(map(sum, zip(*reading.phases.values(), strict=True))) == pytest.approx(reading.samples, rel=0.05)
+
+
+def test_sparse_fp8_chunks_and_a_batch_work_together_and_save_pairs_and_bytes():
+    shape = {"context_length": 2048, "batch_size": 2, "chunk_size": 200}
+    dense, lean = measure("inference", **shape), measure("inference", **shape, attn_type="sparse", kv_cache_dtype="fp8")
+
+    assert lean["attention_pairs"].samples[0] < 0.8 * dense["attention_pairs"].samples[0]
+    assert lean["kv_bytes"].samples[0] < 0.55 * dense["kv_bytes"].samples[0]
+
+
+def test_a_load_larger_than_the_pool_completes_by_preempting():
+    squeezed, roomy = measure("load"), measure("load", pool_percent=100)
+
+    assert min(squeezed["preemptions"].samples) > 0
+    assert (roomy["preemptions"].samples, roomy["computed_tokens"].samples) == ([0] * 3, [8 * (30 + 19)] * 3)
+
+
+def test_the_hit_rate_is_the_shared_share_of_all_prompt_tokens():
+    assert measure("shared_prefix")["hit_rate"].samples == [3 * 64 / (4 * 80)] * 3
+
+
+def test_decoders_advance_in_every_step_of_a_chunked_prompt():
+    readings = measure("chunked_decode")
+
+    assert readings["steps"].samples == [300 // (64 - 4)] * 3
+    names = ("decode_latency_p50", "decode_latency_p99", "time_to_first_token")
+    p50, p99, whole = (readings[name].samples[0] for name in names)
+    assert 0 < p50 <= p99 < whole
+
+
+def test_the_soak_measures_a_planted_leak(monkeypatch):
+    leak, add_request = [], LLM.add_request
+    monkeypatch.setattr(LLM, "add_request", lambda *args: leak.append(b"x" * 2_000_000) or add_request(*args))
+
+    assert measure("soak")["memory_growth_per_1000_requests"].samples[0] == pytest.approx(2e9, rel=0.5)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_truncated_request_fails_its_cell(name, monkeypatch):
+    add_request = LLM.add_request
+
+    def truncate(llm, request_id, prompt, params):
+        add_request(llm, request_id, prompt, replace(params, max_tokens=min(params.max_tokens, 2)))
+
+    monkeypatch.setattr(LLM, "add_request", truncate)
+
+    with pytest.raises(WrongOutput):
+        measure(name)
+
+
+@pytest.mark.parametrize("name", SMALL)
+def test_a_lost_request_fails_its_cell(name, monkeypatch):
+    add_request, numbers = LLM.add_request, itertools.count()
+    monkeypatch.setattr(LLM, "add_request", lambda *args: None if next(numbers) == 1 else add_request(*args))
+
+    with pytest.raises(WrongOutput):
+        measure(name)
+
+
+def test_a_sample_that_hits_the_prefix_cache_fails_its_cell(monkeypatch):
+    monkeypatch.setattr(LLM, "reset_prefix_cache", lambda llm: None)
+
+    with pytest.raises(WrongOutput, match="came from the prefix cache"):
+        measure("inference")
+
+
+def test_asvs_discovery_imports_neither_torch_nor_the_engine():
+    modules = [f"longwatch.benchmarks.{module.name}" for module in pkgutil.iter_modules(benchmarks.__path__)]
+    code = f"import sys, {', '.join(modules)}; print({{'torch', 'longwatch.engine'}} & set(sys.modules))"
+
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+    assert {f"longwatch.benchmarks.{name}" for name in SUITES} <= set(modules)
