@@ -1,0 +1,104 @@
+"""Small checkpoints, prompts and comparisons that the engine's tests share."""
+
+import json
+import random
+
+import torch
+from safetensors.torch import save_file
+
+from longwatch import LLM, SamplingParams
+
+# Short prompts skip nothing at the default settings.
+SMALL_TILES = {"tile": 8, "window": 8, "sinks": 2, "mass": 0.3, "min_length": 8}
+SPARSE = {"attn_type": "sparse", "sparse_config": SMALL_TILES}
+A_SHAPE = {"attn_type": "a_shape", "sparse_config": SMALL_TILES}
+
+
+def write_checkpoint(folder, vocab_size=96, **overrides):
+    """A random Llama of 2 layers with 4 query and 2 KV heads of 16, and no tokenizer."""
+    generator = torch.Generator().manual_seed(0)
+    shapes = {"model.embed_tokens": (vocab_size, 32), "model.norm": (32,), "lm_head": (vocab_size, 32)}
+    layer = {"input_layernorm": (32,), "post_attention_layernorm": (32,), "self_attn.o_proj": (32, 64)}
+    layer |= {"self_attn.q_proj": (64, 32), "self_attn.k_proj": (32, 32), "self_attn.v_proj": (32, 32)}
+    layer |= {"mlp.gate_proj": (48, 32), "mlp.up_proj": (48, 32), "mlp.down_proj": (32, 48)}
+    shapes |= {f"model.layers.{n}.{name}": shape for n in range(2) for name, shape in layer.items()}
+    tensors = {
+        f"{name}.weight": torch.randn(shape, generator=generator) / 4 + (len(shape) == 1)
+        for name, shape in shapes.items()
+    }
+    config = {
+        "model_type": "llama",
+        "vocab_size": vocab_size,
+        "hidden_size": 32,
+        "intermediate_size": 48,
+        "head_dim": 16,
+    }
+    config |= {
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 4096,
+    }
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config | overrides))
+    return folder
+
+
+def engine(model, **settings):
+    return LLM(model, **{"device": "cpu", "block_size": 4, "num_kv_blocks": 512, "verbose": False, **settings})
+
+
+def prompt(length, seed=0):
+    rng = random.Random(seed)
+    return {"prompt_token_ids": [rng.randrange(96) for _ in range(length)]}
+
+
+def greedy(max_tokens=6, **settings):
+    return SamplingParams(temperature=0, max_tokens=max_tokens, ignore_eos=True, logprobs=0, **settings)
+
+
+def answer(output):
+    """(token, log-probability) for each generated token."""
+    completion = output.outputs[0]
+    assert completion.error is None
+    return [
+        (token, entry[token].logprob) for token, entry in zip(completion.token_ids, completion.logprobs, strict=True)
+    ]
+
+
+def answers(llm, prompts, params=None):
+    return [answer(output) for output in llm.generate(prompts, params or greedy())]
+
+
+def alone(model, prompts, params=None, **settings):
+    """The reference: each request by itself, cold and unchunked."""
+    llm = engine(model, enable_prefix_caching=False, max_num_seqs=1, max_num_batched_tokens=4096, **settings)
+    return answers(llm, prompts, params)
+
+
+def assert_same_answers(actual, expected, tolerance):
+    for one, other in zip(actual, expected, strict=True):
+        assert [token for token, _ in one] == [token for token, _ in other]
+        assert max(abs(a - b) for (_, a), (_, b) in zip(one, other, strict=True)) <= tolerance
+
+
+def assert_blocks_conserved(llm):
+    """Each block is free, idle or held, once; and is held by exactly the requests whose tables name it."""
+    scheduler = llm._scheduler
+    pool, holders = scheduler.pool, {}
+    for request in scheduler.running:
+        for block in request.block_table:
+            holders[block] = holders.get(block, 0) + 1
+    assert holders == pool.holders
+    unheld = [block for tier in (pool.device, pool.host) for block in (*tier.untouched, *tier.recycled, *tier.idle)]
+    assert sorted([*unheld, *holders]) == list(range(pool.size))
+    assert not any(request.block_table for request in scheduler.waiting)
+
+
+def drain(llm):
+    """Step until nothing is left, and return the final outputs by id."""
+    outputs = {}
+    while llm.has_unfinished_requests():
+        outputs |= {output.request_id: output for output in llm.step()}
+        assert_blocks_conserved(llm)
+    return outputs
