@@ -24,7 +24,7 @@ Progress = Callable[[Sequence[int]], Iterable[int]]
 
 POINTS_TO_CONFIRM = 3
 # The detector needs a few points on each side of a step. Until then, neighbouring commits are compared.
-_POINTS_TO_DETECT = 6
+POINTS_TO_DETECT = 6
 _POINTS_TO_FORGET_THE_START = 12
 _MAX_REASON = 2000
 
@@ -78,7 +78,7 @@ def analyse(store: Store, settings: Settings, progress: Progress = iter) -> dict
         series, points = store.series[one], store.history(one)
         measured = [point for point in points if point.value is not None]
         steps = []
-        if series.kind in EXACT_KINDS or (series.kind in NOISY_KINDS and len(measured) >= _POINTS_TO_DETECT):
+        if series.kind in EXACT_KINDS or (series.kind in NOISY_KINDS and len(measured) >= POINTS_TO_DETECT):
             steps = _detected_steps(series, points, rules[one])
         if series.kind in NOISY_KINDS and len(measured) < _POINTS_TO_FORGET_THE_START:
             young[one] = measured
@@ -113,7 +113,7 @@ def _detected_steps(series: Series, points: Sequence[Point], rule: Rule) -> list
 def _compared_steps(store: Store, settings: Settings, young: Mapping[int, list[Point]]) -> dict[int, list[Step]]:
     pairs = defaultdict(list)
     for one, points in young.items():
-        early = points if len(points) < _POINTS_TO_DETECT else points[:POINTS_TO_CONFIRM]
+        early = points if len(points) < POINTS_TO_DETECT else points[:POINTS_TO_CONFIRM]
         for first, second in pairwise(early):
             pairs[first.commit, second.commit].append(one)
     moved = defaultdict(set)
@@ -142,7 +142,7 @@ def _lasting_steps(points: list[Point], hashes: set[str]) -> list[Step]:
         # Coming back from a single odd point, such as a lucky run, proves little.
         is_return = start >= 2 and abs(after - values[start - 2]) < abs(after - before) / 2
         is_doubtful = is_return or (back or len(values)) - start < POINTS_TO_CONFIRM
-        if len(values) < _POINTS_TO_DETECT:
+        if len(values) < POINTS_TO_DETECT:
             steps[start] = step_at(start, is_doubtful)
             if back:
                 steps[back] = Step(

@@ -3,12 +3,13 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from longwatch.results.compare import Comparison, compare, with_notes
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Run, RunStatus, Series
 from longwatch.results.revisions import WORKING_TREE
-from longwatch.results.settings import UNJUDGED_KINDS, Settings
+from longwatch.results.settings import EXACT_KINDS, UNJUDGED_KINDS, Settings
 from longwatch.results.store import Store
 from longwatch.results.units import format_metric
 
@@ -21,9 +22,12 @@ def compare_commits(
     base_runs, head_runs = _runs(store, base), _runs(store, head)
     before = store.observations(run_ids=[run.id for run in base_runs])
     after = store.observations(run_ids=[run.id for run in head_runs])
-    series = select_series(store.series, bench)
+    chosen = select_series(store.series, bench)
+    # Counters that --bench leaves out get no row, but still explain the rows that it keeps.
+    series = {one.id: one for one in store.series.values() if one.id in chosen or one.kind in EXACT_KINDS}
     history = recent_values(store, base, head)
     comparison = compare(base, head, series, before, after, settings=settings, history=history)
+    comparison = replace(comparison, rows=tuple(row for row in comparison.rows if row.series.id in chosen))
     if bench and not comparison.rows:
         raise ResultsError(f"no benchmark at {base.short} or {head.short} matches --bench {bench!r}")
     return with_notes(comparison, *_run_notes(base_runs, head_runs))

@@ -34,8 +34,13 @@ def from_epoch(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
-def to_json(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), default=str)
+def to_json(value: Any, *, sort_keys: bool = False) -> str:
+    """Strict JSON: NaN and infinities become text."""
+    try:
+        return json.dumps(value, separators=(",", ":"), default=str, sort_keys=sort_keys, allow_nan=False)
+    except (TypeError, ValueError):
+        # The round trip also turns keys of mixed types, which cannot be sorted, into text.
+        return to_json(json.loads(json.dumps(value, default=str), parse_constant=str), sort_keys=sort_keys)
 
 
 def storable(text: str) -> str:

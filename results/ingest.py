@@ -88,10 +88,10 @@ class Ingest:
         rows = [
             {
                 "project_id": project_id,
-                "hash": commit.hash,
+                "hash": storable(commit.hash),
                 "subject": storable(commit.subject),
-                "parents": " ".join(commit.parents),
-                "url": commit.url,
+                "parents": storable(" ".join(commit.parents)),
+                "url": storable(commit.url),
                 "date": to_epoch(commit.date),
                 "recorded_at": now,
             }
@@ -113,7 +113,7 @@ class Ingest:
     def run_id(self, run: Run) -> int:
         if (run.project, run.key) not in self._run_ids:
             table = schema.runs
-            same = (table.c.project_id == self.project_id(run.project), table.c.key == run.key)
+            same = (table.c.project_id == self.project_id(run.project), table.c.key == storable(run.key))
             run_id = self._connection.scalar(select(table.c.id).where(*same))
             if run_id is None:
                 run_id = self._insert_run(run)
@@ -125,9 +125,9 @@ class Ingest:
     def _insert_run(self, run: Run) -> int:
         project_id, commits = self.project_id(run.project), schema.commits
         self.add_commits(run.project, [run.commit])
-        same = (commits.c.project_id == project_id, commits.c.hash == run.commit.hash)
+        same = (commits.c.project_id == project_id, commits.c.hash == storable(run.commit.hash))
         texts = ("key", "batch", "environment", "source", "status", "host", "profile", "jobs", "shard")
-        row = {name: str(getattr(run, name)) for name in texts} | {
+        row = {name: storable(getattr(run, name)) for name in texts} | {
             "project_id": project_id,
             "commit_id": self._connection.scalar(select(commits.c.id).where(*same)),
             "machine_id": self._machine_id(run.machine),
@@ -174,7 +174,8 @@ class Ingest:
         row = identity | latest | first
         updates = ", ".join(f"{name} = excluded.{name}" for name in latest or identity)
         sql = f"{self._insert_sql(table, row)} ON CONFLICT ({', '.join(identity)}) DO UPDATE SET {updates} RETURNING id"
-        return self._connection.exec_driver_sql(sql, tuple(row.values())).scalar_one()
+        values = tuple(storable(value) if isinstance(value, str) else value for value in row.values())
+        return self._connection.exec_driver_sql(sql, values).scalar_one()
 
     def _insert_sql(self, table: Table, columns: Iterable[str], num_rows: int = 1) -> str:
         mark = "?" if self._connection.dialect.paramstyle == "qmark" else "%s"

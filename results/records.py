@@ -1,6 +1,5 @@
 """The records that go into the store and come out of it."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -8,6 +7,8 @@ from enum import StrEnum
 from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple, Self
+
+from longwatch.results.encoding import to_json
 
 Params = Mapping[str, Any]
 
@@ -40,7 +41,7 @@ class Kind(StrEnum):
 
 
 def canonical_json(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), default=str)
+    return to_json(value, sort_keys=True)
 
 
 @dataclass(frozen=True)

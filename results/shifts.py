@@ -1,7 +1,7 @@
 """The records of an alert, and how one series' findings become its shifts."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -79,6 +79,16 @@ class Alert:
     @property
     def note(self) -> str:
         return next((shift.note for shift in self.shifts if shift.note), "")
+
+    @property
+    def distinct_shifts(self) -> list[Shift]:
+        """With one failure a cell: a crash fails all its metrics for one reason."""
+        kept: dict[Hashable, Shift] = {}
+        for shift in self.shifts:
+            series = shift.series
+            failure = (series.cell, series.machine, series.environment, shift.reason, shift.state)
+            kept.setdefault(failure if shift.after is None else series.id, shift)
+        return list(kept.values())
 
     @property
     def categories(self) -> list[str]:

@@ -51,7 +51,7 @@ class Store:
         if not known:
             raise NoResultsError(f"no results in {database}; measure with `longwatch run`, or use `longwatch import`")
         name = project or (next(iter(known)) if len(known) == 1 else folder_project())
-        if name not in known:
+        if name is None or name not in known:
             problem = f"no project {project!r}" if project else "several projects"
             raise ResultsError(f"{database} has {problem}; pass --project with one of: {', '.join(known)}")
         self.database = database

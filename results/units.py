@@ -10,12 +10,18 @@ _SCALES = {
 }
 
 
+def display_unit(value: float, unit: str) -> tuple[float, str]:
+    """The multiple of `unit` that suits a value, such as (0.001, "ms")."""
+    if unit not in _SCALES:
+        return 1.0, unit
+    return next((one for one in _SCALES[unit] if abs(value or 1) >= one[0]), _SCALES[unit][-1])
+
+
 def format_value(value: float | None, unit: str) -> str:
     if value is None:
         return "-"
-    if unit in _SCALES:
-        scale, unit = next((one for one in _SCALES[unit] if abs(value) >= one[0] or not value), _SCALES[unit][-1])
-        value /= scale
+    scale, unit = display_unit(value, unit)
+    value /= scale
     number = f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
     return number if unit in ("", "count") else f"{number} {unit}"
 

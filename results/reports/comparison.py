@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from longwatch.results.compare import Comparison, Row
 from longwatch.results.estimate import Basis
@@ -100,7 +100,7 @@ def _cells(row: Row, labels: Labels) -> list[str]:
 
 def _one_failure_a_cell(rows: Sequence[Row]) -> list[Row]:
     """A cell that crashes fails all its metrics for one reason."""
-    kept = {}
+    kept: dict[Hashable, Row] = {}
     for row in rows:
         series = row.series
         key = (

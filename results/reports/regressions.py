@@ -85,12 +85,8 @@ def _describe(
         facts.append(f"Package versions changed: {'; '.join(alert.package_changes)}.")
     if alert.note:
         facts.append(f"Note: {alert.note}")
-    # A cell that crashes fails all its metrics for one reason.
-    distinct = {
-        shift.series.id if shift.after is not None else (shift.series.cell, shift.series.machine, shift.reason): shift
-        for shift in alert.shifts
-    }
-    shifts = list(distinct.values())[: None if show_all else _MAX_SHIFTS]
+    distinct = alert.distinct_shifts
+    shifts = distinct if show_all else distinct[:_MAX_SHIFTS]
     labels = Labels([shift.series for shift in shifts])
     if labels.shared:
         facts.append(f"In every row: {labels.shared}.")

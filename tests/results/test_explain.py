@@ -64,5 +64,10 @@ def test_the_cost_is_told_to_be_constant_or_to_grow(explanations, extra_s, scali
     assert found[1].scaling == scaling
 
 
+def test_counters_explain_a_row_even_when_bench_leaves_them_out(stored):
+    stored.history({LATENCY: [1.0, 2.0], STEPS: [16, 32]})
+    assert [str(row.explanation) for row in stored.compare(bench="ttft").rows] == ["steps 16 → 32"]
+
+
 def test_a_single_length_says_nothing_about_scaling(explanations):
     assert explanations({metric("ttft", context_length=1000): (1.0, 2.0)}) == {}

@@ -64,6 +64,12 @@ def test_any_bytes_from_a_crash_can_be_stored(stored):
     assert stored.store.observations()[0].reason == "a\\0b\\udcffc"
 
 
+def test_any_name_and_parameter_can_be_stored_as_strict_json(stored):
+    stored.run(Commit("v\udcff"), {metric("a\udcff", rate=math.inf, mixed={1: 2, "a": 3}): 1.0})
+    [series] = stored.store.series.values()
+    assert (series.benchmark, series.params) == ("suite.a\\udcff", {"rate": "Infinity", "mixed": {"1": 2, "a": 3}})
+
+
 def test_importing_again_adds_only_what_is_new(stored):
     def load(*numbers):
         return stored.writer.import_runs((RUN, [Measurement(LATENCY, number)]) for number in numbers)

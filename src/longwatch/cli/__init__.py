@@ -1,6 +1,7 @@
 """The `longwatch` command. Each verb is a file, which imports what is slow inside its function."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ COMMANDS = {
     "reopen": "regressions:reopen",
     "dashboard": "dashboard:dashboard",
     "report": "dashboard:report",
+    "import": "import_:import_",
     "export": "export:export",
     "generate": "generate:generate",
 }
@@ -50,6 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     # Commands make records by the ten thousand and hardly any cycles. Collecting as often as usual costs a tenth.
     gc.set_threshold(20_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     verb = arguments[0] if arguments[0] in COMMANDS else None
     app = build_app([verb]) if verb else build_app()
     try:

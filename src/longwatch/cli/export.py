@@ -1,5 +1,6 @@
 """`longwatch export`."""
 
+import io
 import sys
 from enum import StrEnum
 from typing import Annotated
@@ -25,5 +26,8 @@ def export(
     from longwatch.results.database import Database
     from longwatch.results.export import export_rows, write_csv, write_jsonl
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The output is a file format, whatever the terminal's locale and line ending.
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
     write = write_csv if output_format is ExportFormat.CSV else write_jsonl
     write(export_rows(Database(db), project), sys.stdout)
