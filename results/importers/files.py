@@ -1,0 +1,188 @@
+"""Imports files and folders. A file goes in whole or not at all, and a broken one does not stop the others."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+
+from longwatch.results.database import Database
+from longwatch.results.errors import NoResultsError
+from longwatch.results.importers.context import Context, ImportOptions, Piece
+from longwatch.results.importers.formats import read_source
+from longwatch.results.importers.source import BrokenFile, UnknownFormat, open_source
+from longwatch.results.project import folder_project
+from longwatch.results.store import list_projects
+from longwatch.results.writer import Writer
+
+FALLBACK_PROJECT = "imported"
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
+_NOT_RESULTS = (".git", "node_modules", "__MACOSX")
+# Small files are held back and stored together, since each transaction looks every series up afresh.
+_MAX_HELD = 200_000
+_PROGRESS_EVERY = 250_000
+
+
+@dataclass
+class ImportReport:
+    num_added: int = 0
+    num_known: int = 0
+    num_files: int = 0
+    num_broken: int = 0
+    projects: set[str] = field(default_factory=set)
+
+
+def import_paths(
+    location: str | None, paths: Iterable[Path], options: ImportOptions, say: Callable[[str], None]
+) -> ImportReport:
+    """Imports into the database at `location`, which is made only if there is something to store.
+
+    `say` is told of each file that is refused or left out, and of progress.
+    """
+    batch = _Batch(location, say)
+    for path in paths:
+        context = batch.context(options, path)
+        is_folder = path.is_dir()
+        for file in _walk(path, batch.refuse) if is_folder else [path]:
+            batch.import_file(file, context, is_named=not is_folder)
+    batch.flush()
+    if options.repository:
+        for project in sorted(batch.report.projects):
+            batch.writer().record_ancestry(project, options.repository)
+    return batch.report
+
+
+class _Batch:
+    def __init__(self, location: str | None, say: Callable[[str], None]) -> None:
+        self.report = ImportReport()
+        self._location, self._say = location, say
+        self._held: list[Piece] = []
+        self._held_runs: set[tuple[str, str]] = set()
+        self._num_held = 0
+        self._contexts: dict[str, Context] = {}
+        try:
+            self._database: Database | None = Database(location)
+        except NoResultsError:
+            self._database = None
+
+    def writer(self) -> Writer:
+        self._database = self._database or Database(self._location, create=True)
+        return Writer(self._database)
+
+    def context(self, options: ImportOptions, path: Path) -> Context:
+        stored = list_projects(self._database) if self._database else []
+        project = (
+            options.project
+            or _asv_project(path)
+            or folder_project(options.repository.root if options.repository else None)
+            or (stored[0] if len(stored) == 1 else FALLBACK_PROJECT)
+        )
+        if project not in self._contexts:
+            sql = "SELECT c.hash FROM commits c JOIN projects p ON p.id = c.project_id WHERE p.name = :project"
+            rows = self._database.query(sql, project=project) if self._database else []
+            self._contexts[project] = Context(options, project, (commit_hash for (commit_hash,) in rows))
+        return self._contexts[project]
+
+    def refuse(self, message: str) -> None:
+        self.report.num_broken += 1
+        self._say(message)
+
+    def import_file(self, path: Path, context: Context, *, is_named: bool) -> None:
+        if _is_asv_companion(path):
+            return
+        try:
+            with open_source(path, context.options.encoding) as source:
+                try:
+                    self._store(read_source(source, context))
+                except BrokenFile as fault:
+                    if isinstance(fault, UnknownFormat) and not is_named:
+                        self._say(f"{path}: left out, as it holds no benchmark results in a known format")
+                    else:
+                        self.refuse(source.describe(fault))
+                    return
+        except OSError as error:
+            self.refuse(f"{path}: {error.strerror or error}")
+            return
+        self.report.num_files += 1
+        for note in source.notes:
+            self._say(f"{path}: {note}")
+
+    def flush(self) -> None:
+        if self._held:
+            self._write(self._held)
+        self._held, self._held_runs, self._num_held = [], set(), 0
+
+    def _store(self, pieces: Iterator[Piece]) -> None:
+        first, count = [], 0
+        for piece in pieces:
+            first.append(piece)
+            count += len(piece[1])
+            if count > _MAX_HELD:
+                # Too large to hold: it streams into a transaction of its own, which a fault rolls back.
+                self.flush()
+                self._write(chain(_drain(first), pieces))
+                return
+        runs = {(run.project, run.key) for run, _ in first}
+        # The store recognises what is known only from earlier transactions, so a file's copy must wait for one.
+        if self._num_held + count > _MAX_HELD or not runs.isdisjoint(self._held_runs):
+            self.flush()
+        self._held += [piece for piece in first if piece[1]]
+        self._held_runs |= runs
+        self._num_held += count
+
+    def _write(self, pieces: Iterable[Piece]) -> None:
+        projects = set()
+
+        def watched() -> Iterator[Piece]:
+            count = self.report.num_added + self.report.num_known
+            for run, measurements in pieces:
+                projects.add(run.project)
+                if (count + len(measurements)) // _PROGRESS_EVERY > count // _PROGRESS_EVERY:
+                    self._say(f"read {count + len(measurements):,} measurements so far")
+                count += len(measurements)
+                yield run, measurements
+
+        counts = self.writer().import_runs(watched())
+        self.report.num_added += counts.num_added
+        self.report.num_known += counts.num_known
+        self.report.projects |= projects
+
+
+def _drain(pieces: list[Piece]) -> Iterator[Piece]:
+    pieces.reverse()
+    while pieces:
+        yield pieces.pop()
+
+
+def _asv_project(path: Path) -> str | None:
+    """asv keeps its results one or two folders below its configuration, which names the project."""
+    path = path.absolute()
+    results = next((one for one in (path, *path.parents[:2]) if (one / "benchmarks.json").is_file()), None)
+    folders = [path, *(results.parents[:2] if results else ())]
+    return next((folder_project(one) for one in folders if (one / "asv.conf.json").is_file()), None)
+
+
+def _is_asv_companion(path: Path) -> bool:
+    """`benchmarks.json` is also a natural name for any tool's output, so the name alone does not tell."""
+    if path.name == "benchmarks.json":
+        return any(path.parent.glob("*/machine.json"))
+    return path.name in ("machine.json", "asv.conf.json") and path.is_file()
+
+
+def _walk(folder: Path, refuse: Callable[[str], None]) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder, onerror=lambda error: refuse(f"{error.filename}: {error.strerror}")):
+        # Environments and asv's published site are full of JSON that is not results.
+        if "pyvenv.cfg" in names or "asv-env-info.json" in names or "conda-meta" in folders or "asv.js" in names:
+            folders.clear()
+            continue
+        folders[:] = sorted((name for name in folders if name not in _NOT_RESULTS), key=_natural)
+        for name in sorted(names, key=_natural):
+            path = Path(parent, name)
+            if name.lower().endswith(_SUFFIXES) and not name.startswith(".") and path.is_file():
+                yield path
+
+
+def _natural(name: str) -> str:
+    """night-9 before night-10: commits that have no date are ordered as they first appear."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)

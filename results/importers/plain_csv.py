@@ -1,0 +1,104 @@
+"""A table of commit, benchmark, value and unit, with a few optional columns."""
+
+import re
+from collections.abc import Collection, Iterator
+from operator import itemgetter
+from typing import Any
+
+from longwatch.results.importers.context import Context, Piece, gather
+from longwatch.results.importers.documents import parse_json
+from longwatch.results.importers.fields import Fields, as_choice, as_date, as_flag, as_object, get_text
+from longwatch.results.importers.meaning import meaning_of, to_base_unit
+from longwatch.results.importers.source import BrokenFile, Source
+from longwatch.results.importers.table import Table
+from longwatch.results.records import Kind, Measurement, Metric, Run, Status
+
+NAME = "CSV"
+REQUIRED = ("commit", "benchmark", "value", "unit")
+_RUN_COLUMNS = ("commit", "machine", "environment")
+_METRIC_COLUMNS = ("benchmark", "unit", "params", "kind", "higher_is_better", "version")
+_OTHER_COLUMNS = ("value", "date", "status", "reason")
+_PARAM = "param:"
+
+
+def recognises_header(columns: Collection[str]) -> bool:
+    """Any two will do, so that a table which lacks a column is told which."""
+    return sum(name in columns for name in REQUIRED) >= 2
+
+
+def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece]:
+    columns = table.columns
+    missing = [name for name in REQUIRED if name not in columns and not (name == "commit" and context.options.commit)]
+    if missing:
+        hint = ", or pass --commit" if missing == ["commit"] else ""
+        raise BrokenFile(f"the header has no column named {' or '.join(missing)}; add it{hint}")
+    param_names = {
+        name: heading[len(_PARAM) :].strip()
+        for name, heading in zip(columns, table.headings, strict=True)
+        if name.startswith(_PARAM)
+    }
+    known = (*_RUN_COLUMNS, *_METRIC_COLUMNS, *_OTHER_COLUMNS, *param_names, "")
+    if ignored := [name for name in columns if name not in known]:
+        source.notes.append(f"ignored {', '.join(ignored)}; a column that tells series apart must be named param:NAME")
+    runs: dict[Any, Run] = {}
+
+    def picker(*names: str) -> Any:
+        return itemgetter(*[index for index, name in enumerate(columns) if name in names])
+
+    def rows() -> Iterator[tuple[Any, Measurement]]:
+        metrics: dict[Any, tuple[Metric, int, int]] = {}
+        read_value, value_index = table.numbers("value", context.options.decimal_mark).read, columns.index("value")
+        run_fields = picker(*_RUN_COLUMNS) if set(_RUN_COLUMNS) & set(columns) else lambda row: None
+        metric_fields = picker(*_METRIC_COLUMNS, *param_names)
+        status_index = columns.index("status") if "status" in columns else None
+        for row in table.rows():
+            run_key, metric_key = run_fields(row), metric_fields(row)
+            if run_key not in runs:
+                runs[run_key] = _run(_record(columns, row), context)
+            if metric_key not in metrics:
+                metrics[metric_key] = _metric(_record(columns, row), param_names, context)
+            metric, multiplier, divisor = metrics[metric_key]
+            value = read_value(row[value_index])
+            value = value and value * multiplier / divisor
+            if status_index is None or row[status_index] == "ok":
+                yield run_key, Measurement(metric, value)
+            else:
+                record = _record(columns, row)
+                status = as_choice(record["status"] or "ok", "status", Status)
+                yield run_key, Measurement(metric, value, (), status, record.get("reason", ""))
+
+    return gather(rows(), runs.__getitem__)
+
+
+def _record(columns: list[str], row: list[str]) -> Fields:
+    return dict(zip(columns, map(str.strip, row), strict=True))
+
+
+def _run(record: Fields, context: Context) -> Run:
+    commit = context.commit(get_text(record, "commit", ""), as_date(record.get("date"), "date"))
+    machine = context.machine(get_text(record, "machine", ""))
+    return context.run("csv", commit, machine, environment=get_text(record, "environment", ""))
+
+
+def _metric(record: Fields, param_names: dict[str, str], context: Context) -> tuple[Metric, int, int]:
+    unit, multiplier, divisor = to_base_unit(get_text(record, "unit", ""))
+    kind, higher_is_better = meaning_of(unit)
+    if record.get("higher_is_better"):
+        higher_is_better = as_flag(record["higher_is_better"], "higher_is_better")
+    params = as_object(parse_json(record.get("params") or "{}", "params"), "params")
+    params |= {name: param_value(record[column]) for column, name in param_names.items() if record[column]}
+    kind = as_choice(record.get("kind") or kind, "kind", Kind)
+    metric = Metric(
+        get_text(record, "benchmark"),
+        context.params(params),
+        unit,
+        kind,
+        higher_is_better,
+        get_text(record, "version", ""),
+    )
+    return metric, multiplier, divisor
+
+
+def param_value(text: str) -> int | str:
+    """Whole numbers are numbers, so that lengths and sizes can be plotted. A version such as 3.10 stays text."""
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text

@@ -1,0 +1,64 @@
+"""The one place where a file's bytes become text, and where a fault in it gets its line."""
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from longwatch.results.errors import ResultsError
+
+MAX_RECORD_CHARACTERS = 64 * 2**20
+TOO_LARGE = "a line or JSON document is over the limit of 64 MiB; split it, or write it as CSV or JSON Lines"
+
+
+class BrokenFile(ResultsError):
+    """Nothing of this file is stored. `near` is a JSON key that helps to find the line."""
+
+    def __init__(self, message: str, *, near: str | None = None) -> None:
+        super().__init__(message)
+        self.near = near
+
+
+class UnknownFormat(BrokenFile):
+    """Not benchmark results at all, which is no fault in a file that merely lies in an imported folder."""
+
+
+class Source:
+    """A file, read once from start to end so that pipes work. Readers keep `line` on the record that they are at."""
+
+    def __init__(self, path: Path, text: io.TextIOBase) -> None:
+        self.path = path
+        self.line = 1
+        self.record_text = ""
+        self.notes: list[str] = []
+        self.lines = self._read_lines(text)
+
+    def describe(self, fault: BrokenFile) -> str:
+        offset = self.record_text.find(json.dumps(fault.near)) if fault.near else 0
+        line = self.line + self.record_text.count("\n", 0, max(offset, 0))
+        return f"{self.path}:{line}: {fault}"
+
+    def _read_lines(self, text: io.TextIOBase) -> Iterator[str]:
+        count = 0
+        try:
+            while line := text.readline(MAX_RECORD_CHARACTERS):
+                count += 1
+                if len(line) == MAX_RECORD_CHARACTERS:
+                    self.line = count
+                    raise BrokenFile(TOO_LARGE)
+                yield line
+        except UnicodeDecodeError as error:
+            self.line = count + 1 + error.object.count(b"\n", 0, error.start)
+            raise BrokenFile(
+                f"this is not {error.encoding} text; if it is text at all, save it as UTF-8, "
+                "or name its encoding, as in --encoding cp1252"
+            ) from None
+
+
+@contextmanager
+def open_source(path: Path, encoding: str | None = None) -> Iterator[Source]:
+    with path.open("rb") as raw:
+        encoding = encoding or json.detect_encoding(raw.peek(4)[:4])
+        with io.TextIOWrapper(raw, encoding, newline="") as text:
+            yield Source(path, text)

@@ -1,0 +1,112 @@
+"""The JSON of `vllm bench serve`, `vllm bench latency` and `vllm bench throughput`."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+from longwatch.results.importers.context import Context, Piece
+from longwatch.results.importers.fields import (
+    Fields,
+    as_date,
+    as_list,
+    as_number,
+    as_numbers,
+    as_object,
+    get_number,
+    get_text,
+)
+from longwatch.results.importers.meaning import meaning_of
+from longwatch.results.importers.source import BrokenFile, Source
+from longwatch.results.records import Measurement, Metric, Params, Status
+
+NAME = "vllm bench"
+_SUMMARY = re.compile(r"((?:mean|median|p[\d.]+)_(?:ttft|tpot|itl|e2el))_ms")
+_SERVE_PARAMS = ("backend", "label", "num_prompts", "request_rate", "burstiness", "max_concurrency")
+
+
+def recognises(record: Fields) -> bool:
+    return _reader_for(record) is not None
+
+
+def read(records: Iterable[Fields], source: Source, context: Context) -> Iterator[Piece]:
+    for record in records:
+        reader = _reader_for(record)
+        if reader is None:
+            raise BrokenFile("this is not a result of `vllm bench`, as the records before it are")
+        date = as_date(record.get("date"), "date")
+        # vLLM's own CI adds `commit_id`, as anyone can with --metadata.
+        label = context.options.commit or get_text(record, "commit_id", get_text(record, "commit", ""))
+        run = context.run(NAME, context.commit(label, date), context.machine(), date, started_at=date)
+        yield run, list(reader(record, context))
+
+
+def _reader_for(record: Fields) -> Callable[[Fields, Context], Iterator[Measurement]] | None:
+    if "completed" in record and "request_throughput" in record:
+        return _serve
+    if "avg_latency" in record:
+        return _latency
+    return _throughput if "elapsed_time" in record and "requests_per_second" in record else None
+
+
+def _serve(record: Fields, context: Context) -> Iterator[Measurement]:
+    own = {"model": record.get("model_id")} | {name: record.get(name) for name in _SERVE_PARAMS}
+    own["request_rate"] = _rate(own["request_rate"])
+    params = context.params({name: value for name, value in own.items() if value is not None})
+
+    completed = get_number(record, "completed")
+    asked = as_number(record.get("num_prompts", completed), "num_prompts")
+    lost = as_number(record.get("failed", max(asked - completed, 0)), "failed")
+    errors = [error for error in as_list(record.get("errors"), "errors") if isinstance(error, str) and error]
+    reason = "\n".join([f"{lost:g} of {completed + lost:g} requests failed", *errors[:1]])
+    # The summaries cover only the requests that survived, so a loss must show up as a failure beside them.
+    requests = _metric("serve", "failed_requests", params, "count")
+    yield (
+        Measurement(requests, None, (), Status.FAILED, reason) if lost or not completed else Measurement(requests, 0.0)
+    )
+
+    for key, value in record.items():
+        if value is None:
+            continue
+        if match := _SUMMARY.fullmatch(key):
+            metric, value = _metric("serve", match[1], params, "seconds"), as_number(value, key) / 1000
+        elif key.endswith(("_throughput", "_goodput")):
+            unit = "requests/s" if key.startswith("request") else "tokens/s"
+            metric, value = _metric("serve", key, params, unit), as_number(value, key)
+        else:
+            continue
+        if not completed:
+            yield Measurement(metric, None, (), Status.FAILED, reason)
+        elif value == 0 and key.endswith(("_tpot_ms", "_itl_ms")):
+            yield Measurement(metric, None, (), Status.SKIPPED, "no answer had a second token")
+        else:
+            # Unlike the summaries, the arrays are in seconds. A failed request has a zero there.
+            samples = as_numbers(record.get("ttfts"), "ttfts") if key == "median_ttft_ms" else ()
+            yield Measurement(metric, value, tuple(sample for sample in samples if sample > 0))
+
+
+def _latency(record: Fields, context: Context) -> Iterator[Measurement]:
+    params, samples = context.params({}), as_numbers(record.get("latencies"), "latencies")
+    yield Measurement(_metric("latency", "avg_latency", params, "seconds"), get_number(record, "avg_latency"), samples)
+    for percent, value in as_object(record.get("percentiles"), "percentiles").items():
+        if percent in ("50", "90", "99"):
+            yield Measurement(_metric("latency", f"p{percent}_latency", params, "seconds"), as_number(value, percent))
+
+
+def _throughput(record: Fields, context: Context) -> Iterator[Measurement]:
+    params = context.params({"num_requests": record["num_requests"]} if "num_requests" in record else {})
+    for name, unit in (
+        ("elapsed_time", "seconds"),
+        ("requests_per_second", "requests/s"),
+        ("tokens_per_second", "tokens/s"),
+    ):
+        yield Measurement(_metric("throughput", name, params, unit), get_number(record, name))
+
+
+def _rate(value: object) -> object:
+    """An unlimited rate is written as "inf" or as Infinity, and a whole one as 4 or 4.0."""
+    if isinstance(value, float):
+        return int(value) if value.is_integer() else value if abs(value) < float("inf") else str(value)
+    return value
+
+
+def _metric(command: str, name: str, params: Params, unit: str) -> Metric:
+    return Metric(f"vllm.{command}.{name}", params, unit, *meaning_of(unit), suite=f"vllm.{command}", name=name)
