@@ -20,6 +20,7 @@ from .suite import Bench, Reading, Unsupported
 
 OUTPUT_TAIL_BYTES = 4000
 _PR_SET_PDEATHSIG = 1
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Abandoned(Exception):
@@ -91,6 +92,7 @@ def _death(exit_code: int) -> str:
 def _child(cell: Cell, checkout: Checkout | None, num_samples: int, pipe: Connection, output: int) -> None:
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        _steady_the_allocator()
     os.dup2(output, 1)
     os.dup2(output, 2)
     faulthandler.enable(2, all_threads=False)
@@ -114,6 +116,17 @@ def _child(cell: Cell, checkout: Checkout | None, num_samples: int, pipe: Connec
     pipe.send(outcome)
 
 
+def _steady_the_allocator() -> None:
+    """glibc raises these two limits as a process runs; set them to where it stops.
+
+    Left alone, about half of all processes hand their working memory back after each step and fault it in again,
+    and the others never do. That luck moved a short prefill by 10% between processes of the same code.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
 def _plain(reading: Reading) -> dict[str, Any]:
     phases = {phase: list(map(float, samples)) for phase, samples in reading.phases.items()}
     return {"samples": list(map(float, reading.samples)), "phases": phases}
@@ -126,5 +139,5 @@ def _watch_compiler() -> Callable[[], bool]:
     from numba.core import event
 
     listener = event.TimingListener()
-    event.register("numba:compile", listener)
+    event.register("numba:run_pass", listener)  # "numba:compile" leaves out C callbacks
     return lambda: bool(listener.done)

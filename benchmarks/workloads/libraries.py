@@ -1,6 +1,7 @@
 """The libraries under the engine, which all commits share."""
 
 import gc
+import os
 
 from ..suite import SettingsError
 
@@ -9,6 +10,8 @@ PACKAGES = ("numba", "numpy", "torch", "transformers", "triton")
 
 def preload(model: str | None = None) -> None:
     """Pay for the slow imports once, ahead of forking. Nothing here may start CUDA or a pool of compute threads."""
+    # A library that asks at import whether there is a GPU would otherwise start CUDA, which no fork can then use.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     import torch  # noqa: F401
     from numba.core.registry import cpu_target
 
@@ -16,7 +19,7 @@ def preload(model: str | None = None) -> None:
     cpu_target.typing_context.refresh()
     cpu_target.target_context.refresh()
     if model and not model.startswith("builtin:"):
-        from transformers import AutoConfig, AutoTokenizer  # noqa: F401
+        from transformers import AutoTokenizer, LlamaConfig  # noqa: F401
     # A collection in a cell would otherwise copy the pages of all these objects, at a random moment.
     gc.freeze()
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asv.benchmarks import Benchmarks
 from asv.environment import ExistingEnvironment
@@ -31,7 +31,9 @@ from longwatch.results.errors import ResultsError
 from longwatch.results.git import Repository
 from longwatch.results.records import Commit, Kind, Measurement, Metric, Run, RunStatus, Status
 from longwatch.results.store import Store, list_projects
-from longwatch.results.writer import Writer
+
+if TYPE_CHECKING:
+    from longwatch.results.writer import Writer
 
 _PROGRESS_EVERY_S = 10
 
@@ -76,6 +78,12 @@ class Session:
     def database(self) -> Database:
         logging.getLogger("alembic").setLevel(logging.WARNING)  # asv prints every library's INFO records
         return Database(create=True)
+
+    @cached_property
+    def _writer(self) -> "Writer":
+        from longwatch.results.writer import Writer  # slow to import, and bad input should be refused at once
+
+        return Writer(self.database)
 
     @property
     def selection(self) -> tuple[str, str, str]:
@@ -136,7 +144,7 @@ class Session:
     @contextmanager
     def recording(self, commit_hash: str, env: Any, tasks: Sequence[Task]) -> Iterator[Run]:
         """A run in the database. It is left incomplete if the block raises."""
-        writer = Writer(self.database)
+        writer = self._writer
         shares_libraries = isinstance(env, CheckoutEnvironment | ExistingEnvironment)
         profile, jobs, shard = self.selection
         run = Run(
@@ -167,7 +175,7 @@ class Session:
             writer.finish_run(run, status)
 
     def add(self, run: Run, measurements: Sequence[Measurement]) -> None:
-        Writer(self.database).add(run, measurements)
+        self._writer.add(run, measurements)
 
 
 def time_probe() -> list[Measurement]:

@@ -15,15 +15,14 @@ from longwatch.results.records import Commit, Kind, Observation, Run
 from longwatch.results.remeasure.pairs import paired_estimate
 from longwatch.results.remeasure.sides import Sides, find_commit, git_repository
 from longwatch.results.revisions import split_range
-from longwatch.results.settings import Settings
+from longwatch.results.settings import TIMED_KINDS, Settings
 from longwatch.results.verdict import Verdict
 
 # One process can be unlucky as a whole, in where its memory lies, say. So a change must show in several.
 CONFIRMING_ROUNDS = 3
 MAX_ROUNDS = 6
 # A quick cell takes more samples than the profile asks for, since starting its processes costs more than they do.
-FIRST_SAMPLING_S = 1.0
-LATER_SAMPLING_S = 2.0
+MIN_SAMPLING_S = 1.5
 
 IsDoubtful = Callable[[Row, int], bool]
 
@@ -70,11 +69,12 @@ def measure_until_sure(
             stack.enter_context(session.recording(commit.hash, env, tasks))
             for commit, env in zip(commits, sides.envs, strict=True)
         ]
-        left = list(tasks)
+        left, doubtful = list(tasks), {metric.key for task in tasks for metric in task.metrics.values()}
         for num_rounds in range(1, MAX_ROUNDS + 1):
             for number, task in enumerate(left, 1):
                 say(f"  Round {num_rounds}, cell {number} of {len(left)}: {task.label}")
-                sampling_s = FIRST_SAMPLING_S if num_rounds == 1 else LATER_SAMPLING_S
+                is_timed = any(m.kind in TIMED_KINDS and m.key in doubtful for m in task.metrics.values())
+                sampling_s = MIN_SAMPLING_S if is_timed else 0
                 measured = sides.measure(task, head_first=(num_rounds + number) % 2 == 1, min_sampling_s=sampling_s)
                 for run, measurements in zip(runs, measured, strict=True):
                     session.add(run, measurements)

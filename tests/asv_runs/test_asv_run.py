@@ -247,12 +247,12 @@ def test_a_process_that_had_to_compile_is_replaced_by_a_fresh_one(toy, longwatch
         import numba
         NAME = "toy"
 
-        @numba.njit(cache=True)
+        @numba.cfunc("int64()", cache=True)
         def kernel():
             return 10
 
         def latency(length, number):
-            return kernel() + 1000 * len(kernel.stats.cache_misses)
+            return 10 if kernel.cache_hits else 1000
     """
     commit = toy.commit({"benchmarks/workloads/libraries.py": preload, "src/longwatch/toy.py": kernel})
 

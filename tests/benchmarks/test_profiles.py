@@ -78,7 +78,7 @@ def test_a_bad_profile_gets_one_line_that_names_the_cause(tmp_path, text, messag
     assert "\n" not in str(refusal.value)
 
 
-@pytest.mark.parametrize(("jobs", "lengths"), [("0-1", {256}), ("1-3", {1024, 2048}), ("2-15", {2048})])
+@pytest.mark.parametrize(("jobs", "lengths"), [("0-1", {128}), ("1-3", {512, 2048}), ("2-15", {2048})])
 def test_jobs_is_a_half_open_slice_of_the_context_lengths(jobs, lengths):
     cells = selected_profile({"LONGWATCH_PROFILE": "smoke", "LONGWATCH_JOBS": jobs}).cells
 

@@ -1,0 +1,175 @@
+"""How often `longwatch compare --run` cries wolf, and how often it catches a planted fault, on this machine.
+
+The trials run on the `smoke` profile in a throwaway clone of HEAD. Each outcome is appended to FOLDER/trials.jsonl,
+and running the script again on the same folder goes on from there. Give it the machine to itself.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean, median
+from typing import Any
+
+Rows = list[dict[str, Any]]
+
+_STRETCH = """
+
+def _stretched(function, share):
+    from time import perf_counter
+
+    def slower(*arguments, **options):
+        started = perf_counter()
+        result = function(*arguments, **options)
+        until = started + (perf_counter() - started) * (1 + share)
+        while perf_counter() < until:
+            pass
+        return result
+
+    return slower
+
+"""
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str
+    planted: str  # appended to engine/llm.py
+    jobs: str  # which context lengths of the profile
+    count: int
+    misses_allowed: int
+    is_right: Callable[[int, Rows], bool]  # given the exit code and the regressed rows
+
+
+def _blames_attention(rows: Rows) -> bool:
+    phases = [(row["explanation"] or {}).get("phase") for row in rows if row["unit"] == "seconds"]
+    return set(phases) == {"attention"}
+
+
+TRIALS = (
+    Trial("identical", "", "0-99", 20, 1, lambda code, rows: code == 0),
+    Trial(
+        "slowdown",
+        _STRETCH + "LLM.step = _stretched(LLM.step, 0.10)\n",
+        "0-1",
+        10,
+        1,
+        lambda code, rows: code == 1 and any(row["unit"] == "seconds" for row in rows),
+    ),
+    Trial(
+        "memory",
+        '\n_ballast = b"x" * BALLAST_BYTES\n',
+        "0-1",
+        10,
+        1,
+        lambda code, rows: code == 1 and any(row["benchmark"] == "inference.peak_memory" for row in rows),
+    ),
+    Trial(
+        "attention",
+        _STRETCH + 'load_backend("cpu").attention = _stretched(load_backend("cpu").attention, 0.5)\n',
+        "2-3",
+        1,
+        0,
+        lambda code, rows: code == 1 and _blames_attention(rows),
+    ),
+)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the clone, its database and the log")
+    parser.add_argument("--only", nargs="+", choices=[trial.name for trial in TRIALS], help="default: all")
+    parser.add_argument("--minutes", type=float, default=float("inf"), help="start no trial after this long")
+    arguments = parser.parse_args()
+    deadline = time.monotonic() + 60 * arguments.minutes
+    clone, log = arguments.folder.absolute() / "clone", arguments.folder / "trials.jsonl"
+    trials = [trial for trial in TRIALS if trial.name in (arguments.only or [trial.name])]
+    if not clone.exists():
+        _prepare(clone)
+    outcomes = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+    # The kinds take turns, so that a noisy quarter of an hour falls on all alike.
+    queue = sorted(
+        ((n / trial.count, n, trial) for trial in trials for n in range(trial.count)), key=lambda one: one[0]
+    )
+    for _, number, trial in queue:
+        is_done = any((outcome["trial"], outcome["number"]) == (trial.name, number) for outcome in outcomes)
+        if not is_done and time.monotonic() < deadline:
+            outcomes.append(_run_trial(clone, trial, number))
+            with log.open("a") as file:
+                print(json.dumps(outcomes[-1]), file=file)
+            print(json.dumps(outcomes[-1]), file=sys.stderr)
+    verdicts = [_summarise(trial, outcomes) for trial in trials]
+    return 0 if all(verdicts) else 1
+
+
+def _prepare(clone: Path) -> None:
+    """A tag for the base, and one for each trial's commit on top of it. The folder appears only when it is whole."""
+    draft = clone.with_name(f"draft-{os.getpid()}")
+    subprocess.run(["git", "clone", "--quiet", Path(__file__).parents[1], draft], check=True)
+
+    def git(*arguments: str) -> None:
+        identity = ["-c", "user.name=Trials", "-c", "user.email=trials@example.com", "-c", "commit.gpgsign=false"]
+        subprocess.run(["git", "-C", draft, *identity, *arguments], check=True, capture_output=True)
+
+    # This also compiles the kernels, ahead of any trial.
+    _longwatch(draft, "run", "--bench", "peak_memory").check_returncode()
+    rows = map(json.loads, _longwatch(draft, "export").stdout.splitlines())
+    peak_bytes = max(row["value"] for row in rows if row["benchmark"] == "inference.peak_memory")
+    git("tag", "trial-base")
+    for trial in TRIALS:
+        git("checkout", "--detach", "trial-base")
+        with (draft / "engine/llm.py").open("a") as file:
+            file.write(trial.planted.replace("BALLAST_BYTES", str(round(0.05 * peak_bytes))))
+        git("commit", "--all", "--allow-empty", "--message", f"Plant: {trial.name}")
+        git("tag", f"trial-{trial.name}")
+    draft.rename(clone)
+
+
+def _run_trial(clone: Path, trial: Trial, number: int) -> dict[str, Any]:
+    started = time.monotonic()
+    arguments = ["trial-base", f"trial-{trial.name}", "--run", "--jobs", trial.jobs, "--format", "json"]
+    done = _longwatch(clone, "compare", *arguments)
+    if not done.stdout:
+        sys.exit(done.stderr)
+    rows = json.loads(done.stdout)["rows"]
+    regressed = [row for row in rows if row["verdict"] == "regressed"]
+    return {
+        "trial": trial.name,
+        "number": number,
+        "is_right": trial.is_right(done.returncode, regressed),
+        "exit": done.returncode,
+        "seconds": round(time.monotonic() - started, 1),
+        "executions": done.stderr.count("Round "),
+        "inconclusive": sum(row["verdict"] == "inconclusive" for row in rows),
+        "regressed": [[row["benchmark"], round(row["ratio"], 3)] for row in regressed],
+    }
+
+
+def _longwatch(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    # None of the caller's settings may leak in: least of all the database.
+    kept = {name: value for name, value in os.environ.items() if not name.startswith("LONGWATCH_")}
+    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # which would cost every process a third of a second
+    variables = kept | {"LONGWATCH_PROFILE": "smoke", "CUDA_VISIBLE_DEVICES": ""}
+    command = [sys.executable, "-m", "longwatch.cli", *arguments]
+    return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
+
+
+def _summarise(trial: Trial, outcomes: Rows) -> bool:
+    own = [outcome for outcome in outcomes if outcome["trial"] == trial.name]
+    num_right = sum(outcome["is_right"] for outcome in own)
+    target = f"{trial.count - trial.misses_allowed} of {trial.count}"
+    line = f"{trial.name}: right in {num_right} of {len(own)} (target: {target})"
+    if own:
+        seconds, unsure = median(one["seconds"] for one in own), fmean(one["inconclusive"] for one in own)
+        line += f"; {seconds:.0f} s and {unsure:.1f} inconclusive series a run"
+    print(line)
+    return len(own) == trial.count and num_right >= trial.count - trial.misses_allowed
+
+
+if __name__ == "__main__":
+    sys.exit(main())
