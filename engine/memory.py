@@ -32,7 +32,7 @@ class MemoryPlan:
         def tier(num_blocks: int) -> str:
             return f"{num_blocks * config.block_size:,} tokens ({format_bytes(num_blocks * config.block_bytes)})"
 
-        host = f" plus {tier(self.num_host_blocks)} in {'a spill file' if self.host_in_file else 'pinned memory'}"
+        host = f" plus {tier(self.num_host_blocks)} in {'a spill file' if self.host_in_file else 'host memory'}"
         pool = tier(self.num_blocks) + (host if self.num_host_blocks else "")
         return (
             f"Memory on {config.device}: {format_bytes(self.free_bytes)} free after the weights; workspace "
@@ -152,7 +152,7 @@ def _workspace_bytes(config: EngineConfig, offload_window: int | None) -> tuple[
 
 
 def _plan_host_tier(config: EngineConfig, num_host_blocks: int | None, longest_blocks: int) -> tuple[int, bool]:
-    """Pinned memory beside a GPU, if the tier fits there; otherwise a file."""
+    """Host memory beside a GPU, if the tier fits there; otherwise a file."""
     wanted = check_optional_int("num_host_blocks", num_host_blocks) or longest_blocks
     if config.device.type == "cuda" and wanted * config.block_bytes <= HOST_SHARE * free_host_bytes():
         return wanted, False

@@ -60,12 +60,16 @@ class HostTier:
                     f"Cannot spill to {spill_folder()} ({error.strerror}): set LONGWATCH_SPILL_DIR."
                 ) from None
         else:
-            memory = torch.empty(num_bytes, dtype=torch.uint8, pin_memory=True)
-        # Block after block, so that the used part of the file is its beginning. Each layer is a list of views.
+            # Only the staging buffers are pinned: pinning the tier would claim all of it at once, and up to double.
+            memory = torch.empty(num_bytes, dtype=torch.uint8)
+        # Block after block, so that the used part of the file is its beginning.
         likes = device_layers[0].tensors
         parts = memory.view(plan.num_host_blocks, len(device_layers), -1).split([t[0].nbytes for t in likes], -1)
-        typed = [part.view(like.dtype).unflatten(-1, like.shape[1:]) for part, like in zip(parts, likes, strict=True)]
-        self._layers = [[part[:, layer] for part in typed] for layer in range(len(device_layers))]
+        # Keys, values and their scales, each [blocks, layers, ...].
+        self._tensors = [
+            part.view(like.dtype).unflatten(-1, like.shape[1:]) for part, like in zip(parts, likes, strict=True)
+        ]
+        self._layers = [[part[:, layer] for part in self._tensors] for layer in range(len(device_layers))]
 
         unit = math.lcm(config.block_size, config.sparsity.key_block if config.sparsity else 1)
         self._window_blocks = -(-window // unit) * unit // config.block_size
@@ -75,12 +79,13 @@ class HostTier:
     def move(self, source: int, target: int) -> None:
         """Copy a block from one tier to the other."""
         self._reserve(target)
-        for device_layer, host_layer in zip(self._device_layers, self._layers, strict=True):
-            for on_device, on_host in zip(device_layer.tensors, host_layer, strict=True):
-                if source < self._first:
-                    on_host[target - self._first].copy_(on_device[source])
-                else:
-                    on_device[target].copy_(on_host[source - self._first])
+        by_kind = zip(*(layer.tensors for layer in self._device_layers), strict=True)
+        for on_host, layers in zip(self._tensors, by_kind, strict=True):
+            if source < self._first:
+                on_host[target - self._first].copy_(torch.stack([layer[source] for layer in layers]))
+            else:
+                for layer, block in zip(layers, on_host[source - self._first].to(self._config.device), strict=True):
+                    layer[target].copy_(block)
 
     def plan(self, chunk: Chunk) -> StreamedChunk:
         block_size, device, first = self._config.block_size, self._config.device, self._first
@@ -119,27 +124,27 @@ class HostTier:
     def stream(self, layer: int, chunk: StreamedChunk) -> Iterator[tuple[PagedKV, Layout]]:
         """Fill the window with each stretch in turn. On a GPU the next is fetched while the last is attended to."""
         for window in chunk.windows:
-            tiers = zip(self._window.tensors, self._device_layers[layer].tensors, self._layers[layer], strict=True)
-            for target, on_device, on_host in tiers:
-                if len(window.device_places):
-                    target.index_copy_(0, window.device_places, on_device.index_select(0, window.device_blocks))
-                if len(window.host_places):
-                    target.index_copy_(0, window.host_places, self._fetch(on_host, window.host_blocks))
+            if len(window.host_places):
+                for target, fetched in zip(self._window.tensors, self._fetch(layer, window.host_blocks), strict=True):
+                    target.index_copy_(0, window.host_places, fetched)
+            if len(window.device_places):
+                for target, stored in zip(self._window.tensors, self._device_layers[layer].tensors, strict=True):
+                    target.index_copy_(0, window.device_places, stored.index_select(0, window.device_blocks))
             yield self._window, window.layout
 
-    def _fetch(self, on_host: Tensor, blocks: Tensor) -> Tensor:
+    def _fetch(self, layer: int, blocks: Tensor) -> list[Tensor]:
         if self._copy_stream is None:
-            return on_host.index_select(0, blocks)
-        staged = torch.empty((len(blocks), *on_host.shape[1:]), dtype=on_host.dtype, pin_memory=True)
-        torch.index_select(on_host, 0, blocks, out=staged)
-        with torch.cuda.stream(self._copy_stream):
-            fetched = staged.to(self._config.device, non_blocking=True)
-        compute_stream = torch.cuda.current_stream(self._config.device)
-        # Waiting for the work queued before this copy keeps the host from running more than a window ahead.
+            return [stored.index_select(0, blocks) for stored in self._layers[layer]]
+        compute_stream, fetched = torch.cuda.current_stream(self._config.device), []
         queued = compute_stream.record_event()
+        for stored in self._layers[layer]:
+            staged = torch.empty((len(blocks), *stored.shape[1:]), dtype=stored.dtype, pin_memory=True)
+            torch.index_select(stored, 0, blocks, out=staged)
+            with torch.cuda.stream(self._copy_stream):
+                fetched.append(staged.to(self._config.device, non_blocking=True))
+            fetched[-1].record_stream(compute_stream)
         compute_stream.wait_stream(self._copy_stream)
-        fetched.record_stream(compute_stream)
-        queued.synchronize()
+        queued.synchronize()  # keeps the host from running more than one window ahead
         return fetched
 
     def _empty(self, num_blocks: int) -> PagedKV:

@@ -1,5 +1,6 @@
 """Text to tokens and back."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
@@ -52,8 +53,10 @@ def load_tokenizer(source: ModelSource) -> Tokenizer | None:
     from transformers import AutoTokenizer
 
     try:
-        # The clean-up rewrites text that has already been streamed.
-        return AutoTokenizer.from_pretrained(source.folder, trust_remote_code=False, clean_up_tokenization_spaces=False)
+        # The clean-up rewrites text that has already been streamed, and length is the engine's to judge.
+        return AutoTokenizer.from_pretrained(
+            source.folder, trust_remote_code=False, clean_up_tokenization_spaces=False, model_max_length=sys.maxsize
+        )
     except Exception as error:  # the tokenizers library raises plain Exception
         cause = str(error).strip().partition("\n")[0]
         raise EngineError(f"Cannot load the tokenizer of {source.name!r} ({cause}): download it again.") from None

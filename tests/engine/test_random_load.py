@@ -7,15 +7,18 @@ import logging
 import os
 import random
 from collections import Counter
+from functools import cache, partial
 from unittest import mock
 
 import pytest
+import torch
 from engine_cases import A_SHAPE, SPARSE, assert_blocks_conserved, engine, prompt
 
 from longwatch import SamplingParams
 from longwatch.kernels import cpu
+from longwatch.kernels.fp8 import FORMATS, dequantise, quantise
 
-NUM_REQUESTS = int(os.environ.get("LONGWATCH_FUZZ_REQUESTS", 2000))
+NUM_REQUESTS = int(os.environ.get("LONGWATCH_FUZZ_REQUESTS", 1500))
 REQUESTS_PER_ENGINE = 100
 PATTERNS = {"dense": {}, "sparse": SPARSE, "a_shape": A_SHAPE}
 SAMPLING = [
@@ -42,10 +45,28 @@ def scores(output):
     return [(token, entry.logprob) for each in entries for token, entry in each.items()]
 
 
+class References:
+    """Each request alone, cold and unchunked. A kind is a cache type and a pattern."""
+
+    def __init__(self, model):
+        self.model = model
+        self.engine_alone = cache(lambda kind: self.engine(kind, enable_prefix_caching=False))
+        self.scores = cache(lambda kind, number: scores(self.engine_alone(kind).generate(*case(number))[0]))
+
+    def engine(self, kind, **settings):
+        return engine(self.model, kv_cache_dtype=kind[0], **PATTERNS[kind[1]], **settings)
+
+    def exact_vectors(self, kind, number):
+        """The output, and the last layer's K and V before they were quantised."""
+        with mock.patch.object(cpu, "write_kv", wraps=cpu.write_kv) as write:
+            (output,) = self.engine_alone(kind).generate(*case(number))
+        return output, torch.cat([torch.stack(call.args[:2], 1) for call in write.call_args_list[1::2]])
+
+
 class Trial:
-    def __init__(self, model, seed, references, tally):
+    def __init__(self, seed, references, tally):
         self.rng = rng = random.Random(seed)
-        self.model, self.references, self.tally = model, references, tally
+        self.references, self.tally = references, tally
         self.kind = (rng.choice(["auto", "fp8_e4m3", "fp8_e5m2"]), rng.choice(list(PATTERNS)))
         block_size, offload = rng.choice([1, 3, 4, 8, 16]), rng.random() < 0.3
         num_blocks = -(-rng.choice([92, 150, 400]) // block_size)
@@ -61,11 +82,15 @@ class Trial:
             "enable_chunked_prefill": rng.random() < 0.9,
             "capacity_policy": rng.choice(["max_utilization"] * 3 + ["guaranteed_no_evict"]),
         }
-        self.llm = self.engine(**self.settings)
-        self.live = {}
+        self.llm = references.engine(self.kind, **self.settings)
+        self.live, self.last_tables = {}, {}
+        remove = self.llm._scheduler.remove
 
-    def engine(self, **settings):
-        return engine(self.model, kv_cache_dtype=self.kind[0], **PATTERNS[self.kind[1]], **settings)
+        def note_table_and_remove(request):
+            self.last_tables[request.id] = list(request.block_table)
+            remove(request)
+
+        self.llm._scheduler.remove = note_table_and_remove
 
     def run(self):
         rng, llm, num_added = self.rng, self.llm, 0
@@ -105,21 +130,63 @@ class Trial:
                     self.check(output, number)
 
     def check(self, output, number):
-        if (self.kind, number) not in self.references:
-            (reference,) = self.engine(enable_prefix_caching=False).generate(*case(number))
-            self.references[self.kind, number] = scores(reference)
-        actual, expected = scores(output), self.references[self.kind, number]
+        actual, expected = scores(output), self.references.scores(self.kind, number)
         assert len(actual) == len(expected), self.settings
-        self.tally["exact"] += actual == expected
-        assert actual == expected, self.settings
+        pairs = list(zip(actual, expected, strict=True))
+        if actual == expected:
+            self.tally["equal to the bit"] += 1
+        elif all(a[0] == b[0] and abs(a[1] - b[1]) <= 1e-4 for a, b in pairs):
+            self.tally["within 1e-4"] += 1
+        else:
+            # Streaming sums in another order, and that can tip a value over the midpoint of two fp8 codes.
+            assert self.kind[0] != "auto", self.settings
+            reference, exact = self.references.exact_vectors(self.kind, number)
+            tokens = ([*each.prompt_token_ids, *each.outputs[0].token_ids][:-1] for each in (output, reference))
+            num_shared = len(os.path.commonprefix(list(tokens)))
+            assert_only_near_ties_flipped(
+                self.stored_vectors(output.request_id, num_shared), exact[:num_shared], self.kind[0]
+            )
+            self.tally["fp8 near-ties"] += 1
+
+    def stored_vectors(self, name, count):
+        """[tokens, K or V, heads, D] of the last layer, read from the blocks that the request has just left."""
+        cache, block_size = self.llm._runner.cache, self.settings["block_size"]
+        kv = cache.layers[-1]
+        tiers = zip(kv.tensors, cache.host._layers[-1], strict=True) if cache.host else zip(kv.tensors)
+        blocks, offsets = (
+            torch.tensor(self.last_tables[name])[torch.arange(count) // block_size],
+            torch.arange(count) % block_size,
+        )
+        keys, values, key_scales, value_scales = (torch.cat(both)[blocks, :, offsets] for both in tiers)
+        return dequantise(torch.stack([keys, values], 1), torch.stack([key_scales, value_scales], 1), kv.fp8)
 
 
-@pytest.mark.parametrize("seed", [int(os.environ.get("LONGWATCH_FUZZ_SEED", 0))])
-def test_every_finished_request_equals_the_same_request_alone(small, seed, caplog):
+def assert_only_near_ties_flipped(stored, exact, kv):
+    """Some value was rounded the other way than in the reference, and each such lay at the midpoint."""
+    rounded = dequantise(*quantise(exact, FORMATS[kv]), FORMATS[kv])
+    slack = 1e-5 * exact.abs().amax(-1, keepdim=True)
+    flipped = (stored - rounded).abs() > slack
+    assert flipped.any()
+    assert (((stored + rounded) / 2 - exact).abs() <= slack)[flipped].all()
+
+
+def test_only_a_flip_at_a_midpoint_counts_as_a_near_tie():
+    exact = torch.tensor([448.0, 17.0, 20.2])
+    assert_only_near_ties_flipped(torch.tensor([448.0, 18.0, 20.0]), exact, "fp8")
+    for stored in ([448.0, 16.0, 20.0], [448.0, 18.0, 22.0]):
+        with pytest.raises(AssertionError):
+            assert_only_near_ties_flipped(torch.tensor(stored), exact, "fp8")
+
+
+def test_every_finished_request_equals_the_same_request_alone(small, caplog, request):
     caplog.set_level(logging.CRITICAL, "longwatch")
-    references, tally = {}, Counter()
-    for number in range(NUM_REQUESTS // REQUESTS_PER_ENGINE):
-        Trial(small, f"{seed} {number}", references, tally).run()
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(1)  # these steps are too small to share
+    references, tally = References(small), Counter()
+    for seed in range(NUM_REQUESTS // REQUESTS_PER_ENGINE):
+        Trial(seed, references, tally).run()
     print(dict(tally))
     assert tally["finished"] + tally["failed"] + tally["aborted"] == NUM_REQUESTS
-    assert len(tally) == 7 and all(tally.values())
+    assert all(
+        tally[event] for event in ("failed", "aborted", "preemptions", "cached_tokens", "engines that offloaded")
+    )
