@@ -38,7 +38,8 @@ gpu-check:
 	@for python in $(BIN)/python $(PYTHON); do \
 		$$python -c 'import pytest, hypothesis, torch, triton; assert torch.cuda.is_available()' 2>/dev/null || continue; \
 		export PYTHONPATH=src; unset TRITON_INTERPRET; \
-		LONGWATCH_TEST_EXAMPLES=20 $$python -m pytest -q -m gpu tests/triton_backend; tests=$$?; \
+		workers=$$($$python -c 'import xdist; print("-n 4")' 2>/dev/null); \
+		LONGWATCH_TEST_EXAMPLES=20 $$python -m pytest -q -m gpu $$workers tests/triton_backend; tests=$$?; \
 		$$python scripts/bench_kernels.py && exit $$tests || exit 1; \
 	done; \
 	echo "No Python here has pytest, hypothesis, Triton and a torch that sees a GPU: run make install on a machine with one." >&2; exit 2

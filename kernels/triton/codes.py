@@ -10,11 +10,10 @@ def decode(codes: tl.tensor, fp8: tl.constexpr, native: tl.constexpr) -> tl.tens
     if native:
         values = codes.to(tl.float8e4nv if fp8 == "fp8_e4m3" else tl.float8e5, bitcast=True).to(tl.float16)
     elif fp8 == "fp8_e4m3":
-        wide = codes.to(tl.uint16)
-        magnitude = wide & 0x7F
-        # Only the NaN code carries into bit 7, which then fills the exponent.
-        bits = ((wide & 0x80) << 8) | ((magnitude | ((magnitude + 1) & 0x80)) << 7)
-        values = bits.to(tl.float16, bitcast=True) * 256.0  # the exponent biases differ by 8
+        # The sign lands in the top two bits, and the second is cleared. The exponent biases then differ by 8.
+        small = ((codes.to(tl.int8, bitcast=True).to(tl.int16) << 7) & ~0x4000).to(tl.float16, bitcast=True)
+        # The NaN code reads as 1.875, the one value that this product overflows; and infinity times 0 is NaN.
+        values = small * 256.0 + (small * 35840.0) * 0.0
     else:
         values = (codes.to(tl.uint16) << 8).to(tl.float16, bitcast=True)
     return values

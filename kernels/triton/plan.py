@@ -26,6 +26,7 @@ class Form:
     stride_multiple: int  # divides the queries' stride between tokens
     fp8: str  # a format's name, or empty
     native_fp8: bool
+    widen_once: bool  # pass widened fp8 through shared memory, on cards where the compiler would not
     operands: str  # the type of both matrix products' operands: fp16, bf16 or fp32
     precision: str  # how float32 operands are multiplied
 
@@ -87,6 +88,7 @@ def form_of(card: Card, q: Tensor, kv: PagedKV) -> Form:
         stride_multiple(q),
         kv.fp8.name if kv.fp8 else "",
         card.native_fp8,
+        operands == "fp16" and card.arch // 10 in (8, 12) and not card.interpreted,
         operands,
         "tf32x3" if operands == "fp32" and card.arch >= 80 else "ieee",
     )

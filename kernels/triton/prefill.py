@@ -91,11 +91,14 @@ def dense_prefill(
     stop = tl.minimum(keys_stop, tl.minimum(tile_stop, first + tiling.rows))
     lanes = tl.arange(0, tiling.keys)
 
-    # Whole turns of keys that every query sees need no mask.
-    plain_stop = keys_start + tl.maximum(tl.minimum(stop, first) - keys_start, 0) // tiling.keys * tiling.keys
+    # Whole turns of keys that every query sees need no mask. Shown that they are aligned, the compiler fetches
+    # neighbouring scales together.
+    aligned: tl.constexpr = min(form.block_size & -form.block_size, tiling.keys)
+    plain_keys = tl.where(keys_start % aligned == 0, tl.maximum(tl.minimum(stop, first) - keys_start, 0), 0)
+    plain_stop = keys_start + plain_keys // tiling.keys * tiling.keys
     state = start_state(tiling.rows, form)
     for start in range(keys_start, plain_stop, tiling.keys):
-        state = attend(state, queries, factors, cache, start + lanes, None, None, form)
+        state = attend(state, queries, factors, cache, start // aligned * aligned + lanes, None, None, form)
     for start in tl.range(plain_stop, stop, tiling.keys, num_stages=1):
         positions = start + lanes
         visible = positions[None, :] <= tl.minimum(query_positions, stop - 1)[:, None]
@@ -157,7 +160,8 @@ def sparse_prefill(
     state = start_state(tiling.rows, form)
     for start in range(low, plain_stop, tiling.keys):
         if key_block % tiling.keys == 0:  # one entry serves the whole turn
-            positions = tl.load(blocks + start // key_block) * key_block + start % key_block + lanes
+            offset = start % key_block // tiling.keys * tiling.keys  # exact: this only shows the alignment
+            positions = tl.load(blocks + start // key_block) * key_block + offset + lanes
         else:
             positions = tl.load(blocks + (start + lanes) // key_block) * key_block + (start + lanes) % key_block
         state = attend(state, queries, factors, cache, positions, None, None, form)

@@ -58,7 +58,7 @@ def key_products(
     queries: tl.tensor, cache: tl.tuple, slots: tl.tensor, present: tl.tensor, form: tl.constexpr
 ) -> tl.tensor:
     """[M, N]. A key's scale multiplies the product, so that the codes enter the tensor cores unrounded."""
-    keys = _load_vectors(cache[0], slots, present, form).to(queries.dtype)
+    keys = _load_vectors(cache[0], slots, present, queries.shape[0], form).to(queries.dtype)
     products = tl.dot(queries, tl.trans(keys), input_precision=form.precision)
     if form.fp8 != "":
         products *= _load(cache[2] + slots, present)[None, :]
@@ -106,7 +106,7 @@ def attend(
     total = total * decay + tl.sum(weights, 1)
     if form.fp8 != "":
         weights *= value_scales[None, :]
-    values = _load_vectors(cache[1], slots, present, form).to(queries.dtype)
+    values = _load_vectors(cache[1], slots, present, queries.shape[0], form).to(queries.dtype)
     weighted = tl.dot(weights.to(queries.dtype), values, weighted * decay[:, None], input_precision=form.precision)
     return weighted, total, new_reference
 
@@ -139,7 +139,9 @@ def _load(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _load_vectors(pool: tl.tensor, slots: tl.tensor, present: tl.tensor, form: tl.constexpr) -> tl.tensor:
+def _load_vectors(
+    pool: tl.tensor, slots: tl.tensor, present: tl.tensor, rows: tl.constexpr, form: tl.constexpr
+) -> tl.tensor:
     dims = tl.arange(0, form.padded_dim)[None, :]
     pointers = pool + slots[:, None] * form.head_dim + dims
     if present is not None:
@@ -149,5 +151,9 @@ def _load_vectors(pool: tl.tensor, slots: tl.tensor, present: tl.tensor, form: t
     else:
         vectors = tl.load(pointers)
     if form.fp8 != "":
-        vectors = decode(vectors, form.fp8, form.native_fp8)
+        vectors = decode(vectors, tl.constexpr(form.fp8), form.native_fp8)
+        if form.widen_once and rows > 16:
+            # Changes nothing, but Triton cannot see through it. Before Hopper it would otherwise hand the codes to
+            # every warp that needs them, and each would widen them all again.
+            vectors = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [vectors], tl.float16, False, 2)
     return vectors

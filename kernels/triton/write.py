@@ -74,6 +74,6 @@ def _write(
         # Exact division, where `/` is approximate: the codes are then the same on every back end.
         wide = vectors.to(tl.float32)
         scales = tl.maximum(tl.div_rn(tl.max(tl.abs(wide), 1), max_value), _MIN_SCALE)
-        vectors = encode(tl.div_rn(wide, scales[:, None]), form.fp8, form.native_fp8)
+        vectors = encode(tl.div_rn(wide, scales[:, None]), tl.constexpr(form.fp8), form.native_fp8)
         tl.store(pool_scales + targets, scales, real)
     tl.store(pool + targets[:, None] * form.head_dim + dims, vectors, mask)

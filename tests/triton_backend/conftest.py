@@ -1,5 +1,9 @@
+import json
 import os
+import subprocess
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
@@ -19,3 +23,27 @@ def device(request):
     if request.param == "cuda" and interpreting:
         pytest.skip("needs compiled kernels: unset TRITON_INTERPRET")
     return request.param
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiler(request, tmp_path_factory):
+    """The compiler needs a process without the interpreter. It starts early, to work while the other tests run."""
+    if not any("compiled" in item.fixturenames for item in request.session.items):
+        yield None
+        return
+    folder, script = tmp_path_factory.mktemp("compiler"), Path(__file__).parents[2] / "scripts" / "compile_kernels.py"
+    command = [sys.executable, script, "--matrix", "ci", "--format", "json"]
+    with open(folder / "out", "w") as out, open(folder / "err", "w") as err:
+        process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | {"TRITON_INTERPRET": "0"})
+    yield process, folder
+    process.kill()
+    process.wait()
+
+
+@pytest.fixture(scope="session")
+def compiled(compiler):
+    process, folder = compiler
+    process.wait()
+    report = (folder / "out").read_text()
+    assert report, (folder / "err").read_text()
+    return json.loads(report)

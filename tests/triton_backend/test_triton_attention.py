@@ -17,10 +17,17 @@ MAIN = Shape(128, group=4, sparsity=Sparsity(min_length=128))
 PAIR = Shape(group=2)
 
 
-@pytest.mark.parametrize("arch", [75, 90])
-def test_dense_chunks_of_mixed_lengths_equal_the_reference(device, arch):
-    shape = Shape(group=1, num_kv_heads=2, sparsity=DENSE, arch=arch)
+@pytest.mark.parametrize(("head_dim", "arch"), [(64, 90), (136, 89)])  # programs of a whole tile, and of half
+def test_dense_chunks_of_mixed_lengths_equal_the_reference(device, head_dim, arch):
+    shape = Shape(head_dim, group=1, sparsity=DENSE, arch=arch)
     Step.random(shape, device, [(0, 1, 1), (4, 2, 6), (32, 63, 99), (0, 65, 65), (67, 131, 300)]).check_attention()
+
+
+def test_a_window_may_start_inside_a_block(device):
+    step = Step.random(Shape(group=1, sparsity=DENSE), device, [(150, 4, 153)])
+    layout = replace(step.layout(), keys=range(3, 152))
+    ours, expected = (kernels.attention(step.q, step.kv, layout, 0.1) for kernels in (backend, reference))
+    torch.testing.assert_close(ours, expected, atol=2e-2, rtol=2e-2)
 
 
 @pytest.mark.parametrize("cache", ["auto", "fp8_e4m3", "fp8_e5m2"])

@@ -9,7 +9,10 @@ from longwatch.kernels.fp8 import E4M3, E5M2
 from longwatch.kernels.triton.card import card_of
 from longwatch.kernels.triton.codes import decode, encode
 
-pytestmark = pytest.mark.parametrize("fp8", [E4M3, E5M2], ids=lambda fp8: fp8.name)
+pytestmark = [
+    pytest.mark.parametrize("fp8", [E4M3, E5M2], ids=lambda fp8: fp8.name),
+    pytest.mark.filterwarnings("ignore:(overflow|invalid value) encountered"),  # NumPy, as the interpreter makes NaN
+]
 CODES = torch.arange(256, dtype=torch.uint8)
 
 

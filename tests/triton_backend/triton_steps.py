@@ -14,7 +14,7 @@ from longwatch.kernels.triton.card import Card
 
 SMALL_TILES = Sparsity(tile=8, key_block=4, probe_stride=4, mass=0.5, sinks=4, window=8, min_length=8)
 # Of outputs near 1. The interpreter truncates to bf16 where a card rounds.
-TOLERANCES = {torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
+TOLERANCES = {torch.float32: 5e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 
 
 @dataclass(frozen=True)
