@@ -11,6 +11,7 @@ from longwatch.results.records import Params, canonical_json
 
 # The parameters that make an x-axis, in the order in which they are shown.
 AXES = ("context_length", "batch_size", "request_rate")
+FEATURES = ("attn_type", "kv_cache_dtype")
 # What a feature is held against, wherever that was measured.
 _PLAIN_SETTINGS: Params = {"attn_type": "dense", "kv_cache_dtype": "auto", "batch_size": 1}
 
@@ -44,9 +45,9 @@ class Curve:
 
 @dataclass(frozen=True)
 class Effect:
-    """What one setting does: `curve` ÷ `reference` wherever both were measured."""
+    """What switching some settings does: `curve` ÷ `reference` wherever both were measured."""
 
-    setting: str
+    switched: tuple[str, ...]
     curve: Curve
     reference: Curve
 
@@ -106,18 +107,20 @@ def baseline(cells: Iterable[Params]) -> dict[str, Any]:
 
 
 def departures(settings: Params, base: Params) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value != base.get(name)}
+    return {name: value for name, value in settings.items() if name not in base or value != base[name]}
 
 
 def find_effects(curves: Sequence[Curve], base: Params) -> list[Effect]:
-    """Each curve against the one that has the baseline's value for one setting, and is otherwise the same."""
+    """Each curve against the one that has the baseline's value for one setting, or for both features at once."""
     by_settings: Mapping[str, Curve] = {canonical_json(curve.settings): curve for curve in curves}
-    effects = [
-        Effect(name, curve, reference)
-        for curve in curves
-        for name in departures(curve.settings, base)
-        if name not in AXES and (reference := by_settings.get(canonical_json({**curve.settings, name: base[name]})))
-    ]
+    effects = []
+    for curve in curves:
+        unusual = [name for name in departures(curve.settings, base) if name in base and name not in AXES]
+        both = [FEATURES] if set(FEATURES) <= set(unusual) else []
+        for switched in [*((name,) for name in unusual), *both]:
+            settings = {**curve.settings, **{name: base[name] for name in switched}}
+            if reference := by_settings.get(canonical_json(settings)):
+                effects.append(Effect(switched, curve, reference))
     return [effect for effect in effects if effect.ratios]
 
 

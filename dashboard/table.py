@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -77,7 +78,8 @@ class Table:
 
 def matches(words: str, text: str) -> bool:
     """Whether every word occurs in the text, in any order and letter case."""
-    folded = text.casefold()
+    # Every row has the same parameter names, so they count only in a search such as "batch_size=4".
+    folded = (text if "=" in words else re.sub(r"\w+=", "", text)).casefold()
     return all(word in folded for word in words.casefold().split())
 
 

@@ -6,8 +6,8 @@ from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from longwatch.dashboard.sweeps import baseline, is_number
-from longwatch.results.records import Commit, Metric, Params, Series
+from longwatch.dashboard.sweeps import baseline, departures, is_number
+from longwatch.results.records import Cell, Commit, Metric, Params, Series
 
 # In the order in which they are said.
 _PARAM_PHRASES = {
@@ -112,22 +112,20 @@ class Captions:
         for one in series:
             suites[one.suite].append({name: one.params[name] for name in _SETTINGS if name in one.params})
         self._usual = {suite: baseline(cells) for suite, cells in suites.items()}
+        self._main_suite = max(suites, key=lambda suite: len(suites[suite]), default="")
         self._one_model = len({str(one.params["model"]) for one in series if "model" in one.params}) == 1
         self._one_machine = len({one.machine.fingerprint for one in series}) == 1
         self._one_environment = len({one.environment for one in series}) == 1
-        self._one_suite = len({one.suite for one in series if one.suite != "probe"}) == 1
 
     def of(self, series: Series) -> str:
-        usual = self._usual[series.suite]
-        params = {
-            name: value
-            for name, value in series.params.items()
-            if not (name in usual and usual[name] == value) and not (name == "model" and self._one_model)
-        }
-        suite = [series.suite] if _is_part_of_suite(series) and not self._one_suite else []
-        machine = [] if self._one_machine else [series.machine.name]
-        environment = [] if self._one_environment else [series.environment]
-        return " · ".join(filter(None, [*suite, *param_phrases(params), *machine, *environment]))
+        suite = series.suite if _is_part_of_suite(series) and series.suite != self._main_suite else ""
+        machine = "" if self._one_machine else series.machine.name
+        environment = "" if self._one_environment else series.environment
+        return " · ".join(filter(None, [suite, self.of_cell(series.cell), machine, environment]))
+
+    def of_cell(self, cell: Cell) -> str:
+        unusual = departures(cell.params, self._usual.get(cell.suite, {}))
+        return describe({name: value for name, value in unusual.items() if name != "model" or not self._one_model})
 
 
 def _is_part_of_suite(metric: Metric) -> bool:

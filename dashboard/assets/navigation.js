@@ -51,7 +51,9 @@
       if (!states[0] || !trigger()?.value) return;
       const column = states[0].find((one) => one.sort);
       const order = column ? (column.sort === "desc" ? "-" : "") + column.colId : "";
-      if (order !== text(new URL(location.href).searchParams.get("sort"))) setQuery({ sort: order });
+      const asked = text(new URL(location.href).searchParams.get("sort"));
+      const isKnown = states[0].some((one) => one.colId === asked.replace(/^-/, ""));
+      if (order !== (isKnown ? asked : "")) setQuery({ sort: order });
     },
 
     point() {

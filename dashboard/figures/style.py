@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from longwatch.dashboard.wording import shorten
-from longwatch.results.units import _SCALES, format_value
+from longwatch.results.units import display_unit, format_value
 
 Figure = dict[str, Any]
 
@@ -74,17 +74,12 @@ def layout(**settings: Any) -> dict[str, Any]:
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
         "margin": {"l": 8, "r": 12, "t": 8, "b": 8},
-        "legend": {"orientation": "h", "x": 0, "xref": "container", "y": 1.02, "yanchor": "bottom"},
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "#1b2230", "bordercolor": "#465063", "font": {"color": "#fff", "family": FONT}},
         "dragmode": False,
         **settings,
     }
-
-
-def display_unit(value: float, unit: str) -> tuple[float, str]:
-    scales = _SCALES.get(unit, ((1.0, unit),))
-    return next((one for one in scales if abs(value) >= one[0]), scales[-1])
 
 
 def _round_steps(low: float, high: float) -> list[float]:

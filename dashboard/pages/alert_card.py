@@ -1,6 +1,7 @@
 """One alert: the commit, the series that moved, and why."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from dash import html
 
@@ -19,7 +20,7 @@ _NUM_ROWS_UNFOLDED = 40
 
 def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequence[Shift]) -> Node:
     """`shifts` are those of the alert that the reader's filters leave. Without a view, nothing links or acts."""
-    distinct = _one_failure_a_cell(shifts)
+    distinct = replace(alert, shifts=tuple(shifts)).distinct_shifts
     is_unfolded = view is not None and view.get("unfold") == alert.commit.short
     shown = distinct[:_NUM_ROWS_UNFOLDED] if is_unfolded else _sample(distinct)
     labels = [tag(alert.state), *(tag(category) for category in alert.categories)]
@@ -34,14 +35,6 @@ def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequ
         text = "Show fewer" if is_unfolded else f"Show {counted(len(distinct) - len(shown), 'more series')}"
         remarks.append(html.A(text, href=view.changed(unfold=None if is_unfolded else alert.commit.short)))
     return html.Article([top, *rows, html.Footer(remarks) if remarks else None], className="card alert")
-
-
-def _one_failure_a_cell(shifts: Sequence[Shift]) -> list[Shift]:
-    first: dict[object, Shift] = {}
-    for shift in shifts:
-        series = shift.series
-        first.setdefault(series.id if shift.after is not None else (series.cell, series.machine, shift.reason), shift)
-    return list(first.values())
 
 
 def _sample(shifts: Sequence[Shift]) -> list[Shift]:

@@ -1,5 +1,6 @@
 """Any two commits: what moved, by how much, and in which phase."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from dash import html
@@ -7,16 +8,16 @@ from dash import html
 from longwatch.dashboard.figures.compare import heatmap_figure, phases_figure
 from longwatch.dashboard.pages.page import Page
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.sweeps import baseline, departures, is_number
+from longwatch.dashboard.sweeps import is_number
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
-from longwatch.dashboard.wording import describe, metric_title, percent
+from longwatch.dashboard.wording import counted, metric_title, percent
 from longwatch.results.compare import Comparison, Row
 from longwatch.results.estimate import Basis
-from longwatch.results.records import Commit, Kind
+from longwatch.results.records import Commit, Kind, Series
 from longwatch.results.reports.comparison import headline
 from longwatch.results.reports.text import reason_summary
 from longwatch.results.revisions import resolve
@@ -163,21 +164,15 @@ def _has_both_axes(row: Row) -> bool:
 
 
 def _heatmap(view: View, comparison: Comparison, focus: Row) -> Node:
-    if not _has_both_axes(focus):
+    def subject(series: Series) -> object:
+        return series.benchmark, series.machine, series.environment, series.params.get("model")
+
+    rows = [row for row in comparison.rows if subject(row.series) == subject(focus.series) and _has_both_axes(row)]
+    if len(rows) < 2:
         return None
-    settings = {name: value for name, value in focus.series.params.items() if name not in (_ACROSS, _DOWN)}
-    rows = [
-        row
-        for row in comparison.rows
-        if (row.series.benchmark, row.series.machine) == (focus.series.benchmark, focus.series.machine)
-        and _has_both_axes(row)
-        and not departures(settings, row.series.params)
-    ]
     figure = heatmap_figure(rows, _ACROSS, _DOWN, lambda row: view.changed(series=row.series.id))
-    usual = baseline(row.series.params for row in comparison.rows)
-    unusual = describe(departures(settings, usual))
-    note = f"{f'With {unusual}. ' if unusual else ''}▲ regressed, ▼ improved, ? inconclusive. Click a square for its phases."
-    chart = blocks.chart("heatmap", figure, "The change by context length and batch size", 300)
+    note = "The worst change in each square: ▲ regressed, ▼ improved, ? inconclusive."
+    chart = blocks.chart("heatmap", figure, "The change by context length and batch size", 280)
     return blocks.card(chart, title="By context length and batch size", note=note)
 
 
@@ -192,7 +187,7 @@ def _phases(snapshot: Snapshot, comparison: Comparison, focus: Row) -> Node:
     if not phases:
         return None
     figure = phases_figure(phases, comparison.base.short, comparison.head.short)
-    chart = blocks.chart("phases", figure, "Time in each phase at both commits", 300)
+    chart = blocks.chart("phases", figure, "Time in each phase at both commits", 280)
     return blocks.card(chart, title="Where the time went", note=snapshot.captions.of(series))
 
 
@@ -201,17 +196,16 @@ def _counters(snapshot: Snapshot, comparison: Comparison) -> Node:
     moved = [row for row in counters if row.verdict in _MOVED]
     if not moved:
         return blocks.notice(f"None of the {len(counters):,} exact counters changed.", "good") if counters else None
-    lines = [
-        html.Tr(
-            [
-                html.Th([metric_title(row.series), html.Small(snapshot.captions.of(row.series))]),
-                html.Td(format_change(row.base, row.head, row.series.unit)),
-                html.Td(blocks.tag(row.verdict, percent(row.ratio))),
-            ]
-        )
-        for row in moved[:_MAX_COUNTERS]
-    ]
-    rest = f" These are {_MAX_COUNTERS} of {len(moved):,}; the table has them all." if len(moved) > len(lines) else ""
+    by_counter = defaultdict(list)
+    for row in moved:
+        by_counter[row.series.benchmark].append(row)
+    lines = []
+    for row, *others in list(by_counter.values())[:_MAX_COUNTERS]:
+        where = snapshot.captions.of(row.series) + (f", and {counted(len(others), 'more cell')}" if others else "")
+        change = format_change(row.base, row.head, row.series.unit)
+        name = html.Th([metric_title(row.series), html.Small(where)])
+        lines.append(html.Tr([name, html.Td([change, " ", blocks.tag(row.verdict, percent(row.ratio))])]))
+    rest = " The table below has the rest." if len(by_counter) > len(lines) else ""
     body = html.Div(html.Table(html.Tbody(lines), className="numbers"), className="scrolls")
     return blocks.card(body, title="Counters that changed", note=f"They are exact, so one run is proof.{rest}")
 

@@ -17,7 +17,7 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.wording import day, describe, metric_title, param_phrases, percent, title
-from longwatch.results.analysis import fit_history
+from longwatch.results.analysis import POINTS_TO_DETECT, fit_history
 from longwatch.results.detect import History
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Series, ratio_of
@@ -25,8 +25,6 @@ from longwatch.results.revisions import resolve
 from longwatch.results.settings import EXACT_KINDS
 
 _MACHINES = "@machine"
-# With fewer points, a level would be a guess.
-_POINTS_FOR_LEVELS = 6
 _COLUMNS = [Column(name, name) for name in ("commit", "date", "subject", "status", "value", "unit", "reason")]
 
 
@@ -113,7 +111,7 @@ def _chosen(snapshot: Snapshot, view: View) -> Series:
 
 def _fit(snapshot: Snapshot, series: Series) -> History:
     points = snapshot.history(series.id)
-    if series.kind not in EXACT_KINDS and sum(point.value is not None for point in points) < _POINTS_FOR_LEVELS:
+    if series.kind not in EXACT_KINDS and sum(point.value is not None for point in points) < POINTS_TO_DETECT:
         return History([], [])
     return fit_history(series, points, snapshot.settings.rule(series))
 

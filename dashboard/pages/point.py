@@ -1,5 +1,6 @@
 """One point of a history: its samples, its environment and its error text."""
 
+import re
 from collections.abc import Sequence
 
 from dash import html
@@ -35,13 +36,13 @@ def point_panel(snapshot: Snapshot, view: View, series: Series, point: Point) ->
     return html.Div(
         [
             blocks.section(commit.subject or f"Commit {commit.short}", about, steps),
+            _alert(snapshot, series, commit),
             blocks.columns(
                 [
                     blocks.card(*_measurement(series, point, earlier, observations), title="Measurement"),
                     blocks.card(_environment(view, run), title="Environment"),
                 ]
             ),
-            _changes(snapshot, view, series, commit),
         ],
         className="stack",
     )
@@ -84,7 +85,7 @@ def _environment(view: View, run: Run) -> Node:
     )
 
 
-def _changes(snapshot: Snapshot, view: View, series: Series, commit: Commit) -> Node:
+def _alert(snapshot: Snapshot, series: Series, commit: Commit) -> Node:
     """The cause, where this point raised an alert."""
     for alert in snapshot.regressions.alerts:
         if alert.commit == commit and any(shift.series.id == series.id for shift in alert.shifts):
@@ -101,6 +102,8 @@ def _changes(snapshot: Snapshot, view: View, series: Series, commit: Commit) -> 
             ]
             bisect = None
             if alert.unmeasured and alert.last_good:
-                bisect = controls.command("bisect", alert.last_good.short, commit.short, "--bench", series.benchmark)
+                bisect = controls.command(
+                    "bisect", alert.last_good.short, commit.short, "--bench", re.escape(series.benchmark)
+                )
             return blocks.card(blocks.facts(pairs), bisect, title="Alert at this commit")
     return None

@@ -29,9 +29,9 @@ _MAX_REASON_LENGTH = 20_000
 _STATES = {"failed": "broken", "missing": "doubt", "pending": "track", "skipped": "plain", "done": "good"}
 _COLUMNS = (
     Column("status", "Status", 116),
-    Column("benchmark", "Benchmark", 130, grow=1),
-    Column("params", "Configuration", 260, grow=3),
-    Column("reason", "Reason", 140, grow=2),
+    Column("benchmark", "Benchmark", 130, grow=2),
+    Column("params", "Configuration", 220, grow=3),
+    Column("reason", "Reason", 200, grow=3),
 )
 
 
@@ -60,17 +60,19 @@ def table(snapshot: Snapshot, view: View) -> Table:
     if not ids:
         return Table(_COLUMNS, ())
     run = _chosen(snapshot, view, ids)
-    return cells_of_run(run, snapshot.store.cell_outcomes(run), view.get("show"))
+    return cells_of_run(snapshot, run, snapshot.store.cell_outcomes(run), view.get("show"))
 
 
-def cells_of_run(run: Run, outcomes: Sequence[CellOutcome], only: str = "") -> Table:
+def cells_of_run(snapshot: Snapshot, run: Run, outcomes: Sequence[CellOutcome], only: str = "") -> Table:
     order = list(_STATES)
     chosen = [one for one in outcomes if _state(run, one) == only] or outcomes
     rows = [
         {
             "status": blocks.tag_entry(_state(run, one)),
             "benchmark": Entry(one.cell.suite),
-            "params": Entry(format_params(one.cell.params), describe(one.cell.params)),
+            "params": Entry(
+                format_params(one.cell.params), snapshot.captions.of_cell(one.cell) or describe(one.cell.params)
+            ),
             "reason": Entry(one.reason, _reason(run, one)),
         }
         for one in sorted(chosen, key=lambda one: order.index(_state(run, one)))
@@ -142,7 +144,7 @@ def _details(snapshot: Snapshot, view: View, run: Run) -> list[Node]:
             controls.menu("show", "Status", options, view.choice("show", options, "all")),
             controls.download(view),
         ),
-        grid(view, cells_of_run(run, outcomes, view.get("show"))) if outcomes else None,
+        grid(view, cells_of_run(snapshot, run, outcomes, view.get("show"))) if outcomes else None,
         *error_cards(outcomes),
     ]
 

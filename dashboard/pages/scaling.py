@@ -15,19 +15,18 @@ from longwatch.dashboard.pages.scaling_charts import (
     read_sweep,
 )
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.sweeps import Effect, departures, find_curves, find_effects
+from longwatch.dashboard.sweeps import FEATURES, Effect, departures, find_curves, find_effects
 from longwatch.dashboard.table import Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
-from longwatch.dashboard.wording import describe, metric_title, param_value, percent, size, title
+from longwatch.dashboard.wording import describe, metric_title, param_phrases, param_value, percent, size, title
 from longwatch.results.records import Kind, Series, canonical_json
 from longwatch.results.revisions import resolve
 
 _MAX_CHARTS = 4
 _MAX_EFFECTS = 4
-_FEATURES = ("attn_type", "kv_cache_dtype")
 _SUBJECT_LABELS = {"suite": "Benchmark", "model": "Model", "machine": "Machine"}
 
 
@@ -73,20 +72,27 @@ def effects(sweep: Sweep) -> list[Node]:
     found: dict[str, dict[str, Effect]] = {}
     for name, readings in list(sweep.readings.items())[:_MAX_CHARTS]:
         for effect in find_effects(find_curves(readings, sweep.axes[0]), sweep.base):
-            found.setdefault(canonical_json([effect.setting, effect.curve.settings]), {})[name] = effect
+            found.setdefault(canonical_json([effect.switched, effect.curve.settings]), {})[name] = effect
 
-    def rank(by_metric: Mapping[str, Effect]) -> tuple[bool, int, str]:
+    def rank(by_metric: Mapping[str, Effect]) -> tuple[bool, int, tuple[str, ...]]:
         effect = next(iter(by_metric.values()))
-        return effect.setting not in _FEATURES, len(departures(effect.curve.settings, sweep.base)), effect.setting
+        return (
+            effect.switched[0] not in FEATURES,
+            len(departures(effect.reference.settings, sweep.base)),
+            effect.switched,
+        )
 
     cards = [_effect_card(sweep, one) for one in sorted(found.values(), key=rank)[:_MAX_EFFECTS]]
-    note = "The change in each metric when one setting is switched and all else stays equal."
+    note = "The change in each metric when a setting is switched and all else stays equal."
     return [blocks.section("What each setting buys", note), blocks.columns(cards)] if cards else []
 
 
 def _effect_card(sweep: Sweep, by_metric: Mapping[str, Effect]) -> Node:
     first = next(iter(by_metric.values()))
-    sides = [describe({first.setting: curve.settings[first.setting]}) for curve in (first.curve, first.reference)]
+    sides = [
+        " and ".join(param_phrases({name: curve.settings[name] for name in first.switched}))
+        for curve in (first.curve, first.reference)
+    ]
     positions = sorted({x for effect in by_metric.values() for x in effect.ratios})[-5:]
     header = html.Tr([html.Th(title(first.curve.axis)), *(html.Th(size(x)) for x in positions)])
     rows = [
@@ -98,7 +104,7 @@ def _effect_card(sweep: Sweep, by_metric: Mapping[str, Effect]) -> Node:
     remarks = [f"Both with {shared}." if shared else "", _crossover(sweep.metrics[name], first)]
     return blocks.card(
         html.Div(html.Table([html.Thead(header), html.Tbody(rows)], className="numbers"), className="scrolls"),
-        title=f"{sides[0]} against {sides[1]}".replace("sparse", "Sparse", sides[0] == "sparse"),
+        title=" against ".join(sides),
         note=" ".join(filter(None, remarks)),
     )
 
@@ -109,7 +115,7 @@ def _changes(effect: Effect, positions: Sequence[float]) -> list[Node]:
 
 
 def _crossover(metric: Series, effect: Effect) -> str:
-    if metric.kind is not Kind.LATENCY or effect.setting != "attn_type":
+    if metric.kind is not Kind.LATENCY or "attn_type" not in effect.switched:
         return ""
     if effect.crossover:
         rounded = describe({effect.curve.axis: float(f"{effect.crossover:.2g}")})

@@ -10,6 +10,7 @@ from longwatch.dashboard.figures.style import MAX_LINES
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.sweeps import (
     AXES,
+    FEATURES,
     Curve,
     Reading,
     baseline,
@@ -123,8 +124,10 @@ def charts(sweep: Sweep, view: View | None, axis: str, metrics: Sequence[str], o
         ]
         if not lines:
             continue
-        effects = find_effects([line.curve for line in lines], sweep.base) if series.kind is Kind.LATENCY else []
-        crossover = next((one.crossover for one in effects if one.setting == "attn_type"), None)
+        # Sparsity is about prefill, so only the first latency has a crossover. The others differ by noise.
+        has_crossover = series.kind is Kind.LATENCY and name == next(iter(sweep.metrics)) and axis == AXES[0]
+        effects = find_effects([line.curve for line in lines], sweep.base) if has_crossover else []
+        crossover = next((one.crossover for one in effects if "attn_type" in one.switched), None)
         figure = scaling_figure(lines, series.unit, link, overlay.commit.short if overlay else "", crossover)
         chart = blocks.chart(f"{axis} {name}", figure, f"{metric_title(series)} against {title(axis).lower()}")
         cards.append(blocks.card(chart, title=metric_title(series)))
@@ -158,7 +161,7 @@ def cells_table(sweep: Sweep, view: View | None) -> Table:
 
 def variant_label(settings: Params, base: Params) -> str:
     """Attention and KV type are always named, since they are the point; other settings only where unusual."""
-    always = {name: settings[name] for name in ("attn_type", "kv_cache_dtype", AXES[0]) if name in settings}
+    always = {name: settings[name] for name in (*FEATURES, AXES[0]) if name in settings}
     if always.get("kv_cache_dtype") == "auto":
         del always["kv_cache_dtype"]
     return describe(always | departures(settings, base)) or "baseline"
@@ -183,11 +186,12 @@ def _variants(sweep: Sweep, axis: str) -> dict[str, str]:
     def rank(curve: Curve) -> tuple[int, int, list[float], str]:
         unusual = departures(curve.settings, sweep.base)
         places = [curve.settings[name] for name in sweep.axes if is_number(curve.settings.get(name))]
-        minor = [name for name in unusual if name not in ("attn_type", "kv_cache_dtype", AXES[0])]
+        minor = [name for name in unusual if name not in (*FEATURES, AXES[0])]
         return len(minor), len(unusual.keys() - {AXES[0]}), places, canonical_json(unusual)
 
-    # A lone point draws no curve. It is in the table, unless lone points are all there is.
-    drawn = [curve for curve in curves.values() if len(curve.readings) > 1] or list(curves.values())
+    # A lone point draws no curve, so it is left to the table unless it shows sparsity or fp8 against length.
+    drawn = [one for one in curves.values() if len(one.readings) > 1 or (axis == AXES[0] and rank(one)[0] == 0)]
+    drawn = drawn or list(curves.values())
     chosen = sorted(drawn, key=rank)[:MAX_LINES]
     return {canonical_json(curve.settings): variant_label(curve.settings, sweep.base) for curve in chosen}
 

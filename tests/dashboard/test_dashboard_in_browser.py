@@ -1,0 +1,222 @@
+"""The dashboard as a reader meets it, in headless Chromium. Any console error or outside request fails a test."""
+
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+import pytest
+from dashboard_history import (
+    BROKEN_AT,
+    MACHINE,
+    MARKUP,
+    PROJECT,
+    SLOW_AT,
+    SUBJECTS,
+    cell,
+    commit,
+    metric,
+    series_id,
+    serving,
+    source,
+    write_history,
+)
+from playwright.sync_api import expect, sync_playwright
+
+from longwatch.cli import main
+from longwatch.dashboard.access import Access
+from longwatch.results.database import Database
+from longwatch.results.records import Cell, Measurement, Run, RunStatus
+from longwatch.results.writer import Writer
+
+PATIENCE_MS = 40_000
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@pytest.fixture(scope="module")
+def context():
+    with sync_playwright() as playwright:
+        names = ("chromium", "chromium-browser", "google-chrome", playwright.chromium.executable_path)
+        path = next(filter(None, map(shutil.which, names)), None)
+        if path is None:
+            pytest.skip("no browser: run `apt-get install chromium` or `.venv/bin/playwright install chromium`")
+        browser = playwright.chromium.launch(executable_path=path)
+        shared = browser.new_context(viewport={"width": 1280, "height": 900}, reduced_motion="reduce")
+        shared.set_default_timeout(PATIENCE_MS)
+        yield shared
+        browser.close()
+
+
+@pytest.fixture(scope="module")
+def database(tmp_path_factory):
+    return write_history(tmp_path_factory.mktemp("browser") / "history.db")
+
+
+@pytest.fixture(scope="module")
+def site(database):
+    # Under a prefix, so that any link which ignores it breaks a test.
+    with serving(database, prefix="/team/perf/") as address:
+        yield address
+
+
+@contextmanager
+def visiting(context, site, path=""):
+    """Yields the page, and a list of problems that must be empty at the end."""
+    page, problems = context.new_page(), []
+    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
+    page.on("pageerror", lambda error: problems.append(str(error)))
+    page.on("dialog", lambda dialog: (problems.append("a script opened a dialog"), dialog.dismiss()))
+    page.on("request", lambda request: request.url.startswith((site, "data:")) or problems.append(request.url))
+    try:
+        page.goto(site + path)
+        yield page, problems
+        assert page.locator("img[src='x']").count() == 0
+    finally:
+        page.close()
+    assert problems == []
+
+
+def query(page):
+    return dict(parse_qsl(urlsplit(page.evaluate("location.href")).query))
+
+
+def menu(page, name):
+    page.locator("#menu").get_by_role("link", name=name).click()
+    expect(page.locator("h1")).to_have_text(name)
+
+
+def choose(page, label, option):
+    page.locator(f'input[id*=\'"label":"{label}"\']').click()
+    page.get_by_role("option", name=option).click()
+
+
+def test_an_alert_leads_to_its_history_and_its_cause_and_stays_accepted(context, site):
+    with visiting(context, site) as (page, _):
+        alert = page.locator("article", has_text=SUBJECTS[SLOW_AT])
+        alert.locator("a.shift").first.click()
+        expect(page.locator("h1")).to_have_text("Time to first token")
+        expect(page.locator(".chart .annotation")).to_contain_text("worse")
+        expect(page.locator(".samples")).to_contain_text("3 samples")
+
+        page.get_by_role("link", name=f"Compare with {commit(SLOW_AT - 1).short}").click()
+        expect(page.locator(".verdict h2")).to_have_text("10 latency regressions, 10 counter regressions")
+        expect(page.locator(".section").first).to_contain_text("attention grew by")
+        expect(page.locator(".chart .heatmap-label").first).to_contain_text("▲")
+        expect(page.locator(".command code")).to_contain_text(f"{commit(SLOW_AT - 1).short} {commit(SLOW_AT).short}")
+
+        page.go_back()
+        expect(page.locator("h1")).to_have_text("Time to first token")
+        page.go_back()
+        alert.get_by_role("button", name="Accept").click()
+        page.get_by_label("Note").fill(f"Needed for long prompts {MARKUP}")
+        page.get_by_role("button", name="Accept alert").click()
+        expect(alert).to_have_count(0)
+        page.get_by_text("Accepted 1").click()
+        expect(alert).to_be_visible()
+
+        page.reload()
+        expect(alert.locator(".tags")).to_contain_text("Accepted")
+        expect(alert).to_contain_text(f"Needed for long prompts {MARKUP}")
+        alert.get_by_role("button", name="Reopen").focus()
+        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Reopen alert").click()
+        expect(page.get_by_text("Open 3")).to_be_visible()
+
+
+def test_a_deep_link_restores_its_view_and_clicks_on_the_chart_make_new_ones(context, site, database):
+    series = series_id(source(database).snapshot(), "time_to_first_token", cell(4096, chunk_size=128))
+    link = f"history?series={series}&overlay=chunk_size&point={commit(BROKEN_AT).short}"
+    with visiting(context, site, link) as (page, _):
+        expect(page.locator("pre")).to_contain_text("killed by SIGSEGV")
+        expect(page.locator(".legendtext")).to_contain_text(["chunk 128", "chunk 512", "Failed"])
+        expect(page).to_have_title("History · Longwatch")
+
+        choose(page, "Metric", "Peak memory")
+        expect(page.locator("h1")).to_have_text("Peak memory")
+        page.locator(".mantine-InputClearButton-root").click()
+        expect(page.locator(".legendtext").first).to_have_text("Measured")
+        page.locator(".scatterlayer .points .point").nth(3).click(force=True)
+        expect(page.locator("h2")).to_have_text("Change number 3")
+
+        box = page.locator(".nsewdrag").bounding_box()
+        page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + 100)
+        page.mouse.down()
+        page.mouse.move(box["x"] + box["width"] * 0.6, box["y"] + 100, steps=3)
+        page.mouse.up()
+        expect(page.get_by_role("link", name="Show all commits")).to_be_visible()
+        assert {"from", "to"} < query(page).keys()
+
+
+def test_search_and_sort_live_in_the_url_and_back_undoes_them(context, site):
+    with visiting(context, site, "history") as (page, _):
+        values = page.locator(".ag-row [col-id=value]")
+        page.get_by_label("Search benchmarks").fill("kv sparse")
+        expect(values).to_have_text(["16 MiB", "64 MiB", "256 MiB"])
+        header = page.get_by_role("columnheader", name="Latest")
+        header.click()
+        page.wait_for_url("**sort=value")
+        header.click()
+        page.wait_for_url("**sort=-value")
+        expect(values).to_have_text(["256 MiB", "64 MiB", "16 MiB"])
+        with page.expect_download() as download:
+            page.locator("a.download[href$='sort=-value']").click()
+        assert Path(download.value.path()).read_text().splitlines()[1].startswith("inference.kv_bytes,268435456.0,")
+
+        page.go_back()
+        expect(values).to_have_text(["16 MiB", "64 MiB", "256 MiB"])
+        assert query(page) == {"q": "kv sparse", "sort": "value"}
+
+        page.locator(".ag-row [col-id=benchmark]").first.focus()
+        page.keyboard.press("Enter")
+        expect(page.locator("h1")).to_have_text("KV bytes")
+
+
+def test_markup_in_names_stays_text_and_every_page_fits_a_phone_in_the_dark(context, site):
+    with visiting(context, site) as (page, _):
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.get_by_label("Switch between light and dark").click()
+        expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 23)")
+        page.locator("a.shift", has_text=MARKUP).click()
+        expect(page.locator("h1")).to_have_text(MARKUP)
+        page.locator(".scatterlayer .points .point").nth(BROKEN_AT).hover(force=True)
+        expect(page.locator(".hovertext")).to_contain_text(MARKUP)
+        assert page.locator(".chart a").count() == 0
+        for name in ("Regressions", "History", "Scaling", "Compare", "Runs"):
+            menu(page, name)
+            expect(page.locator(".shift, .ag-cell").first).to_be_attached()
+            assert page.evaluate("document.documentElement.scrollWidth") <= 390, name
+        expect(page.locator("pre")).to_contain_text(MARKUP)
+        page.evaluate("localStorage.clear()")
+
+
+def test_a_first_run_fills_in_while_it_goes_on_and_triage_asks_for_the_token(context, tmp_path):
+    path, cells = tmp_path / "new.db", [cell(1024), cell(2048)]
+    with serving(path, Access(token="secret")) as site, visiting(context, site, "runs") as (page, problems):
+        expect(page.locator("h2")).to_have_text("No results yet")
+        writer = Writer(Database(path, create=True))
+        planned = tuple(Cell("inference", params) for params in cells)
+        run = writer.start_run(Run(PROJECT, commit(0), MACHINE, planned=planned))
+        writer.add(run, [Measurement(metric("time_to_first_token", cells[0]), 1.0)])
+        expect(page.locator(".ag-row [col-id=status]")).to_have_text(["Pending", "Done"])
+        writer.finish_run(run, RunStatus.INCOMPLETE)
+        expect(page.locator(".ag-row [col-id=status]")).to_have_text(["Missing", "Done"])
+
+        slower = Measurement(metric("time_to_first_token", cells[0]), 2.0)
+        writer.import_runs([(Run(PROJECT, commit(1), MACHINE), [slower])])
+        menu(page, "Regressions")
+        page.get_by_role("button", name="Accept").click()
+        page.get_by_role("button", name="Accept alert").click()
+        expect(page.locator("#triage-error")).to_contain_text("The token is missing or wrong")
+        assert "403" in problems.pop()
+        page.get_by_label("Token", exact=True).fill("secret")
+        page.get_by_role("button", name="Accept alert").click()
+        expect(page.get_by_text("Accepted 1")).to_be_visible()
+
+
+def test_the_report_draws_its_charts_from_the_one_file(context, database, tmp_path):
+    output = tmp_path / "report.html"
+    assert main(["report", "--db", str(database), "--output", str(output)]) == 0
+    with visiting(context, output.as_uri()) as (page, _):
+        expect(page.locator("article h3")).to_have_text([SUBJECTS[index] for index in sorted(SUBJECTS, reverse=True)])
+        assert page.locator(".chart:has(.point)").count() == page.locator(".chart").count() > 3
+        expect(page.locator(".legendtext", has_text="sparse").first).to_be_visible()
