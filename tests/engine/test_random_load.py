@@ -8,6 +8,7 @@ import os
 import random
 from collections import Counter
 from functools import cache, partial
+from itertools import takewhile
 from unittest import mock
 
 import pytest
@@ -142,7 +143,7 @@ class Trial:
             assert self.kind[0] != "auto", self.settings
             reference, exact = self.references.exact_vectors(self.kind, number)
             tokens = ([*each.prompt_token_ids, *each.outputs[0].token_ids][:-1] for each in (output, reference))
-            num_shared = len(os.path.commonprefix(list(tokens)))
+            num_shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(*tokens, strict=True))))
             assert_only_near_ties_flipped(
                 self.stored_vectors(output.request_id, num_shared), exact[:num_shared], self.kind[0]
             )
