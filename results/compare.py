@@ -90,13 +90,13 @@ def compare(
     rules = {one: settings.rule(series[one]) for one in before.keys() | after.keys()}
     rules = {one: rule for one, rule in sorted(rules.items()) if not rule.ignore}
     evidence = {
-        one: Evidence(series[one].kind, _succeeded(before[one]), _succeeded(after[one]), (history or {}).get(one, ()))
+        one: Evidence(series[one], _succeeded(before[one]), _succeeded(after[one]), (history or {}).get(one, ()))
         for one in rules
         if _status(before, one) is Status.OK and _status(after, one) is Status.OK
     }
     moves = {one: Move(series[one], level(sides.base), level(sides.head)) for one, sides in evidence.items()}
     machine_changes = _machine_changes(moves.values())
-    noisy = {one: sides for one, sides in evidence.items() if sides.kind in NOISY_KINDS}
+    noisy = {one: sides for one, sides in evidence.items() if sides.series.kind in NOISY_KINDS}
     known = {**estimate_changes(noisy), **(estimates or {})}
     tail = false_alarm_rate / max(len(noisy), 1)
 

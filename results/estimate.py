@@ -6,13 +6,13 @@ as a share of the larger side. docs/verdicts.md gives the reasoning.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from operator import sub
 from statistics import median, quantiles
 from typing import NamedTuple
 
-from longwatch.results.records import Kind, Observation
+from longwatch.results.records import Observation, Series
 
 _MAD_TO_SIGMA = 1.4826
 _QUARTILES_TO_SIGMA = 1.349
@@ -21,6 +21,11 @@ _MIN_DEGREES = 4  # With fewer, the noise between runs counts as unknown.
 _BORROWED_DEGREES = 4  # What the other series' noise is worth as a guide to this one's.
 _MIN_HISTORY = 7
 _MIN_CROWD = 10
+_SPIKY_SHARE = 0.1  # Where this many of the series have spiked, any may.
+_SPIKE_HEADROOM = 1.2
+_STRAY_SIGMAS = 3.5
+# However noisy a machine looks, a mere guess at its noise never hides a change of more than 35%.
+MAX_GUESS = math.log(1.35)
 
 
 class Basis(StrEnum):
@@ -36,7 +41,8 @@ class Basis(StrEnum):
 class Estimate(NamedTuple):
     """`error` is the standard error of `change`, known with `degrees` of freedom.
 
-    `guessed_error` stands for the noise between runs where that was not measured.
+    `guessed_error` stands for the noise between runs where that was not measured. A change up to `doubt` is
+    of a size that this machine produces by itself now and then.
     """
 
     change: float
@@ -44,24 +50,38 @@ class Estimate(NamedTuple):
     degrees: float = 0.0
     basis: Basis = Basis.THRESHOLD
     guessed_error: float = 0.0
+    doubt: float = 0.0
 
 
 class Evidence(NamedTuple):
     """A series' successful executions on each side, and its values at earlier commits."""
 
-    kind: Kind
+    series: Series
     base: Sequence[Observation]
     head: Sequence[Observation]
     history: Sequence[float] = ()
 
 
 class _Noise(NamedTuple):
+    series: Series
     change: float
+    num_executions: tuple[int, int]
     run_sigma: float
     run_degrees: float
+    spike: float
     sample_sigma: float
-    sample_degrees: int
+    sample_degrees: float
     sample_weight: float
+
+
+class _Crowd(NamedTuple):
+    """What is usual among similar series. `scatter` is how far cells disagree about their benchmark's change."""
+
+    run_sigma: float
+    sample_sigma: float
+    spike: float
+    scatter: float
+    centres: Mapping[str, float]
 
 
 def level(executions: Iterable[Observation]) -> float:
@@ -76,33 +96,54 @@ def relative_change(before: float, after: float) -> float:
 
 
 def estimate_changes(evidence: Mapping[int, Evidence]) -> dict[int, Estimate]:
-    """All series at once, because those of one kind tell something about each other's noise."""
-    by_kind: dict[Kind, dict[int, _Noise]] = defaultdict(dict)
-    for series_id, one in evidence.items():
-        by_kind[one.kind][series_id] = _measure_noise(one)
+    """All series at once, because those of one kind on one machine tell something about each other's noise."""
+    groups: dict[Hashable, list[_Noise]] = defaultdict(list)
+    for one in evidence.values():
+        groups[one.series.kind, one.series.machine.fingerprint].append(_measure_noise(one))
     estimates = {}
-    for noises in by_kind.values():
-        usual_run = _usual([noise.run_sigma for noise in noises.values() if noise.run_degrees >= _MIN_DEGREES])
-        usual_sample = _usual([noise.sample_sigma for noise in noises.values() if noise.sample_degrees])
-        scatter = _scatter([noise.change for noise in noises.values() if noise.sample_degrees])
-        for series_id, noise in noises.items():
-            sides = evidence[series_id]
-            weight = math.hypot(_median_error(len(sides.base)), _median_error(len(sides.head)))
-            estimates[series_id] = _estimate(noise, weight, usual_run, usual_sample, scatter)
+    for noises in groups.values():
+        crowd = _crowd(noises)
+        estimates |= {noise.series.id: _estimate(noise, crowd) for noise in noises}
     return estimates
 
 
-def _estimate(noise: _Noise, run_weight: float, usual_run: float, usual_sample: float, scatter: float) -> Estimate:
-    sample_sigma = _moderated(noise.sample_sigma, noise.sample_degrees, usual_sample)
+def _crowd(noises: list[_Noise]) -> _Crowd:
+    changes = defaultdict(list)
+    for noise in noises:
+        changes[noise.series.benchmark].append(noise.change)
+    overall = median(noise.change for noise in noises)
+    centres = {benchmark: median(found) if len(found) >= 3 else overall for benchmark, found in changes.items()}
+    sampled = [noise for noise in noises if noise.sample_degrees]
+    residuals = [abs(noise.change - centres[noise.series.benchmark]) for noise in sampled]
+    spikes = [noise.spike for noise in noises if noise.spike]
+    return _Crowd(
+        run_sigma=_usual([noise.run_sigma for noise in noises if noise.run_degrees >= _MIN_DEGREES]),
+        sample_sigma=_usual([noise.sample_sigma for noise in sampled]),
+        spike=max(spikes) if len(spikes) >= max(2, _SPIKY_SHARE * len(noises)) else 0.0,
+        scatter=_MAD_TO_SIGMA * median(residuals) if len(sampled) >= _MIN_CROWD else 0.0,
+        centres=centres,
+    )
+
+
+def _estimate(noise: _Noise, crowd: _Crowd) -> Estimate:
+    change = noise.change
+    run_weight = math.hypot(*map(_median_error, noise.num_executions))
+    sample_sigma = _moderated(noise.sample_sigma, noise.sample_degrees, crowd.sample_sigma)
     sample_error = sample_sigma * noise.sample_weight
+    # On a noisy machine one cell may stray far by chance. A benchmark's cells do not all stray together.
+    is_alone = crowd.centres[noise.series.benchmark] / (change or 1) < 0.5
     if noise.run_degrees >= _MIN_DEGREES:
-        run_error = _moderated(noise.run_sigma, noise.run_degrees, usual_run) * run_weight
-        return Estimate(noise.change, max(run_error, sample_error), noise.run_degrees + _BORROWED_DEGREES, Basis.RUNS)
+        error = max(_moderated(noise.run_sigma, noise.run_degrees, crowd.run_sigma) * run_weight, sample_error)
+        # Where runs have been seen to spike, the next may too. A median of three resists that.
+        spike = max(noise.spike, crowd.spike) if is_alone else min(noise.spike, MAX_GUESS)
+        doubt = _SPIKE_HEADROOM * spike if min(noise.num_executions) < 3 else 0.0
+        return Estimate(change, error, noise.run_degrees + _BORROWED_DEGREES, Basis.RUNS, doubt=doubt)
     if not noise.sample_degrees and not noise.run_degrees:
-        return Estimate(noise.change)
+        return Estimate(change)
     error = max(sample_error, noise.run_sigma * run_weight)
     degrees = max(noise.sample_degrees, noise.run_degrees) + _BORROWED_DEGREES
-    return Estimate(noise.change, error, degrees, Basis.SAMPLES, max(sample_sigma, scatter, error))
+    doubt = _STRAY_SIGMAS * max(crowd.scatter, crowd.sample_sigma) if is_alone else 0.0
+    return Estimate(change, error, degrees, Basis.SAMPLES, max(sample_sigma, crowd.scatter, error), doubt)
 
 
 def _median_error(count: int) -> float:
@@ -131,10 +172,12 @@ def _measure_noise(evidence: Evidence) -> _Noise:
             between.append(_spread(scaled([one.value for one in side if one.value is not None])))
         within += [_spread(scaled(one.samples)) for one in side if len(one.samples) > 1]
         weight = math.hypot(weight, _median_error(sum([len(one.samples) or 1 for one in side])))
+    spike = 0.0
     if len(evidence.history) >= _MIN_HISTORY:
-        between.append(_history_spread(scaled(evidence.history)))
-    sample_sigma, sample_degrees = _pooled(within)
-    return _Noise(relative_change(before, after), *_pooled(between), sample_sigma, int(sample_degrees), weight)
+        sigma, degrees, spike = _history_spread(scaled(evidence.history))
+        between.append((sigma, degrees))
+    change, counts = relative_change(before, after), (len(evidence.base), len(evidence.head))
+    return _Noise(evidence.series, change, counts, *_pooled(between), spike, *_pooled(within), weight)
 
 
 def _spread(points: list[float]) -> tuple[float, float]:
@@ -147,14 +190,20 @@ def _spread(points: list[float]) -> tuple[float, float]:
     return math.dist(points, [mean] * count) / math.sqrt(count - 1), count - 1
 
 
-def _history_spread(points: list[float]) -> tuple[float, float]:
-    """From the steps between neighbours, so that real changes in the history do not pass for noise."""
+def _history_spread(points: list[float]) -> tuple[float, float, float]:
+    """Noise, its degrees of freedom, and the tallest spike. From neighbours, so real changes do not pass for noise."""
     steps = sorted(map(abs, map(sub, points[1:], points)))
-    limit = 4 * max(_MAD_TO_SIGMA * steps[len(steps) // 2], sum(steps[:-2]) / (len(steps) - 2))
+    usual, spike = _MAD_TO_SIGMA * steps[len(steps) // 2], 0.0
+    if steps[-2] > 3 * usual:
+        tallest = max(
+            min(at - left, at - right) for left, at, right in zip(points, points[1:], points[2:], strict=False)
+        )
+        spike = tallest if tallest > 3 * usual else 0.0
+    limit = 4 * max(usual, sum(steps[:-2]) / (len(steps) - 2))
     if steps[-1] > limit:
         steps = [min(step, limit) for step in steps[:-1]]
     # Neighbouring steps share a point, so each is worth two thirds of an independent one.
-    return math.hypot(*steps) / math.sqrt(2 * len(steps)), (len(points) - 1) * 2 / 3
+    return math.hypot(*steps) / math.sqrt(2 * len(steps)), (len(points) - 1) * 2 / 3, spike
 
 
 def _pooled(spreads: list[tuple[float, float]]) -> tuple[float, float]:
@@ -165,13 +214,5 @@ def _pooled(spreads: list[tuple[float, float]]) -> tuple[float, float]:
     return (math.sqrt(squares / degrees) if degrees else 0.0), degrees
 
 
-def _usual(sigmas: list[float]) -> float:
-    return median(sigmas) if sigmas else 0.0
-
-
-def _scatter(changes: list[float]) -> float:
-    """How far many series disagree about a change: mostly noise between runs, which no sample shows."""
-    if len(changes) < _MIN_CROWD:
-        return 0.0
-    centre = median(changes)
-    return _MAD_TO_SIGMA * median(abs(change - centre) for change in changes)
+def _usual(values: list[float]) -> float:
+    return median(values) if values else 0.0

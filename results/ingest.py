@@ -51,7 +51,7 @@ class Ingest:
         run_id = self.run_id(run)
         scope = (self.project_id(run.project), self._machine_id(run.machine), run.environment)
         series_ids = self._series_ids.setdefault(scope, {})
-        known, pending, ok = self._known.get(run_id), self._pending, Status.OK
+        known, pending, ok, no_samples = self._known.get(run_id), self._pending, Status.OK, pack_samples(())
         for measurement in measurements:
             metric, value, samples, status, reason, details = measurement
             series_id = series_ids.get(metric.key)
@@ -59,7 +59,8 @@ class Ingest:
                 series_id = series_ids[metric.key] = self._series_id(scope, metric)
             # The usual case is spelled out because it is most of an import's time.
             if status is ok and value is not None and 0 < value < 1e308 and not reason and not details:
-                row: tuple[Any, ...] = (run_id, series_id, "ok", value, pack_samples(samples), "", "")
+                packed = pack_samples(samples) if samples else no_samples
+                row: tuple[Any, ...] = (run_id, series_id, "ok", value, packed, "", "")
             else:
                 row = (run_id, series_id, *_fields(measurement))
             if known and _take(known, _digest(*row[1:5])):

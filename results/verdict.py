@@ -4,13 +4,11 @@ import math
 from enum import StrEnum
 from typing import NamedTuple
 
-from longwatch.results.estimate import Basis, Estimate
+from longwatch.results.estimate import MAX_GUESS, Basis, Estimate
 from longwatch.results.settings import Rule
 from longwatch.results.student import t_quantile
 
 _GUESS_DEGREES = 4
-# However noisy the machine looks, guessed noise alone never hides a change of more than 35%.
-_MAX_GUESSED_MARGIN = math.log(1.35)
 # A benchmark can feel a slow machine more than the probe does.
 _PROBE_LEVERAGE = 1.5
 _ROUNDING = 1e-9
@@ -67,6 +65,8 @@ def judge(estimate: Estimate, rule: Rule, tail: float, machine_change: float = 0
         return Judgement(Verdict.INCONCLUSIVE, reach, "runs may differ by this much; measure again")
     if size > margin:
         return Judgement(moved, reach)
+    if reach < size <= estimate.doubt:
+        return Judgement(Verdict.INCONCLUSIVE, reach, "earlier runs have spiked this far; measure again")
     return Judgement(Verdict.INCONCLUSIVE, reach, "may be chance" if size > reach else "within the noise")
 
 
@@ -76,8 +76,8 @@ def _margins(estimate: Estimate, rule: Rule, tail: float) -> tuple[float, float]
         return 0.0, math.log1p(rule.blind)
     reach = t_quantile(0.025, estimate.degrees) * estimate.error
     margin = t_quantile(tail, estimate.degrees) * estimate.error
-    guessed_margin = min(t_quantile(tail, _GUESS_DEGREES) * estimate.guessed_error, _MAX_GUESSED_MARGIN)
-    return max(reach, min(2 * estimate.guessed_error, guessed_margin)), max(margin, guessed_margin)
+    guessed_margin = min(t_quantile(tail, _GUESS_DEGREES) * estimate.guessed_error, MAX_GUESS)
+    return max(reach, min(2 * estimate.guessed_error, guessed_margin)), max(margin, guessed_margin, estimate.doubt)
 
 
 def _exceeds(change: float, fraction: float) -> bool:

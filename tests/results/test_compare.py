@@ -125,6 +125,17 @@ def test_a_series_is_judged_by_its_own_noise_between_runs(stored):
     assert verdicts(stored.compare(15, 16)) == {"calm": "regressed", "wild": "inconclusive"}
 
 
+@pytest.mark.parametrize(
+    ("num_slowed", "num_runs", "verdict"), [(1, 1, "inconclusive"), (1, 3, "regressed"), (8, 1, "regressed")]
+)
+def test_on_a_machine_that_spikes_one_slow_run_of_one_cell_proves_nothing(stored, num_slowed, num_runs, verdict):
+    cells = [metric("ttft", n=n) for n in range(8)]
+    stored.history({one: noisy([1.0] * 4 + [1.8 if n > 4 else 1.0] + [1.0] * 5, seed=n) for n, one in enumerate(cells)})
+    for _ in range(num_runs):
+        stored.history({one: [1.0, 1.5 if n < num_slowed else 1.0] for n, one in enumerate(cells)}, start=10)
+    assert {row.series.id: row.verdict for row in stored.compare(10, 11).rows}[1] == verdict
+
+
 def test_an_earlier_real_change_does_not_pass_for_noise(stored):
     stored.history({LATENCY: noisy([3.0] * 5 + [1.0] * 5 + [1.15])})
     assert verdicts(stored.compare(9, 10)) == {"ttft": "regressed"}
