@@ -66,7 +66,7 @@ def read_architecture(fields: Mapping[str, Any]) -> ModelConfig:
 
     num_heads, is_granite = size("num_attention_heads"), family.startswith("granite")
     head_dim = size("head_dim", size("hidden_size") // num_heads)
-    rope_type = rope.get("rope_type", rope.get("type", "default"))
+    rope_type = str(rope.get("rope_type", rope.get("type", "default")))
     max_length = size("max_position_embeddings")
     if rope_type == "yarn" and rope.get("factor"):  # such files often keep the length from before the scaling
         max_length = max(max_length, int(number("factor", 1) * number("original_max_position_embeddings", max_length)))

@@ -121,13 +121,13 @@ class LLM:
     ) -> list[RequestOutput]:
         """One output for each prompt, in order. If any prompt is refused, none is run."""
         prompts = list(prompts) if isinstance(prompts, list | tuple) else [prompts]  # type: ignore[list-item]
-        all_params = sampling_params if isinstance(sampling_params, list | tuple) else [sampling_params] * len(prompts)
+        all_params = sampling_params if isinstance(sampling_params, Sequence) else [sampling_params] * len(prompts)
         if len(all_params) != len(prompts):
             raise EngineError(f"There are {len(prompts)} prompts but {len(all_params)} SamplingParams: give one each.")
         taken = self._generations.keys() | self._undelivered.keys()
         free_ids = (name for number in self._request_numbers if (name := str(number)) not in taken)
         outputs: dict[str, Any] = dict.fromkeys(itertools.islice(free_ids, len(prompts)))
-        others = {}
+        others: dict[str, RequestOutput] = {}
         try:
             for request_id, prompt, params in zip(outputs, prompts, all_params, strict=True):
                 self.add_request(request_id, prompt, params)
@@ -179,7 +179,7 @@ class LLM:
 
     def abort_request(self, request_id: str | Iterable[str]) -> None:
         """Drop requests and free their blocks. They give no further output; an unknown id is ignored."""
-        for each in request_id if isinstance(request_id, list | tuple | set | dict) else [request_id]:
+        for each in [request_id] if isinstance(request_id, str | int) else list(request_id):
             self._undelivered.pop(each, None)
             if generation := self._generations.pop(each, None):
                 self._scheduler.remove(generation.request)

@@ -114,7 +114,7 @@ class Kernel:
             body(load_job(job), item, floats(scratch))
 
         entry.__qualname__ = f"entry{self._body.__name__}"  # names the symbol and the cache file
-        compiled = CFunc(entry, ((types.int64,) * 3, types.none), {}, {"error_model": "numpy"})
+        compiled: Any = CFunc(entry, ((types.int64,) * 3, types.none), {}, {"error_model": "numpy"})
         compiled._cache = _DiskCache(entry)
         compiled.compile()
         return compiled
