@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from statistics import fmean, median
+from statistics import median
 
 from longwatch.results.analysis import Progress, analyse
 from longwatch.results.compare_stored import package_changes, select_series
-from longwatch.results.estimate import relative_change
+from longwatch.results.estimate import machine_change, relative_change
 from longwatch.results.explain import Explanation, Move, explain, witnesses
 from longwatch.results.records import Kind, Machine
 from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, Settings
@@ -161,7 +161,7 @@ def _set_machine_apart(store: Store, shifts: Iterable[Shift]) -> tuple[list[Shif
             good, bad = position[shift.last_good.hash], position[(shift.drift_end or shift.commit).hash]
             stop = position[shift.fixed_in.hash] if shift.fixed_in else math.inf
             seen = [probe.slowdown(good, bad, stop) for probe in probes[shift.series.machine]]
-            slowdown = fmean([one for one in seen if one is not None] or [0.0])
+            slowdown = machine_change([one for one in seen if one is not None])
         if slowdown >= max(_MIN_PROBE_CHANGE, _PROBE_SHARE * shift.size):
             excused[shift.series.machine].append((shift, slowdown))
         else:

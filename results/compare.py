@@ -4,10 +4,17 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
 from typing import NamedTuple
 
-from longwatch.results.estimate import Basis, Estimate, Evidence, estimate_changes, level, relative_change
+from longwatch.results.estimate import (
+    Basis,
+    Estimate,
+    Evidence,
+    estimate_changes,
+    level,
+    machine_change,
+    relative_change,
+)
 from longwatch.results.explain import Explanation, Move, explain
 from longwatch.results.records import Cell, Commit, Kind, Observation, Series, Status, outcome, ratio_of
 from longwatch.results.settings import NOISY_KINDS, TIMED_KINDS, UNJUDGED_KINDS, Rule, Settings
@@ -132,10 +139,10 @@ def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine
         return Row(series, Verdict.UNCHANGED, base, head, ratio, note="the check passed on both sides")
     if abs(head - base) < rule.floor:
         return Row(series, Verdict.UNCHANGED, base, head, ratio, note="below the floor that is set for this metric")
-    machine_change = 0.0
+    drift = 0.0
     if series.kind in TIMED_KINDS and estimate.basis is not Basis.PAIRS:
-        machine_change = machine_changes.get(series.machine.fingerprint, 0.0) * (-1 if rule.higher_is_better else 1)
-    verdict, reach, note = judge(estimate, rule, tail, machine_change)
+        drift = machine_changes.get(series.machine.fingerprint, 0.0) * (-1 if rule.higher_is_better else 1)
+    verdict, reach, note = judge(estimate, rule, tail, drift)
     interval = None
     if ratio is not None and is_positive and estimate.basis is not Basis.THRESHOLD:
         factor = math.exp(min(reach, 20))
@@ -192,7 +199,7 @@ def _machine_changes(moves: Iterable[Move]) -> dict[str, float]:
         if move.series.kind is Kind.PROBE:
             sign = -1 if move.series.higher_is_better else 1
             changes[move.series.machine.fingerprint].append(sign * relative_change(move.before, move.after))
-    return {machine: fmean(moved) for machine, moved in changes.items() if abs(fmean(moved)) > _MACHINE_CHANGE}
+    return {one: change for one, moved in changes.items() if abs(change := machine_change(moved)) > _MACHINE_CHANGE}
 
 
 def _machine_notes(changes: Mapping[str, float], rows: Sequence[Row]) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from enum import StrEnum
 from operator import sub
-from statistics import median, quantiles
+from statistics import fmean, median, quantiles
 from typing import NamedTuple
 
 from longwatch.results.records import Observation, Series
@@ -93,6 +93,11 @@ def relative_change(before: float, after: float) -> float:
     if before > 0 and after > 0:
         return math.log(after) - math.log(before)
     return (after - before) / (max(abs(before), abs(after)) or 1)
+
+
+def machine_change(probe_changes: Sequence[float]) -> float:
+    """One figure for a machine's probes. Trouble that only one of them can see is not averaged away."""
+    return max(fmean(probe_changes), max(probe_changes, key=abs) / 2, key=abs) if probe_changes else 0.0
 
 
 def estimate_changes(evidence: Mapping[int, Evidence]) -> dict[int, Estimate]:

@@ -71,6 +71,12 @@ def test_the_same_move_with_a_steady_probe_is_one_alert_on_the_commit(stored):
     assert found.machine_changes == ()
 
 
+def test_trouble_that_one_probe_of_four_sees_is_still_the_machines(stored):
+    steady = {replace(PROBE, benchmark=f"probe.{name}"): [1.0, 1.0] for name in "abc"}
+    stored.history(steady | {PROBE: [1.0, 4.0], LATENCY: [1.0, 2.5]})
+    assert (stored.compare().exit_code, stored.regressions().alerts) == (0, ())
+
+
 def test_a_slower_machine_does_not_excuse_a_far_larger_regression(stored):
     stored.history({PROBE: [1.0, 1.2], LATENCY: [1.0, 3.0], metric("other"): [1.0, 1.2]})
     assert {row.series.name: row.verdict for row in stored.compare().rows} == {
