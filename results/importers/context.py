@@ -1,11 +1,12 @@
 """What the user says about an import, and what every reader makes of it: projects, commits, machines and runs."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from hashlib import sha256
-from typing import Any
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 from longwatch.results.git import Repository
 from longwatch.results.importers.fields import as_stored_object
@@ -14,6 +15,7 @@ from longwatch.results.records import Commit, Machine, Measurement, Params, Run,
 
 # Some or all of a run's measurements.
 Piece = tuple[Run, list[Measurement]]
+Row = TypeVar("Row")
 
 _HASH = re.compile(r"[0-9a-fA-F]{7,64}")
 _FULL_HASH_DIGITS = 40
@@ -80,15 +82,15 @@ class Context:
         return longer.pop() if len(longer) == 1 else prefix
 
 
-def gather(rows: Iterable[tuple[Any, Measurement]], run_of: Callable[[Any], Run]) -> Iterator[Piece]:
-    """Collects rows by their run's key, a bounded number at a time, since a file may be sorted in any way."""
-    batch: dict[Any, list[Measurement]] = {}
-    for count, (key, measurement) in enumerate(rows, 1):
-        if key in batch:
-            batch[key].append(measurement)
-        else:
-            batch[key] = [measurement]
-        if count % _ROWS_PER_BATCH == 0:
-            yield from ((run_of(key), measurements) for key, measurements in batch.items())
-            batch = {}
-    yield from ((run_of(key), measurements) for key, measurements in batch.items())
+def in_batches(rows: Iterator[Row]) -> Iterator[Iterator[Row]]:
+    """Each batch reads its rows only as it is used, so that a fault is still reported at its own line."""
+    for first in rows:
+        yield chain([first], islice(rows, _ROWS_PER_BATCH - 1))
+
+
+def drain(pending: Iterable[Piece]) -> Iterator[Piece]:
+    """Empties the runs that a reader has filled. A file may be sorted in any way, but is stored run by run."""
+    for run, measurements in pending:
+        if measurements:
+            yield run, measurements.copy()
+            measurements.clear()

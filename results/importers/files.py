@@ -121,7 +121,7 @@ class _Batch:
             if count > _MAX_HELD:
                 # Too large to hold: it streams into a transaction of its own, which a fault rolls back.
                 self.flush()
-                self._write(chain(_drain(first), pieces))
+                self._write(chain(first, pieces))
                 return
         runs = {(run.project, run.key) for run, _ in first}
         # The store recognises what is known only from earlier transactions, so a file's copy must wait for one.
@@ -147,12 +147,6 @@ class _Batch:
         self.report.num_added += counts.num_added
         self.report.num_known += counts.num_known
         self.report.projects |= projects
-
-
-def _drain(pieces: list[Piece]) -> Iterator[Piece]:
-    pieces.reverse()
-    while pieces:
-        yield pieces.pop()
 
 
 def _asv_project(path: Path) -> str | None:

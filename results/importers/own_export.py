@@ -5,9 +5,11 @@ from dataclasses import replace
 from operator import itemgetter
 from typing import Any
 
+import msgspec
+
 from longwatch.results.export import unguard_formula
-from longwatch.results.importers.context import Context, Piece, gather
-from longwatch.results.importers.documents import parse_json
+from longwatch.results.importers.context import Context, Piece, drain, in_batches
+from longwatch.results.importers.documents import parse_json, parse_samples
 from longwatch.results.importers.fields import (
     Fields,
     as_choice,
@@ -30,7 +32,6 @@ from longwatch.results.records import Cell, Commit, Kind, Machine, Measurement, 
 NAME = "longwatch export"
 REQUIRED = ("commit", "benchmark", "value", "unit")
 _RUN_FIELDS = ("project", "commit", "machine", "environment", "fingerprint", "run")
-_METRIC_FIELDS = ("benchmark", "unit", "version", "params", "kind", "higher_is_better", "suite", "name")
 
 
 def recognises(record: Fields) -> bool:
@@ -42,67 +43,59 @@ def recognises_header(columns: Collection[str]) -> bool:
 
 
 def read(records: Iterable[Fields], source: Source, context: Context) -> Iterator[Piece]:
-    runs: dict[Any, Run] = {}
-
-    def rows() -> Iterator[tuple[Any, Measurement]]:
-        metrics: dict[Any, Metric] = {}
-        for record in records:
+    runs: dict[Any, Piece] = {}
+    metrics: dict[Any, Metric] = {}
+    encode = msgspec.json.Encoder().encode
+    for batch in in_batches(iter(records)):
+        for record in batch:
             get = record.get
-            run_key = (get("project"), get("commit"), get("machine"), get("environment"), get("run"))
-            # Parameters by their `repr`, since 1, 1.0 and True are equal, and a list has no hash.
-            metric_key = (get("benchmark"), get("unit"), get("version"), repr(get("params")))
+            run_key = (get("run"), get("commit"), get("machine"), get("environment"), get("project"))
             try:
-                run, metric = runs.get(run_key), metrics.get(metric_key)
-            except TypeError:
-                run = metric = None  # A field is a list or an object. Its check names it.
-            if run is None or get("run_info"):
-                runs[run_key] = _run(record, context)
+                # As JSON, since 1, 1.0 and True are equal, and a list has no hash.
+                metric_key: Any = encode((get("benchmark"), get("unit"), get("version"), get("params")))
+                piece, metric = runs.get(run_key), metrics.get(metric_key)
+            except (TypeError, ValueError, RecursionError):
+                # A field of the wrong type, which the checks below name, or half a surrogate pair in the parameters.
+                metric_key = piece = metric = None
+            if piece is None or get("run_info"):
+                run = _run(record, context)
+                piece = runs[run_key] = (run, runs[run_key][1] if run_key in runs else [])
             if metric is None:
                 metric = metrics[metric_key] = _metric(record, context)
             value, samples = get("value"), as_numbers(get("samples"), "samples")
             if type(value) is float and get("status") == "ok" and not get("reason") and not get("details"):
-                yield run_key, Measurement(metric, value, samples)
+                piece[1].append(Measurement(metric, value, samples))
             else:
-                yield run_key, _measurement(metric, samples, record)
-
-    return gather(rows(), runs.__getitem__)
+                piece[1].append(_measurement(metric, samples, record))
+        yield from drain(runs.values())
 
 
 def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece]:
-    runs: dict[Any, Run] = {}
-
-    def picker(*names: str) -> Any:
-        # A column that the table lacks is read from an empty field, added to the end of each row.
-        return itemgetter(*(table.columns.index(name) if name in table.columns else -1 for name in names))
-
-    def rows() -> Iterator[tuple[Any, Measurement]]:
-        metrics: dict[Any, Metric] = {}
-        read_value = table.numbers("value", context.options.decimal_mark).read
-        run_fields, metric_fields = picker(*_RUN_FIELDS), picker(*_METRIC_FIELDS)
-        own_fields = picker("value", "status", "samples", "reason", "details", "run_info")
-        for row in table.rows():
-            row.append("")
-            run_key, metric_key = run_fields(row), metric_fields(row)
-            text, status, samples_text, reason, details, run_info = own_fields(row)
-            if run_info or run_key not in runs:
-                runs[run_key] = _run(_decode(table.columns, row), context)
-            if metric_key not in metrics:
-                metrics[metric_key] = _metric(_decode(table.columns, row), context)
-            samples = () if samples_text in ("", "[]") else as_numbers(parse_json(samples_text, "samples"), "samples")
-            value = read_value(text)
-            if status == "ok" and not reason and not details:
-                yield run_key, Measurement(metrics[metric_key], value, samples)
-            else:
-                yield (
-                    run_key,
-                    _measurement(metrics[metric_key], samples, _decode(table.columns, row) | {"value": value}),
-                )
-
-    return gather(rows(), runs.__getitem__)
+    runs: dict[Any, Piece] = {}
+    metrics: dict[Any, Metric] = {}
+    columns, read_value = table.columns, table.numbers("value", context.options.decimal_mark).read
+    run_fields, metric_fields = table.picker(*_RUN_FIELDS), table.picker("benchmark", "unit", "version", "params")
+    own_fields = itemgetter(*map(columns.index, ("value", "status", "samples")))
+    rare_fields = table.picker("reason", "details", "run_info")
+    usual = rare_fields([""] * len(columns))
+    for rows in in_batches(table.rows()):
+        for row in rows:
+            text, status, samples = own_fields(row)
+            piece, metric = runs.get(run_fields(row)), metrics.get(metric_fields(row))
+            if piece and metric and status == "ok" and rare_fields(row) == usual:
+                piece[1].append(Measurement(metric, read_value(text), parse_samples(samples or "[]")))
+                continue
+            record = _decode(columns, row) | {"value": read_value(text)}
+            if piece is None or record.get("run_info"):
+                piece = runs[run_fields(row)] = (_run(record, context), piece[1] if piece else [])
+            if metric is None:
+                metric = metrics[metric_fields(row)] = _metric(record, context)
+            piece[1].append(_measurement(metric, parse_samples(samples), record))
+        yield from drain(runs.values())
 
 
 def _decode(columns: list[str], row: list[str]) -> Fields:
-    record: Fields = {name: unguard_formula(text) for name, text in zip(columns, row, strict=False) if text}
+    record: Fields = {name: unguard_formula(text) for name, text in zip(columns, row, strict=True) if text}
     return record | {
         name: parse_json(record[name], name) for name in ("params", "details", "run_info") if name in record
     }

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Collection, Iterator
-from operator import itemgetter
 from typing import Any
 
-from longwatch.results.importers.context import Context, Piece, gather
+from longwatch.results.importers.context import Context, Piece, drain, in_batches
 from longwatch.results.importers.documents import parse_json
 from longwatch.results.importers.fields import Fields, as_choice, as_date, as_flag, as_object, get_text
 from longwatch.results.importers.meaning import meaning_of, to_base_unit
@@ -40,34 +39,28 @@ def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece
     known = (*_RUN_COLUMNS, *_METRIC_COLUMNS, *_OTHER_COLUMNS, *param_names, "")
     if ignored := [name for name in columns if name not in known]:
         source.notes.append(f"ignored {', '.join(ignored)}; a column that tells series apart must be named param:NAME")
-    runs: dict[Any, Run] = {}
-
-    def picker(*names: str) -> Any:
-        return itemgetter(*[index for index, name in enumerate(columns) if name in names])
-
-    def rows() -> Iterator[tuple[Any, Measurement]]:
-        metrics: dict[Any, tuple[Metric, int, int]] = {}
-        read_value, value_index = table.numbers("value", context.options.decimal_mark).read, columns.index("value")
-        run_fields = picker(*_RUN_COLUMNS) if set(_RUN_COLUMNS) & set(columns) else lambda row: None
-        metric_fields = picker(*_METRIC_COLUMNS, *param_names)
-        status_index = columns.index("status") if "status" in columns else None
-        for row in table.rows():
-            run_key, metric_key = run_fields(row), metric_fields(row)
-            if run_key not in runs:
-                runs[run_key] = _run(_record(columns, row), context)
-            if metric_key not in metrics:
-                metrics[metric_key] = _metric(_record(columns, row), param_names, context)
-            metric, multiplier, divisor = metrics[metric_key]
+    runs: dict[Any, Piece] = {}
+    metrics: dict[Any, tuple[Metric, int, int]] = {}
+    read_value, value_index = table.numbers("value", context.options.decimal_mark).read, columns.index("value")
+    run_fields, metric_fields = table.picker(*_RUN_COLUMNS), table.picker(*_METRIC_COLUMNS, *param_names)
+    status_index = columns.index("status") if "status" in columns else None
+    for rows in in_batches(table.rows()):
+        for row in rows:
+            piece, known_metric = runs.get(run_fields(row)), metrics.get(metric_fields(row))
+            if piece is None:
+                piece = runs[run_fields(row)] = (_run(_record(columns, row), context), [])
+            if known_metric is None:
+                known_metric = metrics[metric_fields(row)] = _metric(_record(columns, row), param_names, context)
+            metric, multiplier, divisor = known_metric
             value = read_value(row[value_index])
             value = value and value * multiplier / divisor
             if status_index is None or row[status_index] == "ok":
-                yield run_key, Measurement(metric, value)
+                piece[1].append(Measurement(metric, value))
             else:
                 record = _record(columns, row)
                 status = as_choice(record["status"] or "ok", "status", Status)
-                yield run_key, Measurement(metric, value, (), status, record.get("reason", ""))
-
-    return gather(rows(), runs.__getitem__)
+                piece[1].append(Measurement(metric, value, (), status, record.get("reason", "")))
+        yield from drain(runs.values())
 
 
 def _record(columns: list[str], row: list[str]) -> Fields:

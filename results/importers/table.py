@@ -4,6 +4,8 @@ import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
+from operator import itemgetter
+from typing import Any
 
 from longwatch.results.importers.fields import wrong
 from longwatch.results.importers.source import MAX_RECORD_CHARACTERS, BrokenFile, Source
@@ -33,6 +35,11 @@ class Table:
         if repeated := next((one for one in self.columns if one and self.columns.count(one) > 1), None):
             raise BrokenFile(f"the header has two columns named {repeated!r}; rename or remove one")
 
+    def picker(self, *names: str) -> Callable[[list[str]], Any]:
+        """Takes from a row those of the named columns that the table has, as something to look up by."""
+        indices = [index for index, name in enumerate(self.columns) if name in names]
+        return itemgetter(*indices) if indices else lambda row: None
+
     def numbers(self, column: str, mark: str | None) -> "Numbers":
         """A reader for the numbers of `column`, which has seen the first rows."""
         index, numbers = self.columns.index(column), Numbers(column, self.separator, mark)
@@ -48,12 +55,13 @@ class Table:
         """Each as long as the header. Empty rows, comments and repeats of the header are left out."""
         source, width, offset = self._source, len(self.columns), self._header_line + 1
         last = max(index for index, name in enumerate(self.columns) if name)
-        last_heading = self.headings[last]
+        # The second field tells most rows from empty ones, comments and headers at a glance.
+        unusual = ("", self.headings[1])
         reader = csv.reader(self._lines, delimiter=self.separator, skipinitialspace=self._spaced, strict=True)
         source.line = offset
         try:
             for row in reader:
-                is_plain = len(row) == width == last + 1 and row[last].strip() not in ("", last_heading)
+                is_plain = len(row) == width == last + 1 and row[1].strip() not in unusual
                 if is_plain or self._fit(row, last + 1):
                     yield row
                 source.line = offset + reader.line_num

@@ -1,5 +1,6 @@
 """`longwatch import`."""
 
+import gc
 import io
 import sys
 from pathlib import Path
@@ -56,7 +57,13 @@ def import_(
     commit = commit and _full_commit(commit.strip(), repository, must_exist=repo is not None)
     options = ImportOptions(project, commit, repository, machine, _params(param or []), _encoding(encoding), decimal)
 
-    report = import_paths(db, paths, options, lambda message: print(_printable(message), file=sys.stderr))
+    # Millions of short-lived rows would set off collections that find nothing, for a tenth of the time.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        report = import_paths(db, paths, options, lambda message: print(_printable(message), file=sys.stderr))
+    finally:
+        gc.set_threshold(*thresholds)
     if report.projects:
         print(
             f"Imported {_count(report.num_added, 'new measurement')} from {_count(report.num_files, 'file')}"
