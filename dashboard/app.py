@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 from typing import Any
 
 from dash import ALL, ClientsideFunction, Dash, Input, Output, State, _dash_renderer, no_update
@@ -48,6 +49,12 @@ def build_app(source: Source, access: Access | None = None, prefix: str = "/") -
     return app.server
 
 
+def warm_up(source: Source) -> None:
+    """Does the home page's analysis before the first reader asks. A problem is left for that page to explain."""
+    with suppress(ResultsError):
+        PAGES[0].draw(source.snapshot(), View())
+
+
 def _add_drawing(app: Dash, source: Source) -> None:
     @app.callback(
         *(Output(name, "children") for name in ("page", "menu", "project")),
@@ -57,22 +64,25 @@ def _add_drawing(app: Dash, source: Source) -> None:
         Input("url", "pathname"),
         Input("url", "search"),
         Input("stamp", "data"),
+        # A poll that found news would start a slow drawing over, again and again.
+        running=[(Output("poll", "max_intervals"), 0, -1)],
     )
     def draw(path: str | None, search: str | None, _: Any) -> tuple[Any, ...]:
         view = View.parse(path or "", search or "")
         page = next((page for page in PAGES if page.path == view.page), None)
-        stamp = _stamp(source, view)
+        stamp = ""
         project: Node = None
         is_live = page is not None and page.live
         try:
             snapshot = source.snapshot(view.get("project"))
+            stamp = snapshot.stamp()
             project = shell.project_switch(source.projects(), snapshot.store.project)
             content = page.draw(snapshot, view) if page else shell.problem("there is no such page", view.link(""))
-        except NoResultsError:
-            content, is_live = shell.welcome(), True
+        except NoResultsError as error:
+            content, is_live, stamp = shell.welcome(), True, str(error)
         except ResultsError as error:
             content = shell.problem(str(error), "./" if project is None else view.link(view.page))
-            is_live = isinstance(error, DatabaseError)
+            is_live, stamp = isinstance(error, DatabaseError), str(error)
         except Exception:
             logging.getLogger(__name__).exception("Drawing %r failed", view)
             content = shell.problem("this is a fault in Longwatch; the dashboard's terminal has the details", "./")
@@ -90,20 +100,14 @@ def _add_drawing(app: Dash, source: Source) -> None:
         Input("poll", "n_intervals"),
         State("url", "search"),
         State("drawn", "data"),
-        State("stamp", "data"),
         prevent_initial_call=True,
     )
-    def poll(_: int, search: str | None, drawn: str | None, requested: str | None) -> Any:
-        stamp = _stamp(source, View.parse("", search or ""))
-        return no_update if stamp in (drawn, requested) else stamp
-
-
-def _stamp(source: Source, view: View) -> str:
-    # The minute is part of it, because ages grow and a run turns stale without any new result.
-    try:
-        return f"{source.stamp(view.get('project'))} {time.time() // 60}"
-    except ResultsError as error:
-        return str(error)
+    def poll(_: int, search: str | None, drawn: str | None) -> Any:
+        try:
+            stamp = source.snapshot(View.parse("", search or "").get("project")).stamp()
+        except ResultsError as error:
+            stamp = str(error)
+        return no_update if stamp == drawn else time.time()
 
 
 def _add_browser_callbacks(app: Dash) -> None:

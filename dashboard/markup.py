@@ -8,7 +8,7 @@ from markupsafe import escape
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.widgets.blocks import Node
 
-_VOID_ELEMENTS = ("img",)
+_VOID_ELEMENTS = ("img", "wbr")
 
 
 def to_html(node: Node) -> str:
@@ -35,11 +35,12 @@ def plain_table(table: Table, max_rows: int) -> Node:
     """A table that needs no script, or None if it has no rows."""
     if not table.rows:
         return None
-    columns = table.filled_columns
+    shown = table.rows[:max_rows]
+    columns = Table(table.columns, shown).filled_columns
     header = html.Tr([html.Th(column.title, className=_alignment(column)) for column in columns])
     rows = [
         html.Tr([html.Td(_content(row.get(column.name)), className=_alignment(column)) for column in columns])
-        for row in table.rows[:max_rows]
+        for row in shown
     ]
     rest = f"The first {max_rows} of {len(table.rows):,} rows; the dashboard has them all."
     caption = html.Caption(rest) if len(table.rows) > max_rows else None

@@ -99,7 +99,7 @@ def _latest_results(snapshot: Snapshot) -> list[Node]:
 
 def _unfinished_cells(snapshot: Snapshot) -> list[Node]:
     for run in snapshot.store.runs(limit=1):
-        if outcomes := [one for one in snapshot.store.cell_outcomes(run) if one.status in (Status.FAILED, None)]:
+        if outcomes := [one for one in snapshot.cell_outcomes(run) if one.status in (Status.FAILED, None)]:
             table = plain_table(runs.cells_of_run(snapshot, run, outcomes), _MAX_ROWS)
             return [blocks.section("Cells that the last run did not finish"), table, *runs.error_cards(outcomes)]
     return []

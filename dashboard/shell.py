@@ -36,6 +36,7 @@ def layout(access: Access) -> Node:
             html.Main(waiting, id="page", className="frame stack", tabIndex=-1),
             _triage_dialog(access),
             dmc.NotificationContainer(id="notices"),
+            html.Div(id="preload", className="preload", **{"aria-hidden": "true"}),
             dcc.Location(id="url", refresh=False),
             dcc.Interval(id="poll", interval=_POLL_MS, disabled=True),
             *(dcc.Store(id=name) for name in ("title", "drawn", "stamp")),

@@ -15,7 +15,7 @@ from longwatch.results.compare_stored import compare_commits
 from longwatch.results.database import Database
 from longwatch.results.explain import Explanation
 from longwatch.results.project import folder_project
-from longwatch.results.records import Commit, Run, RunStatus
+from longwatch.results.records import CellOutcome, Commit, Run, RunStatus
 from longwatch.results.settings import Settings
 from longwatch.results.shifts import Alert
 from longwatch.results.store import Store, list_projects
@@ -60,13 +60,21 @@ class Snapshot:
 
     @property
     def regressions(self) -> Regressions:
-        return self._once("regressions", lambda: find_regressions(self.store, self.settings))
+        return self.remember("regressions", lambda: find_regressions(self.store, self.settings))
 
     def explanations(self, alert: Alert) -> dict[int, Explanation]:
-        return self._once(alert.commit, lambda: explain_alert(self.store, alert))
+        return self.remember(alert.commit, lambda: explain_alert(self.store, alert))
 
     def comparison(self, base: Commit, head: Commit) -> Comparison:
         return self._compare(base, head)
+
+    def cell_outcomes(self, run: Run) -> list[CellOutcome]:
+        return self.remember(("cells", run.id), lambda: self.store.cell_outcomes(run))
+
+    def stamp(self) -> str:
+        """Changes whenever there is something new to show. Ages grow by themselves, so the minute is part of it."""
+        states = [run.status.value for run in self.store.runs(limit=_NUM_WATCHED_RUNS)]
+        return f"{_version(self.store)} {states} {time.time() // 60}"
 
     def health(self) -> Health | None:
         runs = self.store.runs(limit=1)
@@ -76,7 +84,7 @@ class Snapshot:
         is_old = seen is not None and datetime.now(UTC) - seen > self.stale_after
         return Health(runs[0], seen, is_old and runs[0].status is not RunStatus.RUNNING)
 
-    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Readers who ask at the same moment wait for one answer."""
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._answers:
@@ -104,17 +112,13 @@ class Source:
 
     def snapshot(self, project: str = "") -> Snapshot:
         store = self._store(project)
-        stamp = _stamp(store)
+        version = _version(store)
         with self._lock:
             kept = self._kept.get(store.project)
-            if kept is None or kept[0] != stamp or time.monotonic() - kept[1] > _MAX_AGE_S:
-                kept = stamp, time.monotonic(), Snapshot(store, self._settings, self._stale_after)
+            if kept is None or kept[0] != version or time.monotonic() - kept[1] > _MAX_AGE_S:
+                kept = version, time.monotonic(), Snapshot(store, self._settings, self._stale_after)
                 self._kept[store.project] = kept
             return kept[2]
-
-    def stamp(self, project: str = "") -> str:
-        """Changes whenever there is something new to show."""
-        return _stamp(self._store(project))
 
     def _store(self, project: str) -> Store:
         name = project or self._project
@@ -124,6 +128,5 @@ class Source:
         return Store(self.database, name)
 
 
-def _stamp(store: Store) -> str:
-    runs = [(run.id, run.status.value) for run in store.runs(limit=_NUM_WATCHED_RUNS)]
-    return str([sum(store.revisions.values()), len(store.triage()), len(store.ancestry.commits), store.tip, runs])
+def _version(store: Store) -> str:
+    return f"{sum(store.revisions.values())} {len(store.run_machines)} {len(store.triage())} {store.tip}"

@@ -4,9 +4,10 @@ import csv
 import io
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from functools import cache
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from longwatch.results.export import guard_formula
 
@@ -27,7 +28,7 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Column:
-    """`width` is the least, in pixels; `grow` is a share of the room left over. A hidden column is only downloaded."""
+    """`width` is the least, in pixels; `grow` weighs its claim on the rest. A hidden column is only downloaded."""
 
     name: str
     title: str
@@ -38,6 +39,21 @@ class Column:
 
 
 Row = Mapping[str, Entry]
+T = TypeVar("T")
+
+
+class LazyRows(Sequence[Row], Generic[T]):
+    """Makes a row when it is asked for. Most readers see the first page of thousands, and never search or sort."""
+
+    def __init__(self, items: Sequence[T], make: Callable[[T], Row]) -> None:
+        self._items = items
+        self._row = cache(lambda index: make(items[index]))
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: Any) -> Any:
+        return [self._row(one) for one in range(len(self))[index]] if isinstance(index, slice) else self._row(index)
 
 
 @dataclass(frozen=True)
@@ -61,7 +77,8 @@ class Table:
 
     def sorted(self, order: str) -> Self:
         """`order` is a column's name, after a minus sign for descending. Empty fields come last."""
-        name = order.removeprefix("-")
+        if not (name := order.removeprefix("-")):
+            return self
         filled = [row for row in self.rows if _value(row, name) is not None]
         filled.sort(key=lambda row: (isinstance(row[name].value, str), row[name].value), reverse=order != name)
         return replace(self, rows=filled + [row for row in self.rows if _value(row, name) is None])

@@ -46,7 +46,10 @@ def serving(database: str) -> Iterator[str]:
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr
-            yield next(word for line in process.stderr for word in line.split() if word.startswith("http://"))
+            said = process.stderr.readline()
+            if "no results" in said:
+                said = process.stderr.readline()
+            yield next((word for word in said.split() if word.startswith("http://")), "") or sys.exit(said)
         finally:
             process.terminate()
 
@@ -96,11 +99,12 @@ def main() -> int:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1280, "height": 900})
         first_visit_s = time_load(page, site, "Regressions")
+        time.sleep(3)  # A reader looks before clicking on.
         first = {name: time_click(page, *view) for name, view in reversed(warm_up.items())}
         time_click(page, *warm_up["Runs"])
         for views in rounds:
             for name, view in views.items():
-                time.sleep(0.5)  # A reader looks before clicking on.
+                time.sleep(0.3)
                 clicks[name].append(time_click(page, *view))
         for views in rounds:
             for name, (href, heading) in views.items():

@@ -21,6 +21,17 @@
     go(target, options);
   }
 
+  // Plotly and the grid are large. Starting both while the reader looks at the first page makes the next one quick.
+  let preloading;
+  function preload() {
+    const style = { width: 200, height: 200 };
+    const figure = { data: [{ x: [0, 1], y: [0, 1] }] };
+    const graph = { namespace: "dash_core_components", type: "Graph", props: { figure, style } };
+    const grid = { namespace: "dash_ag_grid", type: "AgGrid", props: { rowData: [], style } };
+    const isNeeded = [!document.querySelector(".chart"), !document.querySelector(".grid")];
+    dash_clientside.set_props("preload", { children: [graph, grid].filter((_, at) => isNeeded[at]) });
+  }
+
   const text = (value) => String(value ?? "");
   const trigger = () => dash_clientside.callback_context.triggered[0];
 
@@ -44,7 +55,7 @@
       if (param === "project") return go(`${location.pathname}?${new URLSearchParams({ project: value })}`);
       const cleared = Object.fromEntries(resets.split(" ").map((name) => [name, null]));
       const stillTyping = param === "q" && new URL(location.href).searchParams.has("q");
-      setQuery({ ...cleared, page: null, [param]: value }, { replace: stillTyping });
+      setQuery({ ...cleared, ...(param !== "rows" && { page: null }), rows: null, [param]: value }, { replace: stillTyping });
     },
 
     sort(states) {
@@ -53,7 +64,7 @@
       const order = column ? (column.sort === "desc" ? "-" : "") + column.colId : "";
       const asked = text(new URL(location.href).searchParams.get("sort"));
       const isKnown = states[0].some((one) => one.colId === asked.replace(/^-/, ""));
-      if (order !== (isKnown ? asked : "")) setQuery({ sort: order });
+      if (order !== (isKnown ? asked : "")) setQuery({ sort: order, rows: null });
     },
 
     point() {
@@ -71,6 +82,7 @@
 
     title(title) {
       if (title) document.title = title;
+      preloading ??= setTimeout(preload, 400);
     },
   };
 

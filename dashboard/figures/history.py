@@ -12,8 +12,8 @@ from longwatch.results.records import Commit, Point, Status
 from longwatch.results.reports.text import reason_summary
 from longwatch.results.units import format_value
 
-_NUM_TICKS = 6
-_MAX_LABELLED_MARKS = 8
+_NUM_TICKS = 4  # As many as fit on a phone.
+_MAX_LABELLED_MARKS = 3
 _LOG_BEYOND_RATIO = 20
 
 Places = Mapping[str, int]
@@ -37,6 +37,7 @@ class Mark:
     commit: str
     label: str
     colour: str
+    sign: str = "◆"
 
 
 def history_figure(
@@ -52,6 +53,10 @@ def history_figure(
     values = [p.value for track in tracks for p in track.points if p.value is not None and p.commit.hash in places]
     is_wide = bool(values) and 0 < min(values) * _LOG_BEYOND_RATIO < max(values)
     yaxis = style.value_axis(values, unit, log=is_wide and len(tracks) > 1)
+    visible = [mark for mark in marks if mark.commit in places]
+    # The selected change and the newest get a label, each on a row of its own above the data.
+    labelled = sorted(visible, key=lambda mark: bool(selected and mark.commit == selected[1]))[-_MAX_LABELLED_MARKS:]
+    yaxis["range"][1] += 0.06 * len(labelled) * (yaxis["range"][1] - yaxis["range"][0])
     floor = yaxis["range"][0] + 0.03 * (yaxis["range"][1] - yaxis["range"][0])
     data = [
         *_levels(tracks, places),
@@ -59,25 +64,30 @@ def history_figure(
         *_failures(tracks, places, 10**floor if yaxis["type"] == "log" else floor, link),
         *_selection(tracks, places, selected),
     ]
-    ticks = range(len(commits) - 1, -1, -(len(commits) // _NUM_TICKS + 1))
+    ticks = sorted({int((tick + 0.5) * len(commits) / _NUM_TICKS) for tick in range(_NUM_TICKS)})
     room = max(0.5 if len(commits) < 8 else 0, len(commits) * 0.015)
     xaxis = style.axis(
         range=[-room, len(commits) - 1 + room],
-        tickvals=list(ticks),
+        tickvals=ticks,
+        tickangle=0,
+        tickfont={"size": 11},
         ticktext=[f"{style.plain(commits[tick].short, 14)}<br>{day(commits[tick].date)}" for tick in ticks],
         showgrid=False,
         fixedrange=False,
     )
-    visible = [mark for mark in marks if mark.commit in places]
     layout = style.layout(
         xaxis=xaxis,
         yaxis=yaxis,
         dragmode="zoom",
         showlegend=True,
         shapes=[_rule(mark, places[mark.commit]) for mark in visible],
-        annotations=[_flag(mark, places, row % 3) for row, mark in enumerate(visible[-_MAX_LABELLED_MARKS:])],
+        annotations=[
+            *(_flag(mark, places, row) for row, mark in enumerate(labelled)),
+            *(_sign(mark, places) for mark in visible if mark not in labelled),
+        ],
         meta={"commits": [commit.short for commit in commits]},
     )
+    layout["legend"]["y"] = 1.05
     return {"data": data, "layout": layout}
 
 
@@ -174,6 +184,11 @@ def _flag(mark: Mark, places: Places, row: int) -> dict[str, Any]:
         "showarrow": False,
         "font": {"color": mark.colour},
     }
+
+
+def _sign(mark: Mark, places: Places) -> dict[str, Any]:
+    place = {"xanchor": "center", "yanchor": "bottom", "borderpad": 0}
+    return _flag(mark, places, 0) | place | {"text": mark.sign, "hovertext": style.plain(mark.label)}
 
 
 def _hover(heading: str, commit: Commit) -> str:

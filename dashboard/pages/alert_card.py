@@ -8,7 +8,7 @@ from dash import html
 from longwatch.dashboard.figures.sparkline import HEIGHT, WIDTH, sparkline
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets.blocks import Node, commit_link, link_button, tag
+from longwatch.dashboard.widgets.blocks import Node, breakable, commit_link, link_button, tag
 from longwatch.dashboard.wording import counted, day, metric_title, percent
 from longwatch.results.reports.text import reason_summary
 from longwatch.results.shifts import Alert, Shift, State
@@ -76,7 +76,7 @@ def _row(snapshot: Snapshot, view: View | None, alert: Alert, shift: Shift) -> N
     image = sparkline(snapshot.history(series.id), shift.commit.hash)
     change = reason_summary(shift.reason) if is_failure else format_change(shift.before, shift.after, series.unit)
     parts = [
-        html.Span([html.B(name), html.Small(snapshot.captions.of(series))], className="what"),
+        html.Span([html.B(breakable(name)), html.Small(snapshot.captions.of(series))], className="what"),
         html.Img(src=image, width=WIDTH, height=HEIGHT, alt=""),
         html.Span([html.Span(change, title=change), html.Small(_certainty(alert, shift))], className="change"),
         html.Strong("Failed" if is_failure else percent(shift.ratio), className="size" if shift.state.is_open else ""),

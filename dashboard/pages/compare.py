@@ -9,7 +9,7 @@ from longwatch.dashboard.figures.compare import heatmap_figure, phases_figure
 from longwatch.dashboard.pages.page import Page
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.sweeps import is_number
-from longwatch.dashboard.table import Column, Entry, Table
+from longwatch.dashboard.table import Column, Entry, LazyRows, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
@@ -37,7 +37,7 @@ _COLUMNS = (
     Column("unit", "Unit", hidden=True),
     Column("ratio", "Head ÷ base", 168, numeric=True),
     Column("interval", "95% interval", 118, numeric=True),
-    Column("why", "Why", 160, grow=2),
+    Column("why", "Why", 160, grow=1),
 )
 
 
@@ -55,9 +55,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         controls.commit_select("base", "Base", commits, base),
         controls.commit_select("head", "Head", commits, head),
     ]
-    verdicts = {
-        verdict.value: f"{verdict.capitalize()} {comparison.counts[verdict]:,}" for verdict in _verdicts(comparison)
-    }
+    verdicts = {one.value: f"{one.capitalize()} {count:,}" for one, count in _verdicts(comparison).items()}
     filters = [
         controls.search(view, "Search results"),
         controls.menu("show", "Verdict", {"all": "All verdicts", **verdicts}, view.choice("show", verdicts, "all")),
@@ -96,7 +94,7 @@ def chosen_pair(snapshot: Snapshot, view: View) -> tuple[Commit, Commit] | None:
 
 
 def summary(comparison: Comparison, *more: Node) -> Node:
-    tags = [blocks.tag(one, f"{comparison.counts[one]:,} {one}") for one in _verdicts(comparison)]
+    tags = [blocks.tag(one, f"{count:,} {one}") for one, count in _verdicts(comparison).items()]
     ends = [
         blocks.commit_link(comparison.base),
         " → ",
@@ -127,12 +125,12 @@ def comparison_table(snapshot: Snapshot, view: View | None, rows: Sequence[Row])
             "why": Entry("; ".join(filter(None, [str(row.explanation or ""), why]))),
         }
 
-    return Table(_COLUMNS, [entries(row) for row in rows])
+    return Table(_COLUMNS, LazyRows(rows, entries))
 
 
-def _verdicts(comparison: Comparison) -> list[Verdict]:
+def _verdicts(comparison: Comparison) -> dict[Verdict, int]:
     counts = comparison.counts
-    return [verdict for verdict in Verdict if counts[verdict]]
+    return {verdict: counts[verdict] for verdict in Verdict if counts[verdict]}
 
 
 def _focus(snapshot: Snapshot, view: View, comparison: Comparison) -> list[Node]:

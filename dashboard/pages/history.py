@@ -139,9 +139,9 @@ def _change_marks(snapshot: Snapshot, series: Series, fit: History) -> list[Mark
         if commit in excused:
             marks.append(Mark(commit, f"{amount} machine", style.NEUTRAL))
         elif (after > before) == snapshot.settings.rule(series).higher_is_better:
-            marks.append(Mark(commit, f"{amount} better", style.BETTER))
+            marks.append(Mark(commit, f"{amount} better", style.BETTER, "▼"))
         else:
-            marks.append(Mark(commit, f"{amount} worse", style.WORSE))
+            marks.append(Mark(commit, f"{amount} worse", style.WORSE, "▲"))
     return marks
 
 

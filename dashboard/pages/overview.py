@@ -3,6 +3,8 @@
 from collections import Counter
 from datetime import UTC, datetime
 
+from dash import html
+
 from longwatch.dashboard.snapshot import Health, Snapshot
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets.blocks import Node, notice, tag, tile, tiles, with_code
@@ -20,7 +22,7 @@ def status(snapshot: Snapshot, view: View | None) -> list[Node]:
     run, seen, regressions = health.run, health.last_seen, snapshot.regressions
     opened = [alert for alert in regressions.alerts if alert.state.is_open]
     categories = Counter(category for alert in opened for category in alert.categories)
-    cells = Counter(outcome.status for outcome in snapshot.store.cell_outcomes(run))
+    cells = Counter(outcome.status for outcome in snapshot.cell_outcomes(run))
     words = {Status.FAILED: "failed", Status.SKIPPED: "skipped"}
     absent = "to go" if run.status is RunStatus.RUNNING else "missing"
     trouble = [f"{count:,} {words[one] if one else absent}" for one, count in cells.items() if one is not Status.OK]
@@ -34,7 +36,7 @@ def status(snapshot: Snapshot, view: View | None) -> list[Node]:
         tile(
             "Last run",
             (ago(seen, now).capitalize() if view else day(seen)) if seen else "Undated",
-            [tag(run.status), f" at {run.commit.short}"],
+            [tag(run.status), " ", html.Span(run.commit.short, className="hash")],
             runs_link,
         ),
         tile(

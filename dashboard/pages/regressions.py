@@ -41,7 +41,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     if not found:
         back = blocks.link_button("Show the open alerts", view.link(""))
         return [*page, blocks.empty_state("No alerts here", "Try fewer words, or another filter.", back)]
-    shown, pages = controls.paginate(view, len(found), _ALERTS_A_PAGE)
+    shown, pages = controls.paginate(view, "page", len(found), _ALERTS_A_PAGE)
     return [*page, *(alert_card(snapshot, view, alert, shifts) for alert, shifts in found[shown]), pages]
 
 

@@ -41,7 +41,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     if not ids:
         return [top, blocks.empty_state("No runs yet", blocks.with_code("Start one with `longwatch run`."))]
     run = _chosen(snapshot, view, ids)
-    shown, pages = controls.paginate(view, len(ids), _RUNS_A_PAGE, ids.index(run.id) // _RUNS_A_PAGE + 1)
+    shown, pages = controls.paginate(view, "page", len(ids), _RUNS_A_PAGE, ids.index(run.id) // _RUNS_A_PAGE + 1)
     runs = snapshot.store.runs(ids[shown])
     counts = snapshot.store.run_counts(ids[shown])
     items = [_item(view, one, counts[one.id][Status.FAILED] > 0, one.id == run.id) for one in runs]
@@ -60,7 +60,7 @@ def table(snapshot: Snapshot, view: View) -> Table:
     if not ids:
         return Table(_COLUMNS, ())
     run = _chosen(snapshot, view, ids)
-    return cells_of_run(snapshot, run, snapshot.store.cell_outcomes(run), view.get("show"))
+    return cells_of_run(snapshot, run, snapshot.cell_outcomes(run), view.get("show"))
 
 
 def cells_of_run(snapshot: Snapshot, run: Run, outcomes: Sequence[CellOutcome], only: str = "") -> Table:
@@ -116,12 +116,12 @@ def _item(view: View, run: Run, has_failures: bool, is_chosen: bool) -> Node:
         else blocks.tag(run.status)
     )
     parts = [html.Span(run.commit.short, className="hash"), state, html.B(run.commit.subject), html.Small(about)]
-    href = view.changed(run=run.id, show=None, q=None, page=None)
+    href = view.changed(run=run.id, show=None, q=None, page=None, rows=None)
     return html.A(parts, href=href, **{"aria-current": "true" if is_chosen else "false"})
 
 
 def _details(snapshot: Snapshot, view: View, run: Run) -> list[Node]:
-    outcomes = snapshot.store.cell_outcomes(run)
+    outcomes = snapshot.cell_outcomes(run)
     counts = Counter(_state(run, one) for one in outcomes)
     states = [state for state in _STATES if counts[state]]
     bar = dmc.ProgressRoot(

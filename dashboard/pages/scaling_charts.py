@@ -66,6 +66,10 @@ class Sweep:
 
 def find_subjects(snapshot: Snapshot) -> dict[Subject, list[Series]]:
     """The subjects that have an axis. The first is the default: recently measured, a real model, and the largest."""
+    return snapshot.remember("subjects", lambda: _rank_subjects(snapshot))
+
+
+def _rank_subjects(snapshot: Snapshot) -> dict[Subject, list[Series]]:
     grouped = defaultdict(list)
     for one in snapshot.store.series.values():
         if category(one) in _CATEGORIES and any(map(is_number, one.params.values())):

@@ -1,7 +1,7 @@
 """Every series, with its newest value."""
 
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.table import Column, Entry, Row, Table
+from longwatch.dashboard.table import Column, Entry, LazyRows, Row, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
@@ -53,7 +53,7 @@ def series_table(snapshot: Snapshot, view: View) -> Table:
         one for one in everything if one.kind not in UNJUDGED_KINDS
     ]
     chosen.sort(key=lambda one: (one.id not in states, one.id not in latest, _KIND_ORDER[one.kind], one.benchmark))
-    rows = [_row(snapshot, view, one, latest.get(one.id), states.get(one.id)) for one in chosen]
+    rows = LazyRows(chosen, lambda one: _row(snapshot, view, one, latest.get(one.id), states.get(one.id)))
     return Table(_COLUMNS, rows)
 
 

@@ -1,5 +1,6 @@
 """Headings, cards and labels. They are plain HTML elements, so that the report can hold them too."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -41,7 +42,7 @@ def tag_entry(word: str) -> Entry:
 
 
 def heading(text: str, subtitle: Node = None, actions: Node = None) -> Node:
-    words = html.Div([html.H1(text), html.P(subtitle, className="muted") if subtitle else None])
+    words = html.Div([html.H1(breakable(text)), html.P(subtitle, className="muted") if subtitle else None])
     return html.Div([words, html.Div(actions, className="actions") if actions else None], className="heading")
 
 
@@ -81,6 +82,13 @@ def empty_state(title: str, advice: Node, *actions: Node, tone: str = "plain") -
 def with_code(text: str) -> Node:
     """Our own messages put commands between backticks."""
     return [html.Code(part) if index % 2 else part for index, part in enumerate(text.split("`"))]
+
+
+def breakable(name: str) -> Node:
+    """Lets a long dotted name wrap at its dots."""
+    return (
+        [piece for part in re.split(r"(?<=\.)", name) for piece in (html.Wbr(), part)][1:] if len(name) > 30 else name
+    )
 
 
 def link_button(text: str, href: str) -> Node:

@@ -43,10 +43,10 @@ def commit_select(
     param: str, label: str, commits: Iterable[Commit], value: Commit | None, *, resets: str = "", blank: str = ""
 ) -> Node:
     """`commits` come oldest first, and are offered newest first."""
-    options = {commit.hash: commit_label(commit) for commit in reversed([*commits])}
+    options = {commit.short: commit_label(commit) for commit in reversed([*commits])}
     if value:
-        options.setdefault(value.hash, commit_label(value))
-    return select(param, label, options, value.hash if value else "", resets=resets, blank=blank, grow=2)
+        options.setdefault(value.short, commit_label(value))
+    return select(param, label, options, value.short if value else "", resets=resets, blank=blank, grow=2)
 
 
 def menu(param: str, label: str, options: Mapping[str, str], value: str) -> Node:
@@ -75,11 +75,11 @@ def download(view: View) -> Node:
     return html.A("CSV", href=view.download(), download="", className="button download", title="Download as CSV")
 
 
-def paginate(view: View, num_items: int, page_size: int, default: int = 1) -> tuple[slice, Node]:
+def paginate(view: View, param: str, num_items: int, page_size: int, default: int = 1) -> tuple[slice, Node]:
     """Which items to show, and the control that turns the pages, if there are several."""
     total = max(-(-num_items // page_size), 1)
-    page = min(max(view.number("page") or default, 1), total)
-    control = dmc.Pagination(total=total, size="sm", className="pages", **_bound("page", "Page", page))
+    page = min(max(view.number(param) or default, 1), total)
+    control = dmc.Pagination(total=total, siblings=0, size="sm", className="pages", **_bound(param, "Page", page))
     return slice((page - 1) * page_size, page * page_size), control if total > 1 else None
 
 

@@ -128,17 +128,17 @@ def test_a_deep_link_restores_its_view_and_clicks_on_the_chart_make_new_ones(con
     link = f"history?series={series}&overlay=chunk_size&point={commit(BROKEN_AT).short}"
     with visiting(context, site, link) as (page, _):
         expect(page.locator("pre")).to_contain_text("killed by SIGSEGV")
-        expect(page.locator(".legendtext")).to_contain_text(["chunk 128", "chunk 512", "Failed"])
+        expect(page.locator(".chart .legendtext")).to_contain_text(["chunk 128", "chunk 512", "Failed"])
         expect(page).to_have_title("History · Longwatch")
 
         choose(page, "Metric", "Peak memory")
         expect(page.locator("h1")).to_have_text("Peak memory")
         page.locator(".mantine-InputClearButton-root").click()
-        expect(page.locator(".legendtext").first).to_have_text("Measured")
-        page.locator(".scatterlayer .points .point").nth(3).click(force=True)
+        expect(page.locator(".chart .legendtext").first).to_have_text("Measured")
+        page.locator(".chart .scatterlayer .points .point").nth(3).click(force=True)
         expect(page.locator("h2")).to_have_text("Change number 3")
 
-        box = page.locator(".nsewdrag").bounding_box()
+        box = page.locator(".chart .nsewdrag").bounding_box()
         page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + 100)
         page.mouse.down()
         page.mouse.move(box["x"] + box["width"] * 0.6, box["y"] + 100, steps=3)
@@ -178,7 +178,7 @@ def test_markup_in_names_stays_text_and_every_page_fits_a_phone_in_the_dark(cont
         expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 23)")
         page.locator("a.shift", has_text=MARKUP).click()
         expect(page.locator("h1")).to_have_text(MARKUP)
-        page.locator(".scatterlayer .points .point").nth(BROKEN_AT).hover(force=True)
+        page.locator(".chart .scatterlayer .points .point").nth(BROKEN_AT).hover(force=True)
         expect(page.locator(".hovertext")).to_contain_text(MARKUP)
         assert page.locator(".chart a").count() == 0
         for name in ("Regressions", "History", "Scaling", "Compare", "Runs"):
@@ -219,4 +219,4 @@ def test_the_report_draws_its_charts_from_the_one_file(context, database, tmp_pa
     with visiting(context, output.as_uri()) as (page, _):
         expect(page.locator("article h3")).to_have_text([SUBJECTS[index] for index in sorted(SUBJECTS, reverse=True)])
         assert page.locator(".chart:has(.point)").count() == page.locator(".chart").count() > 3
-        expect(page.locator(".legendtext", has_text="sparse").first).to_be_visible()
+        expect(page.locator(".chart .legendtext", has_text="sparse").first).to_be_visible()

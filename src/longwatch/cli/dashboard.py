@@ -1,10 +1,10 @@
 """`longwatch dashboard` and `longwatch report`."""
 
+import gc
 import os
 import re
 import sys
 import threading
-from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
@@ -48,16 +48,13 @@ def dashboard(
     except NoResultsError as error:
         print(f"longwatch: {error}", file=sys.stderr)
 
-    def analyse_ahead() -> None:
-        with suppress(ResultsError):
-            _ = source.snapshot().regressions
-
     with listen(host, port) as listener:
-        from longwatch.dashboard.app import build_app
+        from longwatch.dashboard.app import build_app, warm_up
 
         access = Access(listener.getsockname()[0], os.environ.get(TOKEN_VARIABLE, ""), tuple(allow_host or ()))
         server = build_server(build_app(source, access, prefix), listener)
-        threading.Thread(target=analyse_ahead, daemon=True).start()
+        gc.freeze()  # Or the collector walks through every imported module in the middle of a request.
+        threading.Thread(target=warm_up, args=[source], daemon=True).start()
         mode = f" It is read-only; set {TOKEN_VARIABLE} to allow triage." if access.read_only else ""
         print(f"The dashboard is at {address_of(listener, prefix)} (Ctrl-C stops it).{mode}", file=sys.stderr)
         server.run()
