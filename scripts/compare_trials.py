@@ -40,7 +40,7 @@ def _stretched(function, share):
 class Trial:
     name: str
     planted: str  # appended to engine/llm.py
-    jobs: str  # which context lengths of the profile
+    selection: tuple[str, ...]  # the options that choose among the profile's cells
     count: int
     misses_allowed: int
     is_right: Callable[[int, Rows], bool]  # given the exit code and the regressed rows
@@ -52,11 +52,11 @@ def _blames_attention(rows: Rows) -> bool:
 
 
 TRIALS = (
-    Trial("identical", "", "0-99", 20, 1, lambda code, rows: code == 0),
+    Trial("identical", "", (), 20, 1, lambda code, rows: code == 0),
     Trial(
         "slowdown",
         _STRETCH + "LLM.step = _stretched(LLM.step, 0.10)\n",
-        "0-1",
+        ("--jobs", "0-1"),
         10,
         1,
         lambda code, rows: code == 1 and any(row["unit"] == "seconds" for row in rows),
@@ -64,7 +64,7 @@ TRIALS = (
     Trial(
         "memory",
         '\n_ballast = b"x" * BALLAST_BYTES\n',
-        "0-1",
+        ("--jobs", "0-1", "--bench", "peak_memory"),
         10,
         1,
         lambda code, rows: code == 1 and any(row["benchmark"] == "inference.peak_memory" for row in rows),
@@ -72,7 +72,7 @@ TRIALS = (
     Trial(
         "attention",
         _STRETCH + 'load_backend("cpu").attention = _stretched(load_backend("cpu").attention, 0.5)\n',
-        "2-3",
+        ("--jobs", "2-3"),
         1,
         0,
         lambda code, rows: code == 1 and _blames_attention(rows),
@@ -132,7 +132,7 @@ def _prepare(clone: Path) -> None:
 
 def _run_trial(clone: Path, trial: Trial, number: int) -> dict[str, Any]:
     started = time.monotonic()
-    arguments = ["trial-base", f"trial-{trial.name}", "--run", "--jobs", trial.jobs, "--format", "json"]
+    arguments = ["trial-base", f"trial-{trial.name}", "--run", *trial.selection, "--format", "json"]
     done = _longwatch(clone, "compare", *arguments)
     if not done.stdout:
         sys.exit(done.stderr)

@@ -15,7 +15,7 @@ from asv.console import log
 
 from longwatch.results.asv_plugin import workspace
 from longwatch.results.asv_plugin.console import say
-from longwatch.results.asv_plugin.machine import as_asv_machine
+from longwatch.results.asv_plugin.machine import as_asv_machine, this_machine
 from longwatch.results.asv_plugin.observer import replaced
 from longwatch.results.asv_plugin.recording import Recorder
 from longwatch.results.asv_plugin.session import Session, require_benchmarks
@@ -29,6 +29,8 @@ _ASV_RANGES = ("ALL", "EXISTING", "HEAD", "TAGS")
 
 
 def install() -> None:
+    # asv's own asks questions, which fails without a terminal, and remembers the answers when the hardware changes.
+    machine.Machine.load = lambda machine_name=None, **_: as_asv_machine(this_machine(machine_name))
     for command, wrapper in ((run.Run, asv_run), (find.Find, asv_find)):
         if not hasattr(command.run, "__wrapped__"):
             command.run = classmethod(_as_command(command.run.__func__, wrapper))
@@ -41,7 +43,7 @@ def asv_run(session: Session, *, resume: bool = False, **options: Any) -> int:
         say("The profile has no cell in these jobs and this shard: nothing to measure.")
         return 0
     is_working_tree = _measures_working_tree(conf, options)
-    unstored = _why_unstored(options, is_working_tree)
+    unstored = _why_unstored(session, options)
     if unstored:
         say(f"Nothing will be stored in the database: {unstored}.")
     if label := options.get("set_commit_hash"):
@@ -56,6 +58,8 @@ def asv_run(session: Session, *, resume: bool = False, **options: Any) -> int:
         session.warn_if_dirty()
     with _hooks(Recorder(session, stores=not unstored, resumes=resume)):
         code = inspect.unwrap(run.Run.run.__func__)(run.Run, conf, **options) or 0
+    if any(one.working_tree for one in session.runs):
+        say("This is a working-tree run, which stays out of the history: see `longwatch compare HEAD WORKTREE`.")
     if session.runs:
         say(f"Stored in {session.database}." + (" Some benchmarks failed: the reasons are above." if code else ""))
     return code
@@ -111,7 +115,6 @@ def _hooks(recorder: Recorder) -> Iterator[None]:
     if recorder.stores:
         _ = recorder.session.database  # so that a bad one is refused before any work
     hooks = [
-        (machine.Machine, "load", lambda **_: as_asv_machine(recorder.session.machine)),
         (Benchmarks, "discover", discover_some),
         (results.Results, "load_data", load_sound_data),
         (run, "run_benchmarks", recorder.wrap(run.run_benchmarks)),
@@ -136,13 +139,13 @@ def _check_label(session: Session, revision: str, is_working_tree: bool) -> None
         raise workspace.unknown_commit(session.repository.root, revision)
 
 
-def _why_unstored(options: dict[str, Any], is_working_tree: bool) -> str:
+def _why_unstored(session: Session, options: dict[str, Any]) -> str:
     if options.get("dry_run"):
         return "this is a dry run"
     if options.get("quick"):
         return "--quick takes too few samples to compare"
-    if is_working_tree and not options.get("set_commit_hash"):
-        return "an existing environment measures the working tree, which is no commit"
+    if session.head is None and not options.get("set_commit_hash") and _measures_working_tree(session.conf, options):
+        return "this working tree is not on a git commit"
     return ""
 
 

@@ -7,7 +7,7 @@ import venv
 from pathlib import Path
 from typing import Any
 
-from asv.environment import Environment, EnvironmentUnavailable
+from asv.environment import Environment, EnvironmentUnavailable, get_env_name
 
 _THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -65,12 +65,22 @@ class CheckoutEnvironment(Environment):
 
     @property
     def _source(self) -> Path:
-        project = Path(self._build_root, self._repo_subdir)
-        return project / "src" if (project / "src").is_dir() else project
+        return source_folder(Path(self._build_root, self._repo_subdir))
 
     @property
     def _site_packages(self) -> Path:
         return Path(sysconfig.get_path("purelib", "venv", {"base": self._path}))
+
+
+def source_folder(project: Path) -> Path:
+    return project / "src" if (project / "src").is_dir() else project
+
+
+def series_environment(conf: Any, env: Any, is_working_tree: bool) -> str:
+    """`--python=same` has the libraries of the checkout environment, so the two can be compared."""
+    if is_working_tree and conf.environment_type == CheckoutEnvironment.tool_name and env._executable == sys.executable:
+        return str(get_env_name(CheckoutEnvironment.tool_name, _THIS_PYTHON, {}, env._tagged_env_vars))
+    return str(env.name)
 
 
 def _libraries() -> str:

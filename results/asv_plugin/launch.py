@@ -11,6 +11,7 @@ from asv.console import log
 from asv.plugin_manager import plugin_manager
 from asv.util import UserError
 
+from longwatch.results.asv_plugin.commands import install
 from longwatch.results.asv_plugin.session import Session
 from longwatch.results.errors import ResultsError
 
@@ -24,6 +25,7 @@ def launched(
         conf = Config.load()
     except (UserError, ValueError) as error:
         raise ResultsError(f"Run this in a folder with a sound asv.conf.json, such as the checkout: {error}") from None
+    install()
     for plugin in conf.plugins:
         plugin_manager.import_plugin(plugin)
     with ExitStack() as stack:

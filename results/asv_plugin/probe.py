@@ -20,10 +20,16 @@ def _interpret() -> None:
         total += number * number % 7
 
 
+def _compute_on(core: int | None) -> None:
+    if core is not None:
+        os.sched_setaffinity(0, {core})  # or two new threads may share a core for the whole of a sample
+    hashlib.blake2b(bytes(8 << 20))
+
+
 def _compute_on_all_cores() -> None:
-    num_cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = list(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [None] * (os.cpu_count() or 1)
     # hashlib releases the interpreter's lock, so a neighbour on any core shows.
-    threads = [threading.Thread(target=hashlib.blake2b, args=(bytes(8 << 20),)) for _ in range(num_cores)]
+    threads = [threading.Thread(target=_compute_on, args=(core,)) for core in cores]
     for thread in threads:
         thread.start()
     for thread in threads:

@@ -37,7 +37,7 @@ class Recorder:
 
     def _run(self, tasks: list[Task], env: Any, commit_hash: str | None, asv_loop: Callable[[], Any]) -> None:
         session = self.session
-        with session.recording(commit_hash, env, tasks) if self.stores and commit_hash else nullcontext() as run:
+        with session.recording(commit_hash, env, tasks) if self.stores else nullcontext() as run:
 
             def store(measurements: list[Measurement]) -> None:
                 if run:

@@ -22,7 +22,7 @@ from asv.util import UserError
 
 from longwatch.results.asv_plugin import outcomes, probe, workspace
 from longwatch.results.asv_plugin.console import say
-from longwatch.results.asv_plugin.environment import CheckoutEnvironment
+from longwatch.results.asv_plugin.environment import CheckoutEnvironment, series_environment, source_folder
 from longwatch.results.asv_plugin.machine import this_machine
 from longwatch.results.asv_plugin.plan import Task
 from longwatch.results.asv_plugin.worker import Worker, check_settings
@@ -103,6 +103,13 @@ class Session:
         return Repository(Path(self.asv_repo._path)) if self.asv_repo.dvcs == "git" else None
 
     @cached_property
+    def head(self) -> str | None:
+        try:
+            return self.repository.resolve("HEAD") if self.repository else None
+        except UserError:  # an existing environment needs no repository
+            return None
+
+    @cached_property
     def is_dirty(self) -> bool:
         return self.repository is not None and workspace.has_edits(self.repository.root)
 
@@ -136,14 +143,24 @@ class Session:
                 last_word = time.monotonic()
                 say(f"    sample {sample} of {num_samples}")
 
-        results = self._worker(envs[0], task.cell.params.get("model")).measure(
-            task.cell, envs, min_sampling_s, progress
-        )
+        worker = self._worker(envs[0], task.cell.params.get("model"))
+        results = worker.measure(task.cell, list(map(self._checkout, envs)), min_sampling_s, progress)
         return [outcomes.from_worker(task.metrics.values(), outcome) for outcome in results]
 
+    def _checkout(self, env: Any) -> dict[str, str] | None:
+        if isinstance(env, CheckoutEnvironment):
+            return env.checkout
+        if self.head is None or self.repository is None:
+            return None
+        source = source_folder(self.repository.root / self.conf.repo_subdir)
+        return {"root": str(self.repository.root), "source": str(source), "commit": self.head}
+
     @contextmanager
-    def recording(self, commit_hash: str, env: Any, tasks: Sequence[Task]) -> Iterator[Run]:
-        """A run in the database. It is left incomplete if the block raises."""
+    def recording(self, commit_hash: str | None, env: Any, tasks: Sequence[Task]) -> Iterator[Run]:
+        """A run in the database, of the working tree if there is no commit. It stays incomplete if the block raises."""
+        is_working_tree = commit_hash is None
+        commit_hash = commit_hash or self.head
+        assert commit_hash
         writer = self._writer
         shares_libraries = isinstance(env, CheckoutEnvironment | ExistingEnvironment)
         profile, jobs, shard = self.selection
@@ -151,13 +168,14 @@ class Session:
             self.project,
             self.repository.commit(commit_hash) if self.repository else Commit(commit_hash),
             self.machine,
-            env.name,
+            series_environment(self.conf, env, is_working_tree),
             self.source,
             batch=self._batch,
             profile=profile,
             jobs=jobs,
             shard=shard,
             dirty=self.is_dirty,
+            working_tree=is_working_tree,
             packages={"python": platform.python_version(), **self.suite.get("packages", {})}
             if shares_libraries
             else {"python": env.python, **env.requirements},
@@ -183,7 +201,8 @@ def time_probe() -> list[Measurement]:
     return [
         Measurement(
             Metric(f"probe.{name}", kind=Kind.PROBE, version=probe.VERSION, suite="probe", name=name),
-            samples=tuple(samples),
+            min(samples),  # a hiccup during these few milliseconds says nothing about the rest of the run
+            tuple(samples),
         )
         for name, samples in json.loads(done.stdout).items()
     ]

@@ -57,11 +57,14 @@ class Worker:
         self._start()
 
     def measure(
-        self, cell: Cell, envs: Sequence[Any], min_sampling_s: float, progress: Callable[[int, int], None]
+        self,
+        cell: Cell,
+        checkouts: Sequence[dict[str, str] | None],
+        min_sampling_s: float,
+        progress: Callable[[int, int], None],
     ) -> list[dict[str, Any]]:
-        """One outcome for the commit in each environment. Several are measured side by side."""
+        """One outcome for each checkout; None is the installed code. Several are measured side by side."""
         assert self._process.stdin and self._process.stdout
-        checkouts = [env.checkout if isinstance(env, CheckoutEnvironment) else None for env in envs]
         request = {"suite": cell.suite, "params": cell.params, "checkouts": checkouts, "seconds": min_sampling_s}
         with contextlib.suppress(BrokenPipeError):
             print(json.dumps(request), file=self._process.stdin, flush=True)
@@ -76,7 +79,7 @@ class Worker:
         reason = f"the worker ended with status {self._process.wait()}\n{output}".strip()
         self.close()
         self._start()
-        return [{"status": "failed", "reason": reason} for _ in envs]
+        return [{"status": "failed", "reason": reason} for _ in checkouts]
 
     def close(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):

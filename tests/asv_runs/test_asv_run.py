@@ -161,7 +161,7 @@ def test_new_measures_only_new_commits_and_a_new_host_name_keeps_the_series(toy,
     assert longwatch("compare", first, second)[0] == 1
 
 
-@pytest.mark.parametrize("flag", ["--python=same", "--quick", "--dry-run"])
+@pytest.mark.parametrize("flag", ["--quick", "--dry-run"])
 def test_a_run_that_is_not_stored_says_so(toy, flag):
     toy.commit_toy()
 
@@ -170,6 +170,27 @@ def test_a_run_that_is_not_stored_says_so(toy, flag):
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Nothing will be stored" in done.stderr
     assert not (toy.root / "longwatch.db").exists()
+
+
+def test_python_same_is_stored_as_a_working_tree_run_that_compares_with_its_commit(toy, longwatch):
+    commit = toy.commit_toy("10")
+    assert longwatch("run", f"{commit}^!", "--jobs", "0-1")[0] == 0
+    toy.write({"src/longwatch/toy.py": "NAME = 'edited'\nlatency = lambda *_: 30"})
+
+    assert "working-tree run" in toy.asv("run", "--python=same", LONGWATCH_JOBS="0-1").stderr
+
+    code, out, _ = longwatch("compare", "HEAD", "WORKTREE", "--format", "json")
+    assert (code, json.loads(out)["rows"][0]["ratio"]) == (1, 3)
+    assert 30 not in [point.value for point in toy.store().snapshot(commit).values()]
+
+
+def test_asv_continuous_stores_both_commits(toy):
+    first, second = toy.commit_toy("10"), toy.commit_toy("20")
+
+    done = toy.asv("continuous", first, second, LONGWATCH_JOBS="0-1")
+
+    assert "Traceback" not in done.stderr
+    assert latencies(toy) == sorted([(first, 1, 10), (second, 1, 20)])
 
 
 def test_asv_find_measures_each_commits_own_code(toy):

@@ -1,12 +1,15 @@
 """The real engine, from `asv run` to the verdicts, in a throwaway copy of this project."""
 
+import csv
 import json
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
 from toy_project import longwatch_clone
 
-from longwatch.results.alerts import find_regressions
+from longwatch.dashboard.app import build_app
+from longwatch.dashboard.snapshot import Source
 from longwatch.results.settings import Settings
 
 PROFILE = 'model = "builtin:tiny"\n[[inference]]\ncontext_length = 64\noutput_tokens = 1\n'
@@ -82,14 +85,13 @@ def test_compare_names_latency_for_a_slow_step_and_memory_for_a_held_buffer(clon
     assert alarms(longwatch, commits.slow, commits.heavy) == (1, {"peak_memory"})
 
 
-def test_the_home_pages_alerts_blame_each_planted_commit(clone, commits):
-    alerts = find_regressions(clone.store(), Settings()).alerts
+def test_the_dashboard_flags_each_planted_commit_and_no_other(clone, commits):
+    app = build_app(Source(str(clone.root / "longwatch.db"), None, Settings(), timedelta(days=1)))
 
-    assert {alert.commit.hash: alert.categories for alert in alerts} == {
-        commits.slow: ["latency"],
-        commits.heavy: ["memory"],
-        commits.silent: ["failure"],
-    }
+    alerts = csv.DictReader(app.test_client().get("/regressions.csv").data.decode("utf-8-sig").splitlines())
+
+    expected = {(commits.slow, "latency"), (commits.heavy, "memory"), (commits.silent, "failure")}
+    assert {(alert["commit"], alert["category"]) for alert in alerts} == expected
 
 
 def test_a_kernel_that_writes_nothing_fails_its_cell_and_is_never_a_gain(clone, commits, longwatch):
