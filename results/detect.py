@@ -13,6 +13,7 @@ from longwatch.results.detect_fit import MIN_SEGMENT, Floats, Model, core_spread
 MIN_CHANGE = 0.025
 SUSPECT_SIGMAS = 4.0
 POINTS_FOR_NOISE = 5
+POINTS_FOR_BAND = 10
 BLIND_CHANGE = 0.10  # Decides while a history is too short to show its noise.
 
 
@@ -217,18 +218,22 @@ def _step(old: Level, new: Level, confidence: float) -> Change:
 
 
 def _noise_bands(values: Floats, levels: list[Level]) -> list[float]:
-    """Pooled over the history, since a level may have few points: as a share of the level, where that has a meaning."""
-    starts, lengths = [level.start for level in levels], [level.stop - level.start for level in levels]
-    fitted = np.repeat([level.value for level in levels], lengths)
-    for start, length, level in zip(starts, lengths, levels, strict=True):
+    """A level with too few points of its own takes the whole history's, as a share of the level where it can."""
+    fitted = np.repeat([level.value for level in levels], [level.stop - level.start for level in levels])
+    for level in levels:
         if level.value != level.end_value:
-            fitted[start : level.stop] = np.linspace(level.value, level.end_value, length, endpoint=False)
+            fitted[level.start : level.stop] = np.linspace(level.value, level.end_value, level.stop - level.start + 1)[
+                :-1
+            ]
+    scale = fitted if (fitted > 0).all() else np.ones(len(values))
     with np.errstate(over="ignore"):
-        errors = np.abs(values - fitted)
-        if not (fitted > 0).all():
-            return [quantile(errors, 0.95)] * len(levels)
-        share = quantile(errors / fitted, 0.95)
-    return [share * max(level.value, level.end_value) for level in levels]
+        errors = np.abs(values - fitted) / scale
+    pooled = quantile(errors, 0.95)
+    return [
+        float(scale[(level.start + level.stop) // 2])
+        * (quantile(errors[level.start : level.stop], 0.95) if level.stop - level.start >= POINTS_FOR_BAND else pooled)
+        for level in levels
+    ]
 
 
 def _restore_gaps(history: History, positions: list[int], count: int, bands: list[float]) -> History:

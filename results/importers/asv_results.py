@@ -94,11 +94,14 @@ def _measurements(metrics: list[Metric], results: Any, samples: Any) -> list[Mea
         elif value != value:
             measurements.append(Measurement(metrics[index], None, (), Status.SKIPPED, "asv skipped it"))
         else:
-            value = (
-                value if type(value) is float else float(value) if type(value) is bool else as_number(value, "result")
-            )
+            value = value if type(value) is float else _as_float(value)
             measurements.append(Measurement(metrics[index], value, as_numbers(samples and samples[index], "samples")))
     return measurements
+
+
+def _as_float(value: Any) -> float:
+    """A `track_` benchmark may return a whole number or a truth value."""
+    return float(value) if isinstance(value, bool) else as_number(value, "result")
 
 
 def _run(record: Fields, context: Context) -> Run:

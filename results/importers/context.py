@@ -1,5 +1,6 @@
 """What the user says about an import, and what every reader makes of it: projects, commits, machines and runs."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -60,7 +61,9 @@ class Context:
         return Machine.from_hardware(name, known)
 
     def params(self, own: Any) -> Params:
-        return {**as_stored_object(own, "params"), **self.options.params}
+        """NaN and infinities become text, since an export must be valid JSON."""
+        params = json.loads(json.dumps(as_stored_object(own, "params")), parse_constant=str) if own else {}
+        return {**params, **self.options.params}
 
     def run(self, source: str, commit: Commit, machine: Machine, identity: Any = None, **rest: Any) -> Run:
         """`identity` tells runs of one commit on one machine apart. The key makes a second import add nothing."""

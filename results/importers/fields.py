@@ -104,13 +104,14 @@ def as_flag(value: Any, name: str) -> bool:
 
 
 def as_date(value: Any, name: str) -> datetime | None:
-    """Year first, as ISO 8601 has it, or seconds since 1970. Orders of day and month cannot be told apart."""
+    """Year first, 31.01.2026, or seconds since 1970. Not 01/02/2026, which has two readings."""
     if value in (None, ""):
         return None
     text = str(value).strip()
     try:
         if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
             return datetime.fromtimestamp(float(text), UTC)
+        text = re.sub(r"^(\d\d)\.(\d\d)\.(\d{4})", r"\3-\2-\1", text)
         moment = datetime.fromisoformat(re.sub(r"^(\d{4})[/.](\d\d)[/.]", r"\1-\2-", text))
         if moment.year in _YEARS:
             return moment

@@ -20,8 +20,8 @@ from longwatch.results.importers.table import HEADER_WITHIN_LINES, find_table
 _JSON_FORMATS = (asv_results, pytest_benchmark, google_benchmark, llama_bench, vllm_bench, own_export)
 _TABLE_FORMATS = (own_export, llama_bench, plain_csv)
 _UNKNOWN = (
-    "not a format that can be imported: expected the JSON of asv, vllm bench, llama-bench, pytest-benchmark, Google "
-    "Benchmark or longwatch export, or a CSV with the columns commit, benchmark, value and unit"
+    "not a format that can be imported: expected the JSON of asv, vllm bench, llama-bench (-o json), pytest-benchmark, "
+    "Google Benchmark or longwatch export, or a CSV with the columns commit, benchmark, value and unit"
 )
 
 
@@ -42,8 +42,10 @@ def read_source(source: Source, context: Context) -> Iterator[Piece]:
         raise BrokenFile("this is a Git LFS pointer; fetch the file with `git lfs pull`")
     table = find_table(source, lines, lambda names: any(one.recognises_header(names) for one in _TABLE_FORMATS))
     if table is None:
-        # A .json file that does not even begin like JSON is damaged, not just somebody else's.
-        raise BrokenFile(_UNKNOWN) if source.path.suffix.lower().startswith(".json") else UnknownFormat(_UNKNOWN)
+        if source.path.suffix.lower().startswith(".json"):
+            source.line = len(head)
+            raise BrokenFile(f"not valid JSON: it begins with {start[:30]!r}; remove all that is not part of the JSON")
+        raise UnknownFormat(_UNKNOWN)
     return next(one for one in _TABLE_FORMATS if one.recognises_header(table.columns)).read_table(
         table, source, context
     )

@@ -55,8 +55,10 @@ def _test_name(record: Fields) -> str:
 
 
 def _params(record: Fields) -> Fields:
+    # A row of totals, added in a spreadsheet, is told by the model that it lacks.
+    model = get_text(record, "model_type") if "model_type" in record else ""
     model_file = re.split(r"[/\\]", get_text(record, "model_filename", ""))[-1]
-    params = {"model": get_text(record, "model_type", ""), "model_file": model_file}
+    params = {"model": model, "model_file": model_file}
     settings = {name: _setting(record[name]) for name in (*_SETTINGS, *_DEFAULTS) if name in record}
     settings = {name: value for name, value in settings.items() if value != _DEFAULTS.get(name)}
     return (
@@ -67,7 +69,11 @@ def _params(record: Fields) -> Fields:
 
 
 def _setting(value: Any) -> Any:
-    """The CSV has "0" where the JSON has 0, false or "0.00". All must name the same series."""
-    if isinstance(value, str) and (match := re.fullmatch(r"(-?\d{1,18})([.,]0+)?", value)):
-        return int(match[1])
-    return int(value) if isinstance(value, bool) else value
+    """The CSV has "0" where the JSON has 0, false or "0.00", and a spreadsheet makes "2,048". All name one series."""
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}([.,\s]\d{3}){1,4}", value):
+        return int(re.sub(r"\D", "", value))
+    try:
+        number = float(value.replace(",", ".") if isinstance(value, str) else value)
+    except (ValueError, TypeError, OverflowError):
+        return value
+    return int(number) if number.is_integer() else value

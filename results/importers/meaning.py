@@ -1,6 +1,7 @@
 """What a unit says about a measurement: its kind, its direction, and its size in seconds or bytes."""
 
 import re
+from unicodedata import normalize
 
 from longwatch.results.records import Kind
 
@@ -8,7 +9,7 @@ from longwatch.results.records import Kind
 _TIMES = {
     r"s|secs?|seconds?": (1, 1),
     r"ms|msecs?|millis|milliseconds?": (1, 10**3),
-    r"[uµμ]s|[uµμ]secs?|microseconds?": (1, 10**6),
+    r"[uμ]s|[uμ]secs?|microseconds?": (1, 10**6),
     r"ns|nsecs?|nanoseconds?": (1, 10**9),
     r"mins?|minutes?": (60, 1),
     r"h|hours?": (3600, 1),
@@ -29,7 +30,7 @@ def to_base_unit(unit: str) -> tuple[str, int, int]:
     """The unit that is stored, and the multiplier and divisor that lead to it. Other units stay as they are."""
     for base, spellings in (("seconds", _TIMES), ("bytes", _SIZES)):
         for pattern, (multiplier, divisor) in spellings.items():
-            if re.fullmatch(pattern, unit.lower()):
+            if re.fullmatch(pattern, normalize("NFKC", unit).lower().rstrip(".")):
                 return base, multiplier, divisor
     return unit, 1, 1
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from typing import Any
+from unicodedata import normalize
 
 from longwatch.results.importers.context import Context, Piece, drain, in_batches
 from longwatch.results.importers.documents import parse_json
@@ -31,11 +32,7 @@ def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece
     if missing:
         hint = ", or pass --commit" if missing == ["commit"] else ""
         raise BrokenFile(f"the header has no column named {' or '.join(missing)}; add it{hint}")
-    param_names = {
-        name: heading[len(_PARAM) :].strip()
-        for name, heading in zip(columns, table.headings, strict=True)
-        if name.startswith(_PARAM)
-    }
+    param_names = {name: name.removeprefix(_PARAM).strip("_") for name in columns if name.startswith(_PARAM)}
     known = (*_RUN_COLUMNS, *_METRIC_COLUMNS, *_OTHER_COLUMNS, *param_names, "")
     if ignored := [name for name in columns if name not in known]:
         source.notes.append(f"ignored {', '.join(ignored)}; a column that tells series apart must be named param:NAME")
@@ -64,7 +61,8 @@ def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece
 
 
 def _record(columns: list[str], row: list[str]) -> Fields:
-    return dict(zip(columns, map(str.strip, row), strict=True))
+    """Text that looks the same is the same, so that a stray kind of space or accent does not split a series."""
+    return {name: " ".join(normalize("NFC", text).split()) for name, text in zip(columns, row, strict=True)}
 
 
 def _run(record: Fields, context: Context) -> Run:
@@ -94,4 +92,5 @@ def _metric(record: Fields, param_names: dict[str, str], context: Context) -> tu
 
 def param_value(text: str) -> int | str:
     """Whole numbers are numbers, so that lengths and sizes can be plotted. A version such as 3.10 stays text."""
-    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else text
+    match = re.fullmatch(r"(0|-?[1-9][0-9]{0,17})([.,]0)?", text)
+    return int(match[1]) if match else text

@@ -155,8 +155,8 @@ def test_small_moves_of_a_counter_add_up():
 
 
 def test_the_noise_band_holds_nineteen_points_in_twenty():
-    levels = analyse_history(noisy((10, 500), (40, 500), sigma=0.02)).levels
-    assert [level.noise for level in levels] == pytest.approx([10 * 0.02 * 1.96, 40 * 0.02 * 1.96], rel=0.1)
+    levels = analyse_history([*noisy((10, 500), sigma=0.02), *noisy((40, 500), sigma=0.01)]).levels
+    assert [level.noise for level in levels] == pytest.approx([10 * 0.02 * 1.96, 40 * 0.01 * 1.96], rel=0.1)
 
 
 def test_a_long_history_with_many_changes_has_them_all():

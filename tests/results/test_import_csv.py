@@ -29,6 +29,7 @@ HEADER = "commit,benchmark,value,unit\n"
         PLAIN.replace("1234.25", '"1,234.25"'),
         PLAIN.replace("v2", f",,,\n\n# a remark\n{HEADER}v2"),
         '[Nightly results, "final",,\n\n' + PLAIN,
+        PLAIN.replace("é", "e\u0301").replace(",s", ",\xa0Sec."),
         EUROPEAN,
         "sep=;\n" + EUROPEAN.replace("1234", "1.234"),
         EUROPEAN.replace("1234", "1\u202f234"),
@@ -109,12 +110,12 @@ def test_a_missing_or_zero_time_is_a_failure_not_a_gain(lw):
 
 def test_optional_columns_are_used_and_unknown_ones_reported(lw):
     header = "commit,benchmark,value,unit,Date,machine,param:Batch Size,Higher is better,status,reason,stddev\n"
-    body = "v2,x,7,points,2026/02/01,m1,8,yes,,,1\nv1,x,,points,2026-01-31,m1,8,yes,Failed,crashed,1\n"
+    body = "v2,x,7,points,2026/02/01,m1,8,yes,,,1\nv1,x,,points,31.01.2026,m1,8.0,yes,Failed,crashed,1\n"
     assert pick(
         lw.load(lw.write("r.csv", header + body)), "commit", "machine", "params", "higher_is_better", "reason"
     ) == [
-        ("v1", "m1", {"Batch Size": 8}, True, "crashed"),
-        ("v2", "m1", {"Batch Size": 8}, True, ""),
+        ("v1", "m1", {"batch_size": 8}, True, "crashed"),
+        ("v2", "m1", {"batch_size": 8}, True, ""),
     ]
     assert "ignored stddev" in lw.err
 

@@ -69,6 +69,7 @@ def test_a_repository_resolves_and_orders_the_commits(lw):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
+        ("\nloading model\n[]", "f.json:2: not valid JSON: it begins with 'loading model"),
         ("", "f.json:1: the file is empty"),
         ('{\n"a": 1,\n"b": [1, 2\n', "f.json:3: not valid JSON: the file is cut short"),
         ('{\n"a": 1\n"b": 2}', "f.json:3: not valid JSON: expecting ',' delimiter"),
@@ -84,7 +85,7 @@ def test_a_repository_resolves_and_orders_the_commits(lw):
         ("version https://git-lfs.github.com/spec/v1\n", "f.json:1: this is a Git LFS pointer"),
         ('{"name": "x"}', "f.json:1: not a format that can be imported"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_broken_file_gets_one_line_and_makes_no_database(lw, content, message):
     assert lw.run("import", lw.write("f.json", content)) == 2

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import statistics
 
 import pytest
@@ -27,6 +28,15 @@ def test_llama_bench_names_the_same_series_in_all_three_forms(lw):
     assert len({json.dumps(one) for one in pick(rows, "benchmark", "params", "fingerprint", "environment")}) == 6
     written = csv.DictReader((SAMPLES / "llama-bench.csv").read_text().splitlines())
     assert [row["value"] for row in rows if not row["samples"]] == [float(row["avg_ts"]) for row in written]
+
+
+def test_llama_bench_keeps_its_series_through_a_spreadsheet(lw):
+    text = (SAMPLES / "llama-bench.csv").read_text()
+    rows = lw.load(lw.write("plain.csv", text))
+    saved = text.replace('"2048"', '"2.048"').replace('"0.00"', "0").replace("7270.414225", "7.270,414225")
+    saved = re.sub(r"(\d)\.(\d{6})", r"\1,\2", saved)
+    assert saved.count(",") > text.count(",")
+    assert lw.load(lw.write("saved.csv", saved)) == rows
 
 
 def test_fewer_tokens_a_second_are_a_regression(lw):
@@ -69,9 +79,12 @@ def test_pytest_benchmark_outside_a_repository_needs_a_commit(lw, label):
     written["commit_info"] = {"id": label, "time": None}
     written["benchmarks"][0]["stats"].pop("data")
     written["benchmarks"][0]["params"]["function"] = "UNSERIALIZABLE[<function f at 0x7f00>]"
+    written["benchmarks"][0]["params"]["size"] = float("inf")
     assert lw.run("import", lw.write("p.json", written)) == 2
     assert "pass --commit" in lw.err
-    assert pick(lw.load("p.json", "--commit", "v1")[:1], "commit", "samples", "params") == [("v1", [], {"size": 100})]
+    assert pick(lw.load("p.json", "--commit", "v1")[:1], "commit", "samples", "params") == [
+        ("v1", [], {"size": "Infinity"})
+    ]
 
 
 def test_google_benchmark_keeps_repetitions_and_drops_aggregates(lw):
