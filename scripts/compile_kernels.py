@@ -1,6 +1,6 @@
 """Compile the Triton kernels for cards that are not here, and report what each needs.
 
-    python scripts/compile_kernels.py                    the table of docs/gpu.md
+    python scripts/compile_kernels.py --matrix ci        the table of docs/gpu.md
     python scripts/compile_kernels.py --matrix wide      every type and head size; exits 1 if any does not fit
 
 The back end's own launchers run on CPU tensors, through Triton's own dispatch, up to the launch itself. So the
@@ -58,17 +58,16 @@ class Setup:
         return f"{self.dtype}/{self.cache}/{self.head_dim}"
 
 
-ATTENTION = "prefill|decode_split|score"
 MAIN = Setup("bfloat16", "fp8_e4m3", 128)
 MATRICES = {
     "main": [MAIN],
-    # Beside the main case, each tiling at the type and head size where it needs most shared memory.
+    # Beside the main case: the other fp8 type, and each prefill tiling where it needs most shared memory.
     "ci": [
         MAIN,
-        Setup("float16", "fp8_e5m2", 24, "dense|decode_split|write"),
-        Setup("bfloat16", "auto", 128, "sparse|decode_split|score"),
-        Setup("bfloat16", "auto", 256, "sparse|decode_split|score"),
-        Setup("float32", "auto", 256, "sparse|decode_split|score"),
+        Setup("float16", "fp8_e5m2", 24, "dense|write"),
+        Setup("bfloat16", "auto", 128, "sparse"),
+        Setup("bfloat16", "auto", 256, "sparse"),
+        Setup("float32", "auto", 256, "sparse|decode_split"),
     ],
     "wide": [Setup(*values) for values in product(DTYPES, CACHES, (24, 64, 80, 128, 256))],
 }
@@ -84,6 +83,7 @@ class Build:
     spill_bytes: int  # each thread's stack
     shared_bytes: int
     shared_limit_bytes: int
+    tensor_memory_columns: int  # Blackwell's, of which a program may have 512
     tensor_cores: str  # the family of instructions, or empty
     prefetches: bool
     fp8_conversions: list[str]
@@ -165,6 +165,7 @@ def inspect_builds(arch: int, setup: Setup) -> Iterator[Build]:
             int(figures["STACK"]),
             binary.metadata.shared,
             card.shared_bytes,
+            getattr(binary.metadata, "tmem_size", None) or 0,
             next((family for family in ("tcgen05.mma", "wgmma", "mma.sync") if family in ptx), ""),
             "cp.async.cg" in ptx,
             sorted(set(re.findall(r"cvt\.\S*e[45]m[23]x2\S*", ptx))),

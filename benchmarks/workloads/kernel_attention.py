@@ -148,8 +148,8 @@ def _torch_prefill(heads: Heads) -> None:
         return
     # A group at a time: not all of torch's fused kernels take grouped heads, or offsets past 32 bits.
     for head, group in enumerate(q.chunk(NUM_KV_HEADS, 1)):
-        operands = (tensor.contiguous().expand_as(group) for tensor in (group, k[:, head, None], v[:, head, None]))
-        scaled_dot_product_attention(*operands, is_causal=True)
+        keys, values = (tensor[:, head, None].contiguous().expand_as(group) for tensor in (k, v))
+        scaled_dot_product_attention(group.contiguous(), keys, values, is_causal=True)
 
 
 def _time_in_turns(

@@ -40,6 +40,7 @@ def test_every_kernel_in_the_source_compiles(builds):
 
 def test_shared_memory_fits_the_card(builds, arch):
     assert [build for build in builds if build["shared_bytes"] > SHARED_BYTES[arch]] == []
+    assert [build for build in builds if build["tensor_memory_columns"] > 512] == []
 
 
 def test_no_change_of_length_or_batch_recompiles(builds):
