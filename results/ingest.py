@@ -7,7 +7,7 @@ from math import isfinite
 from statistics import median
 from typing import Any
 
-from sqlalchemy import Connection, Table, bindparam, case, func, select
+from sqlalchemy import Connection, Table, bindparam, select, text
 
 from longwatch.results import schema
 from longwatch.results.encoding import pack_samples, storable, to_epoch, to_json
@@ -19,16 +19,18 @@ _FIELDS_PER_FLUSH = 20_000 * len(_COLUMNS)
 # No work takes no time, so a zero here is a failed run's placeholder and must never pass for a gain.
 _POSITIVE_KINDS = (Kind.LATENCY, Kind.THROUGHPUT, Kind.PROBE)
 
-
-def upsert(connection: Connection, table: Table) -> Any:
-    """An INSERT that takes ON CONFLICT, which SQLite and PostgreSQL spell alike."""
-    if connection.dialect.name == "sqlite":
-        from sqlalchemy.dialects import sqlite
-
-        return sqlite.insert(table)
-    from sqlalchemy.dialects import postgresql
-
-    return postgresql.insert(table)
+# A source that knows less about a commit, such as a shallow clone, erases nothing. Git's date outranks a file's.
+_MERGE_COMMIT = text("""
+    INSERT INTO commits (project_id, hash, subject, parents, url, date, recorded_at)
+    VALUES (:project_id, :hash, :subject, :parents, :url, :date, :recorded_at)
+    ON CONFLICT (project_id, hash) DO UPDATE SET
+        subject = COALESCE(NULLIF(excluded.subject, ''), commits.subject),
+        parents = COALESCE(NULLIF(excluded.parents, ''), commits.parents),
+        url = COALESCE(NULLIF(excluded.url, ''), commits.url),
+        date = COALESCE(CASE WHEN excluded.parents <> '' THEN excluded.date END, commits.date, excluded.date)
+""")
+_FIND_COMMIT = text("SELECT id FROM commits WHERE project_id = :project_id AND hash = :hash")
+_FIND_RUN = text("SELECT id FROM runs WHERE project_id = :project_id AND key = :key")
 
 
 class Ingest:
@@ -85,55 +87,43 @@ class Ingest:
         return self._project_ids[name]
 
     def add_commits(self, project: str, commits: Iterable[Commit]) -> None:
-        table, project_id, now = schema.commits, self.project_id(project), time.time()
-        rows = [
-            {
-                "project_id": project_id,
-                "hash": storable(commit.hash),
-                "subject": storable(commit.subject),
-                "parents": storable(" ".join(commit.parents)),
-                "url": storable(commit.url),
-                "date": to_epoch(commit.date),
-                "recorded_at": now,
-            }
-            for commit in commits
-        ]
-        statement = upsert(self._connection, table)
-        new = statement.excluded
-        # A source that knows less, such as a shallow clone, erases nothing.
-        merged: dict[str, Any] = {
-            name: func.coalesce(func.nullif(new[name], ""), table.c[name]) for name in ("subject", "parents", "url")
-        }
-        merged["date"] = case(
-            (new.parents != "", func.coalesce(new.date, table.c.date)), else_=func.coalesce(table.c.date, new.date)
-        )
-        if rows:
-            statement = statement.on_conflict_do_update(index_elements=["project_id", "hash"], set_=merged)
-            self._connection.execute(statement, rows)
+        if rows := [self._commit_row(project, commit) for commit in commits]:
+            self._connection.execute(_MERGE_COMMIT, rows)
 
     def run_id(self, run: Run) -> int:
         if (run.project, run.key) not in self._run_ids:
-            table = schema.runs
-            same = (table.c.project_id == self.project_id(run.project), table.c.key == storable(run.key))
-            run_id = self._connection.scalar(select(table.c.id).where(*same))
+            identity = {"project_id": self.project_id(run.project), "key": storable(run.key)}
+            run_id = self._connection.scalar(_FIND_RUN, identity)
             if run_id is None:
-                run_id = self._insert_run(run)
+                run_id = self._put(schema.runs, identity, {}, self._run_row(run))
             elif self._skip_known:
                 self._resume_import(run_id, run)
             self._run_ids[run.project, run.key] = run_id
         return self._run_ids[run.project, run.key]
 
-    def _insert_run(self, run: Run) -> int:
-        project_id, commits = self.project_id(run.project), schema.commits
-        self.add_commits(run.project, [run.commit])
-        same = (commits.c.project_id == project_id, commits.c.hash == storable(run.commit.hash))
-        texts = ("key", "batch", "environment", "source", "status", "host", "profile", "jobs", "shard")
-        row = {name: storable(getattr(run, name)) for name in texts} | {
-            "project_id": project_id,
-            "commit_id": self._connection.scalar(select(commits.c.id).where(*same)),
+    def _commit_row(self, project: str, commit: Commit) -> dict[str, Any]:
+        texts = {"hash": commit.hash, "subject": commit.subject, "parents": " ".join(commit.parents), "url": commit.url}
+        times = {"date": to_epoch(commit.date), "recorded_at": time.time()}
+        return {"project_id": self.project_id(project), **{name: storable(one) for name, one in texts.items()}, **times}
+
+    def _run_row(self, run: Run) -> dict[str, Any]:
+        commit = self._commit_row(run.project, run.commit)
+        self._connection.execute(_MERGE_COMMIT, commit)
+        plain = (
+            "batch",
+            "environment",
+            "source",
+            "status",
+            "host",
+            "profile",
+            "jobs",
+            "shard",
+            "dirty",
+            "working_tree",
+        )
+        return {name: getattr(run, name) for name in plain} | {
+            "commit_id": self._connection.scalar(_FIND_COMMIT, commit),
             "machine_id": self._machine_id(run.machine),
-            "dirty": run.dirty,
-            "working_tree": run.working_tree,
             "started_at": to_epoch(run.started_at),
             "finished_at": to_epoch(run.finished_at),
             "updated_at": time.time(),
@@ -141,7 +131,6 @@ class Ingest:
             "details": to_json(dict(run.details)),
             "planned": to_json([[cell.suite, dict(cell.params)] for cell in run.planned]),
         }
-        return self._connection.execute(schema.runs.insert().returning(schema.runs.c.id), row).scalar_one()
 
     def _resume_import(self, run_id: int, run: Run) -> None:
         columns, runs = schema.measurements.c, schema.runs
@@ -171,7 +160,7 @@ class Ingest:
 
     def _put(self, table: Table, identity: dict[str, Any], latest: dict[str, Any], first: dict[str, Any]) -> int:
         """The id of the row with this identity. `latest` is always written, and `first` only to a new row."""
-        # Written out, since SQLAlchemy compiles an upsert afresh each time and a large import makes thousands.
+        # Written out, since SQLAlchemy compiles its own upserts afresh each time and a large import makes thousands.
         row = identity | latest | first
         updates = ", ".join(f"{name} = excluded.{name}" for name in latest or identity)
         sql = f"{self._insert_sql(table, row)} ON CONFLICT ({', '.join(identity)}) DO UPDATE SET {updates} RETURNING id"

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from hashlib import sha256
 
-from sqlalchemy import select
+from sqlalchemy import text
 
 from longwatch.results import schema
 from longwatch.results.database import Database
 from longwatch.results.encoding import storable, to_epoch, to_json
 from longwatch.results.git import Repository
-from longwatch.results.ingest import Ingest, upsert
+from longwatch.results.ingest import Ingest
 from longwatch.results.records import Commit, Measurement, Run, RunStatus, Triage, canonical_json
 
 
@@ -111,10 +111,12 @@ class Writer:
     def cache(self, project: str, key: str, content: str) -> None:
         """Raises at once if another writer holds the lock: a cache is not worth waiting for."""
         with self._database.transaction(wait=False) as connection:
-            project_id = connection.scalar(select(schema.projects.c.id).where(schema.projects.c.name == project))
-            row = {"project_id": project_id, "key": key, "content": content}
-            statement = upsert(connection, schema.cache).values(row)
-            connection.execute(statement.on_conflict_do_update(index_elements=["project_id", "key"], set_=row))
+            statement = text(
+                "INSERT INTO cache (project_id, key, content) VALUES (:project_id, :key, :content)"
+                " ON CONFLICT (project_id, key) DO UPDATE SET content = excluded.content"
+            )
+            project_id = Ingest(connection).project_id(project)
+            connection.execute(statement, {"project_id": project_id, "key": key, "content": content})
 
 
 def _derived_key(run: Run) -> str:

@@ -161,6 +161,12 @@ def test_without_parents_dates_order_commits_and_then_first_appearance(stored):
     assert values(stored.store) == [1, 2, 3, 4]
 
 
+def test_a_run_with_no_time_of_its_own_takes_its_commits(stored):
+    for year in (2021, 2022, 2020):
+        stored.run(Commit(str(year), datetime(year, 1, 1, tzinfo=UTC)), {LATENCY: 1.0})
+    assert [run.commit.hash for run in stored.store.runs()] == ["2022", "2021", "2020"]
+
+
 def test_a_branch_joins_the_history_only_once_it_is_merged(stored, tmp_path):
     toy = ToyRepository(tmp_path / "toy")
     stored.run(toy.commit("Base"), {LATENCY: 1.0})
