@@ -19,7 +19,7 @@ def to_html(node: Node) -> str:
     if isinstance(node, list | tuple):
         return "".join(map(to_html, node))
     if isinstance(node, dcc.Graph):
-        figure = json.dumps({**node.figure, "config": node.config})
+        figure = json.dumps({**node.figure, "config": {**node.config, "responsive": True}})
         return f'<div style="height:100%" data-figure="{escape(figure)}"></div>'
     description = node.to_plotly_json()
     assert description["namespace"] == "dash_html_components", "a control cannot work without the server"

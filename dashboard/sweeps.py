@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import linear_regression
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from longwatch.results.records import Params, canonical_json
 
@@ -67,7 +67,7 @@ class Effect:
         return float(left * (right / left) ** (math.log(above) / math.log(above / below)))
 
 
-def is_number(value: Any) -> bool:
+def is_number(value: Any) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 

@@ -32,6 +32,15 @@
     dash_clientside.set_props("preload", { children: [graph, grid].filter((_, at) => isNeeded[at]) });
   }
 
+  // Dash's own responsive mode would lay out every new chart two more times.
+  function fitCharts() {
+    for (const chart of document.querySelectorAll(".chart .js-plotly-plot")) {
+      const drawn = chart.querySelector(".main-svg")?.getAttribute("width");
+      if (drawn && Math.abs(drawn - chart.clientWidth) > 1) Plotly.Plots.resize(chart);
+    }
+  }
+  addEventListener("resize", fitCharts);
+
   const text = (value) => String(value ?? "");
   const trigger = () => dash_clientside.callback_context.triggered[0];
 
@@ -82,6 +91,7 @@
 
     title(title) {
       if (title) document.title = title;
+      setTimeout(fitCharts, 100);
       preloading ??= setTimeout(preload, 400);
     },
   };

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.style import Figure
@@ -62,7 +63,7 @@ def phases_figure(phases: Sequence[Move], base_name: str, head_name: str) -> Fig
         (f"Head {head_name}", [move.after for move in phases], {"color": style.MAIN}),
         (f"Base {base_name}", [move.before for move in phases], {"color": style.faded(style.NEUTRAL, 0.5)}),
     )
-    data = [
+    data: list[dict[str, Any]] = [
         {"type": "bar", "orientation": "h", "name": style.plain(name), "y": names, "x": values, "marker": marker}
         | {"hoverinfo": "text", "hovertext": [style.hover(format_value(value, unit), name) for value in values]}
         for name, values, marker in sides
@@ -75,7 +76,13 @@ def phases_figure(phases: Sequence[Move], base_name: str, head_name: str) -> Fig
     }
     longest = max(max(move.before, move.after) for move in phases)
     xaxis = style.value_axis([0, longest * 1.15], unit, from_zero=True)
-    layout = style.layout(xaxis=xaxis, yaxis=style.axis(type="category"), bargap=0.3, barcornerradius=2)
+    layout = style.layout(
+        xaxis=xaxis,
+        yaxis=style.axis(type="category", tickvals=names, ticktext=names),
+        showlegend=True,
+        bargap=0.3,
+        barcornerradius=2,
+    )
     layout["legend"]["traceorder"] = "reversed"
     return {"data": data, "layout": layout}
 

@@ -87,7 +87,7 @@ def history_figure(
         ],
         meta={"commits": [commit.short for commit in commits]},
     )
-    layout["legend"]["y"] = 1.05
+    layout["legend"]["y"], layout["margin"]["t"] = 1.05, 48
     return {"data": data, "layout": layout}
 
 

@@ -44,7 +44,7 @@ def line_style(index: int, marker_size: float = 7) -> dict[str, Any]:
 
 
 def axis(**settings: Any) -> dict[str, Any]:
-    return {"automargin": True, "fixedrange": True, "zeroline": False, "ticklabelstandoff": 6, **settings}
+    return {"fixedrange": True, "zeroline": False, "ticklabelstandoff": 6, **settings}
 
 
 def value_axis(values: Collection[float], unit: str, *, log: bool = False, from_zero: bool = False) -> dict[str, Any]:
@@ -68,12 +68,17 @@ def value_axis(values: Collection[float], unit: str, *, log: bool = False, from_
     return axis(type="log" if log else "linear", range=shown, tickvals=ticks, ticktext=texts)
 
 
-def layout(**settings: Any) -> dict[str, Any]:
+def layout(xaxis: dict[str, Any], yaxis: dict[str, Any], **settings: Any) -> dict[str, Any]:
+    # Plotly can find margins itself, but then draws everything twice.
+    left = 14 + 7 * max(map(len, yaxis["ticktext"]), default=0) + (24 if "title" in yaxis else 0)
     return {
+        "xaxis": xaxis,
+        "yaxis": yaxis,
+        "autosize": True,
         "font": {"family": FONT, "size": 12, "color": NEUTRAL},
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
-        "margin": {"l": 8, "r": 12, "t": 8, "b": 8},
+        "margin": {"l": left, "r": 14, "t": 42 if settings.get("showlegend") else 4, "b": 46},
         "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "#1b2230", "bordercolor": "#465063", "font": {"color": "#fff", "family": FONT}},

@@ -13,7 +13,7 @@ from longwatch.results.records import Commit
 # A Dash component, text, a list of those, or None.
 Node = Any
 
-GRAPH_CONFIG = {"displayModeBar": False, "responsive": True, "doubleClick": False, "showTips": False}
+GRAPH_CONFIG = {"displayModeBar": False, "doubleClick": False, "showTips": False}
 # Each tone has an icon as well as a colour.
 _TONES = {
     "bad": ("regressed", "confirmed"),

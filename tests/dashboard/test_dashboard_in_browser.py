@@ -1,5 +1,6 @@
 """The dashboard as a reader meets it, in headless Chromium. Any console error or outside request fails a test."""
 
+import re
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -145,6 +146,9 @@ def test_a_deep_link_restores_its_view_and_clicks_on_the_chart_make_new_ones(con
         page.mouse.up()
         expect(page.get_by_role("link", name="Show all commits")).to_be_visible()
         assert {"from", "to"} < query(page).keys()
+
+        page.set_viewport_size({"width": 600, "height": 800})
+        expect(page.locator(".chart .main-svg").first).to_have_attribute("width", re.compile(r"^5\d\d$"))
 
 
 def test_search_and_sort_live_in_the_url_and_back_undoes_them(context, site):
