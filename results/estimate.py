@@ -105,7 +105,7 @@ def estimate_changes(evidence: Mapping[int, Evidence]) -> dict[int, Estimate]:
     groups: dict[Hashable, list[_Noise]] = defaultdict(list)
     for one in evidence.values():
         groups[one.series.kind, one.series.machine.fingerprint].append(_measure_noise(one))
-    estimates = {}
+    estimates: dict[int, Estimate] = {}
     for noises in groups.values():
         crowd = _crowd(noises)
         estimates |= {noise.series.id: _estimate(noise, crowd) for noise in noises}
