@@ -23,7 +23,12 @@ def decode(codes: tl.tensor, fp8: tl.constexpr, native: tl.constexpr) -> tl.tens
 def encode(x: tl.tensor, fp8: tl.constexpr, native: tl.constexpr) -> tl.tensor:
     """float32 -> uint8. Ties round to even, and what is out of range becomes the largest finite value."""
     if native:
-        codes = x.to(tl.float8e4nv if fp8 == "fp8_e4m3" else tl.float8e5).to(tl.uint8, bitcast=True)
+        # Spelt out, as Triton 3.6's cast goes through float16 on sm_89 and so rounds twice. Both bytes get the code.
+        if fp8 == "fp8_e4m3":
+            pairs = tl.inline_asm_elementwise("cvt.rn.satfinite.e4m3x2.f32 $0, $1, $1;", "=h,r", [x], tl.int16, True, 1)
+        else:
+            pairs = tl.inline_asm_elementwise("cvt.rn.satfinite.e5m2x2.f32 $0, $1, $1;", "=h,r", [x], tl.int16, True, 1)
+        codes = pairs.to(tl.uint8)
     elif fp8 == "fp8_e4m3":
         codes = _round_to_code(x, 3, 7, 0x7E)
     else:
