@@ -74,7 +74,7 @@ def _newest_comparison(snapshot: Snapshot) -> list[Node]:
     if pair is None:
         return []
     comparison = snapshot.comparison(*pair)
-    rows = [row for row in comparison.rows if row.verdict is not Verdict.UNCHANGED]
+    rows = [row for row in comparison.rows if row.verdict not in (Verdict.UNCHANGED, Verdict.ADDED, Verdict.REMOVED)]
     return [
         blocks.section("The newest commit against the one before"),
         compare.summary(comparison),

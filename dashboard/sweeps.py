@@ -14,6 +14,8 @@ AXES = ("context_length", "batch_size", "request_rate")
 FEATURES = ("attn_type", "kv_cache_dtype")
 # What a feature is held against, wherever that was measured.
 _PLAIN_SETTINGS: Params = {"attn_type": "dense", "kv_cache_dtype": "auto", "batch_size": 1}
+# One commit's times can differ by this much by chance.
+_CLEAR_GAIN = 0.9
 
 
 class Reading(NamedTuple):
@@ -57,11 +59,16 @@ class Effect:
         return {x: y / reference[x] for x, y in self.curve.points.items() if y > 0 and reference.get(x, 0) > 0}
 
     @property
+    def wins_clearly(self) -> bool:
+        """At the largest size that both curves have."""
+        return self.ratios[max(self.ratios)] <= _CLEAR_GAIN
+
+    @property
     def crossover(self) -> float | None:
-        """Where the ratio falls below 1 for good, interpolated on logarithmic axes. None if it never crosses."""
+        """Where the ratio falls below 1 for good, interpolated on logarithmic axes. None without a clear win."""
         ratios = [(x, ratio) for x, ratio in self.ratios.items() if x > 0]
         last_loss = max((index for index, (_, ratio) in enumerate(ratios) if ratio >= 1), default=None)
-        if last_loss is None or last_loss == len(ratios) - 1:
+        if last_loss is None or last_loss == len(ratios) - 1 or not self.wins_clearly:
             return None
         (left, above), (right, below) = ratios[last_loss : last_loss + 2]
         return float(left * (right / left) ** (math.log(above) / math.log(above / below)))

@@ -69,7 +69,7 @@ def phases_figure(phases: Sequence[Move], base_name: str, head_name: str) -> Fig
         for name, values, marker in sides
     ]
     data[0] |= {
-        "text": [f" {'+' if move.growth >= 0 else '−'}{format_value(abs(move.growth), unit)}" for move in phases],
+        "text": [_growth(move) for move in phases],
         "textposition": "outside",
         "constraintext": "none",
         "cliponaxis": False,
@@ -85,6 +85,11 @@ def phases_figure(phases: Sequence[Move], base_name: str, head_name: str) -> Fig
     )
     layout["legend"]["traceorder"] = "reversed"
     return {"data": data, "layout": layout}
+
+
+def _growth(move: Move) -> str:
+    sign = "+" if move.growth > 0 else "−"
+    return style.plain(f" {sign}{format_value(abs(move.growth), move.series.unit)}") if move.growth else ""
 
 
 def _badness(row: Row) -> float:

@@ -8,7 +8,7 @@ from dash import html
 from longwatch.dashboard.pages.alert_card import alert_card
 from longwatch.dashboard.pages.overview import machine_notes, status
 from longwatch.dashboard.pages.page import Page
-from longwatch.dashboard.pages.scaling_charts import Sweep, cells_table, charts, choose_sweep
+from longwatch.dashboard.pages.scaling_charts import cells_table, charts, choose_sweep
 from longwatch.dashboard.pages.series_index import series_table
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table, matches
@@ -21,6 +21,7 @@ from longwatch.results.shifts import Alert, Shift
 from longwatch.results.units import format_metric, format_params
 
 _ALERTS_A_PAGE = 6
+_FEW_ALERTS = 2
 _STATES = ("open", "accepted", "fixed")
 _ORDERS = {"worst": "Worst first", "newest": "Newest first"}
 _CSV_COLUMNS = (
@@ -42,7 +43,9 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         back = blocks.link_button("Show the open alerts", view.link(""))
         return [*page, blocks.empty_state("No alerts here", "Try fewer words, or another filter.", back)]
     shown, pages = controls.paginate(view, "page", len(found), _ALERTS_A_PAGE)
-    return [*page, *(alert_card(snapshot, view, alert, shifts) for alert, shifts in found[shown]), pages]
+    page += [alert_card(snapshot, view, alert, shifts) for alert, shifts in found[shown]]
+    has_room = len(found) <= _FEW_ALERTS and _state(view) == "open" and not view.get("q")
+    return [*page, *(_latest_results(snapshot, view) if has_room else [pages])]
 
 
 def all_clear(snapshot: Snapshot) -> Node:
@@ -111,8 +114,8 @@ def _searchable_text(snapshot: Snapshot, shift: Shift) -> str:
 
 
 def _latest_results(snapshot: Snapshot, view: View) -> list[Node]:
-    """With nothing to triage, as after the very first run, the page shows what was measured."""
-    sweep: Sweep | None = choose_sweep(snapshot, view)
+    """With little to triage, as after the very first run, the page shows what was measured."""
+    sweep = choose_sweep(snapshot, view)
     everything = blocks.link_button("All series", view.link("history"))
     if sweep is None or "context_length" not in sweep.axes or not sweep.readings:
         return [blocks.section("Latest results", None, everything), grid(view, series_table(snapshot, view))]

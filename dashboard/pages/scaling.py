@@ -93,6 +93,7 @@ def _effect_card(sweep: Sweep, by_metric: Mapping[str, Effect]) -> Node:
         " and ".join(param_phrases({name: curve.settings[name] for name in first.switched}))
         for curve in (first.curve, first.reference)
     ]
+    pair = " against ".join(sides)
     positions = sorted({x for effect in by_metric.values() for x in effect.ratios})[-5:]
     header = html.Tr([html.Th(title(first.curve.axis)), *(html.Th(size(x)) for x in positions)])
     rows = [
@@ -104,7 +105,7 @@ def _effect_card(sweep: Sweep, by_metric: Mapping[str, Effect]) -> Node:
     remarks = [f"Both with {shared}." if shared else "", _crossover(sweep.metrics[name], first)]
     return blocks.card(
         html.Div(html.Table([html.Thead(header), html.Tbody(rows)], className="numbers"), className="scrolls"),
-        title=" against ".join(sides),
+        title=pair if pair.startswith("fp8") else pair[0].upper() + pair[1:],
         note=" ".join(filter(None, remarks)),
     )
 
@@ -120,9 +121,9 @@ def _crossover(metric: Series, effect: Effect) -> str:
     if effect.crossover:
         rounded = describe({effect.curve.axis: float(f"{effect.crossover:.2g}")})
         return f"Crossover: faster from about {rounded} on, by {metric_title(metric).lower()}."
-    if all(ratio < 1 for ratio in effect.ratios.values()):
-        return "No crossover: it is faster at every measured size."
-    return "No crossover yet: it is not faster at the largest measured size."
+    if effect.wins_clearly:
+        return "No crossover: it is faster wherever both were measured."
+    return "No crossover yet: it is not clearly faster where both were measured."
 
 
 def _toolbar(snapshot: Snapshot, subjects: Mapping[Subject, object], sweep: Sweep, overlay: Sweep | None) -> Node:

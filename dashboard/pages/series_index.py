@@ -52,7 +52,10 @@ def series_table(snapshot: Snapshot, view: View) -> Table:
     chosen = [one for one in everything if category(one) == view.get("show")] or [
         one for one in everything if one.kind not in UNJUDGED_KINDS
     ]
-    chosen.sort(key=lambda one: (one.id not in states, one.id not in latest, _KIND_ORDER[one.kind], one.benchmark))
+    first_seen = {one.benchmark: one.id for one in reversed(chosen)}
+    chosen.sort(
+        key=lambda one: (one.id not in states, one.id not in latest, _KIND_ORDER[one.kind], first_seen[one.benchmark])
+    )
     rows = LazyRows(chosen, lambda one: _row(snapshot, view, one, latest.get(one.id), states.get(one.id)))
     return Table(_COLUMNS, rows)
 

@@ -43,12 +43,17 @@ def tag_entry(word: str) -> Entry:
 
 def heading(text: str, subtitle: Node = None, actions: Node = None) -> Node:
     words = html.Div([html.H1(breakable(text)), html.P(subtitle, className="muted") if subtitle else None])
-    return html.Div([words, html.Div(actions, className="actions") if actions else None], className="heading")
+    return html.Div([words, _actions(actions)], className="heading")
 
 
 def section(text: str, note: Node = None, actions: Node = None) -> Node:
     words = html.Div([html.H2(text), html.P(note, className="muted") if note else None])
-    return html.Div([words, html.Div(actions, className="actions") if actions else None], className="heading section")
+    return html.Div([words, _actions(actions)], className="heading section")
+
+
+def _actions(actions: Node) -> Node:
+    # Not `if actions`: a Dash component without children is false.
+    return None if actions is None else html.Div(actions, className="actions")
 
 
 def card(*children: Node, title: str | None = None, note: Node = None) -> Node:

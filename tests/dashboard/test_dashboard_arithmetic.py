@@ -27,6 +27,7 @@ def test_the_exponent_is_the_least_squares_slope_and_leaves_failures_out():
         ([0.9, 6, 12, 24], 3000),  # An early win that does not last.
         ([0.5, 1, 2, 4], None),
         ([2, 5, 17, 65], None),
+        ([1.02, 3.9, 15.5, 61], None),  # Within the noise.
     ],
 )
 def test_the_crossover_is_where_sparse_wins_for_good(sparse, crossover):

@@ -190,6 +190,8 @@ def test_markup_in_names_stays_text_and_every_page_fits_a_phone_in_the_dark(cont
             expect(page.locator(".shift, .ag-cell").first).to_be_attached()
             assert page.evaluate("document.documentElement.scrollWidth") <= 390, name
         expect(page.locator("pre")).to_contain_text(MARKUP)
+        page.locator(".pages").get_by_text("3", exact=True).click()
+        expect(page.locator(".run-list a").last).to_contain_text("Change number 0")
         page.evaluate("localStorage.clear()")
 
 

@@ -250,3 +250,25 @@ def test_awkward_results_draw_on_every_page(tmp_path, name, working_tree):
 def test_a_link_to_what_is_gone_is_explained(snapshot, path, query, message):
     with pytest.raises(ResultsError, match=message):
         draw(snapshot, path, **query)
+
+
+@pytest.mark.parametrize(
+    ("path", "params"),
+    [
+        ("", {"state", "q", "kind", "order"}),
+        ("scaling", {"suite", "model", "commit", "versus", "axis", "q"}),
+        ("compare", {"base", "head", "series", "q", "show"}),
+        ("runs", {"commit", "page", "q", "show"}),
+    ],
+)
+def test_each_page_offers_its_controls(snapshot, path, params):
+    ids = [getattr(part, "id", None) for part in walk(draw(snapshot, path))]
+    assert {one["param"] for one in ids if isinstance(one, dict) and "param" in one} == params
+
+
+def test_a_long_table_is_sorted_as_a_whole_and_sent_a_page_at_a_time(tmp_path):
+    found = [Measurement(Metric(f"case-{value}"), float(value)) for value in range(1, 131)]
+    page = draw(stored(tmp_path, (Run(PROJECT, commit(0), MACHINE), found)), "history", sort="-value", rows=2)
+    (grid,) = (part for part in walk(page) if hasattr(part, "rowData"))
+    assert [row["value"][0] for row in grid.rowData] == list(range(30, 0, -1))
+    assert "Rows 101 to 130 of 130" in text(page)
