@@ -12,6 +12,8 @@ import time
 import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from statistics import median
 from typing import Any
 
 from .execution import Checkout, execute
@@ -98,14 +100,22 @@ def _child(cell: Cell, checkout: Checkout | None, num_samples: int, pipe: Connec
     faulthandler.enable(2, all_threads=False)
     has_compiled = _watch_compiler()
 
+    # Of the samples alone: warming up shares the cores with the other commit's process by design.
+    turns: list[tuple[float, float]] = []
+    started: list[tuple[float, float]] = []
+
     def wait_turn() -> bool:
+        turns.extend((time.monotonic() - at, _queued_s() - queued_s) for at, queued_s in started)
         pipe.send({"has_compiled": has_compiled()})
-        return bool(pipe.recv())
+        wants_sample = bool(pipe.recv())
+        started[:] = [(time.monotonic(), _queued_s())]
+        return wants_sample
 
     outcome: dict[str, Any]
     try:
         readings = execute(cell, Bench(num_samples, wait_turn), checkout)
         outcome = {"status": "ok", "readings": {name: _plain(reading) for name, reading in readings.items()}}
+        outcome["cpu_wait"] = median(queued_s / elapsed_s for elapsed_s, queued_s in turns) if turns else 0.0
     except Unsupported as error:
         outcome = {"status": "skipped", "reason": str(error)}
     except Exception as error:
@@ -125,6 +135,15 @@ def _steady_the_allocator() -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+def _queued_s() -> float:
+    """How long this process's threads have been ready to run without a core. 0 where the system does not say."""
+    nanoseconds = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with contextlib.suppress(OSError):  # the thread has ended
+            nanoseconds += int(path.read_text().split()[1])
+    return nanoseconds / 1e9
 
 
 def _plain(reading: Reading) -> dict[str, Any]:

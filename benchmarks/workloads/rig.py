@@ -80,7 +80,8 @@ class Rig:
     def finish(self, request_ids: Iterable[str], num_tokens: int) -> tuple[dict[str, Any], dict[str, float]]:
         """Step until the requests end, each with `num_tokens`. Returns their outputs, and first tokens' times."""
         pending = set(request_ids)
-        outputs, first_token_at = {}, {}
+        outputs: dict[str, Any] = {}
+        first_token_at: dict[str, float] = {}
         while pending:
             advanced = self.step()
             now = self.clock_s()

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
+from longwatch.results.importers.asv_results import decode_parameter
+from longwatch.results.importers.meaning import meaning_of
 from longwatch.results.records import Cell, Kind, Metric
 
 # A benchmark's name in asv, and the index of a combination of its parameters.
@@ -65,16 +67,9 @@ def _declared_metric(benchmark: dict[str, Any], index: int) -> Metric:
 
 def _asv_metric(benchmark: dict[str, Any], index: int) -> Metric:
     combination = next(itertools.islice(itertools.product(*benchmark["params"]), index, None))
-    params = dict(zip(benchmark["param_names"], map(_literal, combination), strict=False))
-    kind = {"seconds": Kind.LATENCY, "bytes": Kind.MEMORY}.get(benchmark["unit"], Kind.OTHER)
-    return Metric(benchmark["name"], params, benchmark["unit"], kind, version=_version(benchmark))
-
-
-def _literal(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return text
+    params = dict(zip(benchmark["param_names"], map(decode_parameter, combination), strict=False))
+    kind, higher_is_better = meaning_of(benchmark["unit"])
+    return Metric(benchmark["name"], params, benchmark["unit"], kind, higher_is_better, _version(benchmark))
 
 
 def _version(benchmark: dict[str, Any]) -> str:

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from longwatch.results.writer import Writer
 
 _PROGRESS_EVERY_S = 10
+_DISTURBING_CPU_WAIT = 0.2
 
 
 class Session:
@@ -145,6 +146,8 @@ class Session:
 
         worker = self._worker(envs[0], task.cell.params.get("model"))
         results = worker.measure(task.cell, list(map(self._checkout, envs)), min_sampling_s, progress)
+        if (cpu_wait := max(outcome.get("cpu_wait", 0) for outcome in results)) > _DISTURBING_CPU_WAIT:
+            say(f"    Warning: threads waited {cpu_wait:.2f} s a second for a core. Other work disturbs these times.")
         return [outcomes.from_worker(task.metrics.values(), outcome) for outcome in results]
 
     def _checkout(self, env: Any) -> dict[str, str] | None:

@@ -158,11 +158,11 @@ class _Catalogue:
             Metric(
                 name, self._context.params(dict(zip(names, cell, strict=False))), unit, kind, higher_is_better, version
             )
-            for cell in product(*([_literal(text) for text in axis] for axis in axes))
+            for cell in product(*([decode_parameter(text) for text in axis] for axis in axes))
         ]
 
 
-def _literal(text: Any) -> Any:
+def decode_parameter(text: Any) -> Any:
     """A parameter's value where its `repr` is a literal that JSON can hold, and otherwise that text."""
     if not isinstance(text, str) or len(text) > _MAX_LITERAL_CHARACTERS:
         return text

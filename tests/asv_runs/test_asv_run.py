@@ -11,7 +11,10 @@ from toy_project import Project
 
 from longwatch.results.records import RunStatus
 
-WAITS_IN_CELL_2 = "while length == 2 and not os.path.exists(os.environ['TOY_LOG'] + '.go'): time.sleep(0.02)"
+# For five minutes at most, so that a failing test cannot hang the suite.
+WAITS_IN_CELL_2 = (
+    "any(length != 2 or os.path.exists(os.environ['TOY_LOG'] + '.go') or time.sleep(0.02) for _ in range(5000))"
+)
 
 
 def latencies(project):
@@ -279,3 +282,26 @@ def test_a_process_that_had_to_compile_is_replaced_by_a_fresh_one(toy, longwatch
 
     assert longwatch("run", "--jobs", "0-1")[0] == 0
     assert latencies(toy) == [(commit, 1, 10)]
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/schedstat"), reason="this system does not report waits for a core")
+def test_a_cell_that_had_to_share_its_core_gets_a_warning(toy, longwatch):
+    crowded = """
+        import os, time
+        NAME = "toy"
+
+        def latency(length, number):
+            if length == 1:
+                time.sleep(0.2)
+                return 1
+            os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+            neighbour, until = os.fork(), time.monotonic() + 0.2
+            while time.monotonic() < until:
+                pass
+            return 1 if neighbour else os._exit(0)
+    """
+    toy.commit({"src/longwatch/toy.py": crowded})
+
+    calm, disturbed = longwatch("run")[2].split("Cell 2 of 2")
+
+    assert ("for a core" in calm, "for a core" in disturbed) == (False, True)

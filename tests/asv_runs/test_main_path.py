@@ -39,15 +39,15 @@ def history(tmp_path_factory):
 
     clone.write({"one.toml": PROFILE})
     commits = SimpleNamespace(
-        base=plant(0.15),
+        base=plant(0.1),
         readme=clone.commit({"README.md": "Words only."}),
-        slow=plant(0.45),
-        heavy=plant(0.45, 300_000_000),
+        heavy=plant(0.1, 300_000_000),
+        slow=plant(1.0, 300_000_000),  # far beyond what a busy machine does to the probe, which would excuse it
+        silent=plant(0, extra=SILENT_KERNEL),
     )
     settings = {"LONGWATCH_PROFILE": "one.toml", "LONGWATCH_DB": "longwatch.db", "LONGWATCH_JOBS": "0-1"}
     # One thread, since threads that wait for each other make a busy machine much noisier.
     settings |= {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1", "NUMBA_NUM_THREADS": "1"}
-    commits.silent = plant(0, extra=SILENT_KERNEL)
     done = clone.asv("run", "ALL", **settings)
     assert "Stored in" in done.stderr, done.stdout + done.stderr
     return clone, commits
@@ -74,15 +74,15 @@ def test_each_commit_has_its_own_figures(clone, commits):
     first_token = {row["commit"]: row for row in clone.rows("inference.time_to_first_token")}
     memory = {row["commit"]: row["value"] for row in clone.rows("inference.peak_memory")}
 
-    assert 0.15 < first_token[commits.base]["value"] < 0.45 < first_token[commits.slow]["value"]
+    assert 0.1 < first_token[commits.base]["value"] < 1 < first_token[commits.slow]["value"]
     assert len(first_token[commits.base]["samples"]) == 3
-    assert memory[commits.heavy] - memory[commits.slow] == pytest.approx(300e6, rel=0.03)
+    assert memory[commits.heavy] - memory[commits.base] == pytest.approx(300e6, rel=0.03)
 
 
 def test_compare_names_latency_for_a_slow_step_and_memory_for_a_held_buffer(clone, commits, longwatch):
     assert alarms(longwatch, commits.base, commits.readme) == (0, set())
-    assert alarms(longwatch, commits.readme, commits.slow) == (1, {"time_to_first_token", "time_per_output_token"})
-    assert alarms(longwatch, commits.slow, commits.heavy) == (1, {"peak_memory"})
+    assert alarms(longwatch, commits.heavy, commits.slow) == (1, {"time_to_first_token", "time_per_output_token"})
+    assert alarms(longwatch, commits.readme, commits.heavy) == (1, {"peak_memory"})
 
 
 def test_the_dashboard_flags_each_planted_commit_and_no_other(clone, commits):
@@ -95,7 +95,7 @@ def test_the_dashboard_flags_each_planted_commit_and_no_other(clone, commits):
 
 
 def test_a_kernel_that_writes_nothing_fails_its_cell_and_is_never_a_gain(clone, commits, longwatch):
-    code, out, _ = longwatch("compare", commits.heavy, commits.silent, "--format", "json")
+    code, out, _ = longwatch("compare", commits.slow, commits.silent, "--format", "json")
 
     assert (code, {row["verdict"] for row in json.loads(out)["rows"]}) == (1, {"failed"})
     (row,) = (row for row in clone.rows("inference.time_to_first_token") if row["commit"] == commits.silent)
