@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from longwatch.engine.tokenizer import Tokenizer
 
 _INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
-_CONTEXT_TOKENS = 4
 
 
 class Detokenizer:
@@ -17,9 +16,11 @@ class Detokenizer:
         self._text = ""
         self._pending: list[int] = []
         # How a token decodes can depend on those before it (a leading space), so some are decoded along with it.
-        self._set_context(list(prompt[-_CONTEXT_TOKENS:]))
-        if self._context_text.endswith(_INCOMPLETE):
-            self._set_context([])
+        # A character has up to four tokens, so one of these contexts starts at a whole one.
+        for length in (4, 5, 6, 7, 0):
+            self._set_context(list(prompt[max(len(prompt) - length, 0) :]))
+            if not self._context_text.endswith(_INCOMPLETE):
+                break
 
     @property
     def text(self) -> str:
@@ -53,7 +54,10 @@ class Detokenizer:
         return stop
 
     def _decode_pending(self) -> str:
-        return self._tokenizer.decode(self._context + self._pending, self._skip_special)[len(self._context_text) :]
+        text = self._tokenizer.decode(self._context + self._pending, self._skip_special)
+        if text.startswith(self._context_text):
+            return text[len(self._context_text) :]
+        return self._tokenizer.decode(self._pending, self._skip_special)  # a stray byte has spoilt the context too
 
     def _set_context(self, token_ids: list[int]) -> None:
         self._context, self._pending = token_ids, []

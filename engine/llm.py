@@ -16,11 +16,11 @@ from tqdm import tqdm
 
 from longwatch.engine import config as settings
 from longwatch.engine.block_pool import BlockPool
-from longwatch.engine.checks import check_choice, check_int, check_optional_int
+from longwatch.engine.checks import check_choice, check_flag, check_int, check_optional_int
 from longwatch.engine.errors import EngineDeadError, EngineError
 from longwatch.engine.generation import Generation
 from longwatch.engine.kv_cache import KVCache
-from longwatch.engine.memory import check_weights_fit, plan_memory
+from longwatch.engine.memory import check_weights_fit, check_whole_prompt_fits, plan_memory
 from longwatch.engine.model import Model
 from longwatch.engine.outputs import EngineStats, RequestOutput
 from longwatch.engine.params import SamplingParams
@@ -73,14 +73,15 @@ class LLM:
         budget = check_optional_int("max_num_batched_tokens", max_num_batched_tokens) or (8192 if on_gpu else 1024)
         check_choice("capacity_policy", capacity_policy, ("max_utilization", "guaranteed_no_evict"))
         check_choice("kv_cache_dtype", kv_cache_dtype, ("auto", *FORMATS))
-        check_int("offload_window", offload_window)
+        check_optional_int("num_host_blocks", num_host_blocks, 0)
+        window = check_int("offload_window", offload_window) if check_flag("kv_cache_cpu", kv_cache_cpu) else None
         sparsity = settings.choose_sparsity(attn_type, sparse_config, pattern_path)
         policy = Policy(
             block_size=check_int("block_size", block_size),
             budget=budget,
             max_num_seqs=check_int("max_num_seqs", max_num_seqs),
-            chunked=enable_chunked_prefill,
-            prefix_caching=enable_prefix_caching,
+            chunked=check_flag("enable_chunked_prefill", enable_chunked_prefill),
+            prefix_caching=check_flag("enable_prefix_caching", enable_prefix_caching),
             reserve_whole_length=capacity_policy == "guaranteed_no_evict",
         )
         source = resolve_model(model)
@@ -101,8 +102,7 @@ class LLM:
         check_weights_fit(config)
         kernels = load_backend(config.backend)
         network = Model(source, config, kernels)
-        window = offload_window if kv_cache_cpu else None
-        plan = plan_memory(config, num_kv_blocks, kv_cache_memory_bytes, window, num_host_blocks)
+        self._plan = plan = plan_memory(config, num_kv_blocks, kv_cache_memory_bytes, window, num_host_blocks)
         if verbose:
             print(plan.describe(config), file=sys.stderr)
         self._clock = PhaseClock(use_events=time_phases and on_gpu)
@@ -142,7 +142,7 @@ class LLM:
                         progress.update(num_finished - progress.n)
         finally:
             self.abort_request(outputs)
-            self._undelivered.update(others)
+            self._undelivered = others | self._undelivered
         return list(outputs.values())
 
     def chat(
@@ -172,6 +172,8 @@ class LLM:
             raise EngineError("This model has no tokenizer, so it cannot match stop strings: use stop_token_ids.")
         text, token_ids = read_prompt(prompt, self._tokenizer, vocab_size)
         length = len(token_ids)
+        if not self._scheduler.policy.chunked:
+            check_whole_prompt_fits(self.config, self._plan, length)
         sparse = self.config.sparsity.positions(length) if self.config.sparsity else range(0)
         request = Request(request_id, array("i", token_ids), length, self._max_length(length, params), sparse)
         self._generations[request_id] = Generation(request, text, params, self._tokenizer, self._eos_token_ids)

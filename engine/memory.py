@@ -111,40 +111,53 @@ def plan_memory(
     if num_blocks is None and kv_cache_memory_bytes is not None:
         setting = "kv_cache_memory_bytes"
         num_blocks = check_int(setting, kv_cache_memory_bytes, config.block_bytes) // config.block_bytes
-    fixed, per_block = _workspace_bytes(config, offload_window)
-    if fixed + config.block_bytes + per_block > free:
+    longest_blocks = -(-config.max_model_len // config.block_size)
+    num_host, in_file = _plan_host_tier(config, num_host_blocks, longest_blocks) if offload_window else (0, False)
+    num_tokens = config.max_num_batched_tokens + (config.sparsity.tile if config.sparsity else 0)
+    if num_blocks is not None:  # a step computes no more tokens than the pool holds
+        num_tokens = min(num_tokens, (num_blocks + num_host) * config.block_size)
+    fixed, per_block = _workspace_bytes(config, num_tokens)
+    fixed += 3 * (offload_window or 0) // config.block_size * config.block_bytes // config.model.num_layers
+    least = fixed + per_block * min(num_host, longest_blocks)
+    if least + config.block_bytes + per_block > free:
         raise EngineError(
-            f"A step needs {format_bytes(fixed)} of workspace, but {config.device} has {format_bytes(free)} free: "
+            f"A step needs {format_bytes(least)} of workspace, but {config.device} has {format_bytes(free)} free: "
             f"lower max_num_batched_tokens from {config.max_num_batched_tokens:,}."
         )
     max_idle_blocks = None
     if num_blocks is None:
-        share = (free - fixed) * (HOST_SHARE if on_cpu else GPU_SHARE)
+        share = (free - least) * (HOST_SHARE if on_cpu else GPU_SHARE)
         if on_cpu and offload_window:
             share = min(share, CPU_FIRST_TIER_BYTES)
         elif on_cpu:  # pages are taken as they are used, and stale prefixes should not take them all
             max_idle_blocks = IDLE_CACHE_TOKENS // config.block_size
         num_blocks = max(int(share) // (config.block_bytes + per_block), 1)
-    longest_blocks = -(-config.max_model_len // config.block_size)
-    num_host_blocks, in_file = (
-        _plan_host_tier(config, num_host_blocks, longest_blocks) if offload_window else (0, False)
-    )
-    workspace = fixed + per_block * min(num_blocks + num_host_blocks, longest_blocks)
+    workspace = fixed + per_block * min(num_blocks + num_host, longest_blocks)
     if workspace + num_blocks * config.block_bytes > free:
         raise EngineError(
             f"A KV pool of {format_bytes(num_blocks * config.block_bytes)} and {format_bytes(workspace)} of workspace "
             f"do not fit the {format_bytes(free)} free on {config.device}: lower {setting} or max_num_batched_tokens."
         )
-    return MemoryPlan(free, workspace, num_blocks, num_host_blocks, in_file, max_idle_blocks)
+    return MemoryPlan(free, workspace, num_blocks, num_host, in_file, max_idle_blocks)
 
 
-def _workspace_bytes(config: EngineConfig, offload_window: int | None) -> tuple[int, int]:
+def check_whole_prompt_fits(config: EngineConfig, plan: MemoryPlan, num_tokens: int) -> None:
+    """Without chunking, a prompt past the budget needs more workspace than was planned."""
+    fixed, per_block = _workspace_bytes(config, num_tokens)
+    need = fixed + per_block * (num_tokens // config.block_size)
+    spare = plan.free_bytes - plan.num_blocks * config.block_bytes
+    if need > spare:
+        raise EngineError(
+            f"A prompt of {num_tokens:,} tokens in one step needs {format_bytes(need)} of workspace, but "
+            f"{format_bytes(spare)} is free beside the KV pool: set enable_chunked_prefill=True."
+        )
+
+
+def _workspace_bytes(config: EngineConfig, num_tokens: int) -> tuple[int, int]:
     """An upper estimate for a step: a fixed part, and the sparse index's part for each block of context."""
     model, sparsity = config.model, config.sparsity
-    num_tokens = config.max_num_batched_tokens + (sparsity.tile if sparsity else 0)
     per_token = 4 * model.hidden_size + 3 * model.intermediate_size + 4 * model.num_heads * model.head_dim
     fixed = 4 * (num_tokens * per_token + 8 * LOGIT_ROWS * model.vocab_size)
-    fixed += 3 * (offload_window or 0) // config.block_size * config.block_bytes // model.num_layers
     if sparsity is None:
         return fixed, 0
     per_tile_and_key_block = 4 * model.num_heads * (2 * sparsity.num_probes + 10)

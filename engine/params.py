@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from longwatch.engine.checks import check_int, check_number, check_optional_int
+from longwatch.engine.checks import check_flag, check_int, check_number, check_optional_int
 from longwatch.engine.errors import EngineError
 
 
@@ -28,7 +28,10 @@ class SamplingParams:
         if check_number("top_p", self.top_p, 0, 1) == 0:
             raise EngineError("top_p must be above 0; for greedy decoding set temperature=0.")
         check_int("top_k", self.top_k, -1)
-        check_optional_int("seed", self.seed, None)
+        if abs(check_optional_int("seed", self.seed, None) or 0) >= 2**64:
+            raise EngineError("seed must fit in 64 bits.")
+        check_flag("ignore_eos", self.ignore_eos)
+        check_flag("skip_special_tokens", self.skip_special_tokens)
         check_optional_int("max_tokens", self.max_tokens)
         check_optional_int("logprobs", self.logprobs, 0)
         check_optional_int("prompt_logprobs", self.prompt_logprobs, 0)

@@ -51,13 +51,13 @@ class Runner:
         return True
 
     def _choose(self, hidden: torch.Tensor, draws: list[Draw]) -> list[Choice]:
-        num_alternatives = max(draw.num_alternatives or 0 for draw in draws)
+        slices = [slice(start, start + LOGIT_ROWS) for start in range(0, len(draws), LOGIT_ROWS)]
         results = []
         self._clock.lap("other")
-        for start in range(0, len(draws), LOGIT_ROWS):
-            logits = self.model.logits(hidden[start : start + LOGIT_ROWS])
+        for rows in slices:
+            logits = self.model.logits(hidden[rows])
             self._clock.lap("linear")
-            results.append(choose(logits, draws[start : start + LOGIT_ROWS], num_alternatives))
+            results.append(choose(logits, draws[rows]))
             self._clock.lap("sampling")
-        rows = torch.cat(results).tolist()  # the step's one wait for the device
-        return [unpack(row, draw) for row, draw in zip(rows, draws, strict=True)]
+        values = iter(torch.cat(results).tolist())  # the step's one wait for the device
+        return [choice for rows in slices for choice in unpack(values, draws[rows])]

@@ -1,8 +1,9 @@
 """Chooses tokens from logits, and reports their log-probabilities."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import islice
 
 import numpy as np
 import torch
@@ -36,8 +37,8 @@ class Choice:
     alternatives: list[tuple[int, float]]  # the likeliest tokens, in order
 
 
-def choose(logits: Tensor, draws: Sequence[Draw], num_alternatives: int) -> Tensor:
-    """One row for each draw, still on the device, so that a step's rows reach the host together: see `unpack`."""
+def choose(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+    """The draws' results, flat and still on the device, so that a whole step's reach the host together."""
     tokens = logits.argmax(-1)
     sampled = [n for n, d in enumerate(draws) if d.known_token is None and d.params.temperature >= MIN_TEMPERATURE]
     if sampled:
@@ -48,15 +49,31 @@ def choose(logits: Tensor, draws: Sequence[Draw], num_alternatives: int) -> Tens
         tokens[pairs[:, 0]] = pairs[:, 1]
     logprobs = logits.log_softmax(-1)
     chosen = logprobs.gather(1, tokens[:, None])
-    columns = [tokens[:, None], chosen, (logprobs > chosen).sum(-1, keepdim=True) + 1]
-    if num_alternatives:
-        columns += logprobs.topk(num_alternatives)
-    return torch.cat([column.double() for column in columns], 1)
+    parts = [tokens, chosen, (logprobs > chosen).sum(-1) + 1]
+    for count, numbers in _by_num_alternatives(draws).items():
+        (rows,) = upload([np.array(numbers)], logits.device)
+        parts += logprobs[rows].topk(count)
+    return torch.cat([part.flatten().double() for part in parts])
 
 
-def unpack(row: list[float], draw: Draw) -> Choice:
-    width, count = (len(row) - 3) // 2, draw.num_alternatives or 0
-    return Choice(int(row[0]), row[1], int(row[2]), [(int(row[3 + width + n]), row[3 + n]) for n in range(count)])
+def unpack(values: Iterator[float], draws: Sequence[Draw]) -> list[Choice]:
+    """Take from `values` what `choose` gave for these draws."""
+    tokens, logprobs, ranks = (list(islice(values, len(draws))) for _ in range(3))
+    choices = [Choice(int(t), logprob, int(rank), []) for t, logprob, rank in zip(tokens, logprobs, ranks, strict=True)]
+    for count, numbers in _by_num_alternatives(draws).items():
+        best = [list(islice(values, count)) for _ in numbers]
+        for number, scores in zip(numbers, best, strict=True):
+            choices[number].alternatives.extend(zip(map(int, islice(values, count)), scores, strict=True))
+    return choices
+
+
+def _by_num_alternatives(draws: Sequence[Draw]) -> dict[int, list[int]]:
+    """Each count is served apart: a row pays only for its own, and `topk` breaks ties differently for each."""
+    groups: dict[int, list[int]] = {}
+    for number, draw in enumerate(draws):
+        if draw.num_alternatives:
+            groups.setdefault(draw.num_alternatives, []).append(number)
+    return groups
 
 
 def _sample(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
@@ -64,7 +81,8 @@ def _sample(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     in the logits changes the choice only at a near-tie."""
     vocab_size = logits.shape[1]
     limits = [
-        (d.params.temperature, d.params.top_k if d.params.top_k > 0 else vocab_size, d.params.top_p) for d in draws
+        (d.params.temperature, d.params.top_k if 0 < d.params.top_k < vocab_size else vocab_size, d.params.top_p)
+        for d in draws
     ]
     temperature, top_k, top_p = upload([np.array(limits, np.float32)], logits.device)[0].split(1, 1)
     scores = (logits - logits.amax(-1, keepdim=True)) / temperature

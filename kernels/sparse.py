@@ -66,7 +66,9 @@ def select_key_blocks(scores: Tensor, layout: Layout, sparsity: Sparsity) -> Spa
     if sparsity.mass >= 1:
         keep = torch.ones_like(keep)
     elif sparsity.mass > 0:
-        mass, order = scores.softmax(-1).mean(-2).sort(dim=-1, descending=True, stable=True)
+        # A running sum adds in a fixed order. `mean` would round with the width of `scores`, and so with the batch.
+        mean = scores.softmax(-1).cumsum_(-2)[:, :, -1] / sparsity.num_probes
+        mass, order = mean.sort(dim=-1, descending=True, stable=True)
         needed = mass.cumsum(-1) - mass < sparsity.mass
         keep = keep | torch.empty_like(needed).scatter_(-1, order, needed)
     keep = keep & (block_starts < tile_stops)

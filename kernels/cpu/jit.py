@@ -32,7 +32,8 @@ helper = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapp
 def cache_folder() -> Path:
     """Named by a hash of all CPU kernel sources. Numba's own key misses an edit to a helper in another file."""
     digest = hashlib.sha256(numba.__version__.encode())
-    for source in sorted(Path(__file__).parent.glob("*.py")):
+    here = Path(__file__).parent
+    for source in sorted([*here.glob("*.py"), *here.parent.glob("*.py")]):  # constants are compiled in from both
         digest.update(source.name.encode() + source.read_bytes())
     return Path(os.environ.get("LONGWATCH_CACHE") or user_cache_path("longwatch")) / "numba" / digest.hexdigest()[:20]
 

@@ -85,3 +85,19 @@ def test_generate_keeps_the_outputs_of_requests_that_were_added_by_hand(small):
     llm.add_request("0", prompt(5), greedy(2))
     assert answers(llm, prompt(7)) == alone(small, prompt(7))
     assert [answer(drain(llm)["0"])] == alone(small, prompt(5), greedy(2))
+
+
+def test_ctrl_c_in_generate_still_reports_the_end_of_a_request_added_by_hand(small, monkeypatch):
+    llm, steps = engine(small), iter(range(9))
+    llm.add_request("mine", prompt(5), greedy(50))
+    embed = cpu.embed
+
+    def interrupt_third_step(*arguments):
+        if next(steps) == 2:
+            raise KeyboardInterrupt
+        return embed(*arguments)
+
+    monkeypatch.setattr(cpu, "embed", interrupt_third_step)
+    with pytest.raises(KeyboardInterrupt):
+        llm.generate(prompt(7), greedy())
+    assert drain(llm)["mine"].outputs[0].finish_reason == "error"

@@ -202,3 +202,14 @@ def test_a_spill_file_never_has_a_name(small, tmp_path, monkeypatch):
     llm = engine(small, num_kv_blocks=2, kv_cache_cpu=True)
     assert answers(llm, prompt(40)) == alone(small, prompt(40))
     assert folders == [str(tmp_path)] and not list(tmp_path.iterdir())
+
+
+def test_at_full_size_tiles_even_a_mass_on_a_tie_ignores_the_budget():
+    def run(budget):
+        settings = {"attn_type": "sparse", "sparse_config": {"mass": 0.9498673677444458}, "block_size": 16}
+        llm = engine("builtin:tiny", max_num_batched_tokens=budget, **settings)
+        (output,) = llm.generate(prompt(2200), greedy(prompt_logprobs=0))
+        assert llm.stats().attention_density < 0.6
+        return output.prompt_logprobs, answer(output), llm.stats().attention_pairs
+
+    assert run(128) == run(700) == run(4096)

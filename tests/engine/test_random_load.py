@@ -133,6 +133,7 @@ class Trial:
     def check(self, output, number):
         actual, expected = scores(output), self.references.scores(self.kind, number)
         assert len(actual) == len(expected), self.settings
+        self.tally["inexact without offload"] += actual != expected and not self.settings["kv_cache_cpu"]
         pairs = list(zip(actual, expected, strict=True))
         if actual == expected:
             self.tally["equal to the bit"] += 1
@@ -187,6 +188,8 @@ def test_every_finished_request_equals_the_same_request_alone(small, caplog, req
     for seed in range(NUM_REQUESTS // REQUESTS_PER_ENGINE):
         Trial(seed, references, tally).run()
     print(dict(tally))
+    # Only a hit on tokens that another request generated may round differently, and that takes a coincidence.
+    assert tally["inexact without offload"] <= NUM_REQUESTS // 1000
     assert tally["finished"] + tally["failed"] + tally["aborted"] == NUM_REQUESTS
     assert all(
         tally[event] for event in ("failed", "aborted", "preemptions", "cached_tokens", "engines that offloaded")

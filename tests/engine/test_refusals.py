@@ -74,6 +74,9 @@ def test_a_config_saved_by_a_windows_editor_reads_the_same(small, tmp_path, enco
         {"backend": "metal"},
         {"attn_type": "flash"},
         {"block_size": 0},
+        {"kv_cache_cpu": "false"},
+        {"enable_prefix_caching": None},
+        {"num_host_blocks": -5},
         {"max_num_seqs": -1},
         {"max_num_batched_tokens": 1.5},
         {"max_model_len": 5000},
@@ -97,6 +100,7 @@ def test_a_bad_setting_is_named(small, settings):
         {"temperature": -1},
         {"temperature": float("nan")},
         {"top_p": 0},
+        {"seed": 2**64},
         {"top_k": -2},
         {"max_tokens": 0},
         {"stop": ""},
@@ -141,7 +145,14 @@ def test_the_plan_is_one_line_and_follows_what_is_free(small, monkeypatch, capsy
     (line,) = capsys.readouterr().err.splitlines()
     assert "64 MiB free" in line and "workspace" in line
     with pytest.raises(EngineError, match=r"64 MiB free: lower max_num_batched_tokens"):
-        engine(small, max_num_batched_tokens=10**6)
+        engine(small, max_num_batched_tokens=10**6, num_kv_blocks=None)
+    assert engine(small, max_num_batched_tokens=10**6).stats().num_blocks == 512  # no step can be that large
+    unchunked = engine("builtin:tiny", enable_chunked_prefill=False, num_kv_blocks=4096)
+    with pytest.raises(EngineError, match=r"15,000 tokens in one step needs .* set enable_chunked_prefill=True"):
+        unchunked.generate(prompt(15_000))
+    monkeypatch.setattr(memory, "free_host_bytes", lambda: 500 * 2**20)
+    offloading = LLM("builtin:tiny", device="cpu", attn_type="sparse", kv_cache_cpu=True, max_num_batched_tokens=3072)
+    assert 0 < offloading.stats().kv_cache_bytes < 2**27
     monkeypatch.setattr(memory, "free_host_bytes", lambda: 1000)
     with pytest.raises(EngineError, match="The weights need"):
         engine(small)

@@ -7,7 +7,7 @@ from engine_cases import answers, engine, greedy, prompt
 
 from longwatch import SamplingParams
 from longwatch.engine.detokenizer import Detokenizer
-from longwatch.engine.sampler import Draw, choose
+from longwatch.engine.sampler import Draw, choose, unpack
 from longwatch.engine.tokenizer import ByteTokenizer
 
 PROBABILITIES = [0.1, 0.4, 0.2, 0.3]
@@ -18,6 +18,7 @@ PROBABILITIES = [0.1, 0.4, 0.2, 0.3]
     [
         ({}, PROBABILITIES),
         ({"temperature": 0.5}, [p * p for p in PROBABILITIES]),
+        ({"top_k": 10**400}, PROBABILITIES),
         ({"top_k": 2}, [0, 4, 0, 3]),
         ({"top_p": 0.75}, [0, 4, 2, 3]),
         ({"top_k": 2, "top_p": 0.5}, [0, 1, 0, 0]),
@@ -26,8 +27,8 @@ PROBABILITIES = [0.1, 0.4, 0.2, 0.3]
 )
 def test_tokens_are_drawn_from_the_stated_distribution(settings, weights):
     params = SamplingParams(seed=7, **settings)
-    rows = choose(torch.tensor([PROBABILITIES] * 4000).log(), [Draw(params, n, None) for n in range(4000)], 0)
-    counts = Counter(rows[:, 0].int().tolist())
+    rows = choose(torch.tensor([PROBABILITIES] * 4000).log(), [Draw(params, n, None) for n in range(4000)])
+    counts = Counter(rows[:4000].int().tolist())
     assert [counts[token] / 4000 for token in range(4)] == pytest.approx([w / sum(weights) for w in weights], abs=0.025)
     assert all(weights[token] for token in counts)
 
@@ -118,3 +119,22 @@ def test_steps_return_snapshots_with_times_in_order(small):
     assert mid_prompt == llm.step() == []
     assert (len(first.outputs[0].token_ids), first.finished, first.metrics.total_s) == (1, False, None)
     assert 0 < last.metrics.queue_s < last.metrics.first_token_s < last.metrics.total_s
+
+
+def test_streaming_with_byte_fallback_keeps_spaces_and_spoils_no_earlier_character():
+    from tokenizers import Tokenizer, decoders, models
+
+    tokenizer = Tokenizer(models.WordLevel({f"<0x{byte:02X}>": byte for byte in range(256)} | {"▁two": 256}))
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    tokenizer.decoder = decoders.Sequence(steps)
+    for ending in ("🙂\n", "鬱鬱"):
+        assert stream(tokenizer, [256], context=[256, *ending.encode()])[-1] == " two"
+    assert stream(tokenizer, [*"🙂".encode(), 0xF0])[-1] == "🙂\N{REPLACEMENT CHARACTER}"
+
+
+def test_each_row_pays_only_for_its_own_alternatives():
+    draws = [Draw(SamplingParams(temperature=0, logprobs=count), 0, None) for count in (4, None, 1, 4)]
+    values = choose(torch.tensor([PROBABILITIES] * 4).log(), draws).tolist()
+    assert len(values) == 3 * 4 + 2 * (4 + 1 + 4)
+    tokens = [[token for token, _ in choice.alternatives] for choice in unpack(iter(values), draws)]
+    assert tokens == [[1, 3, 2, 0], [], [1], [1, 3, 2, 0]]
