@@ -20,8 +20,8 @@ def time_transformers(model: Any, token_ids: list[int], num_decoded: int) -> tup
     tokens, cache, times = torch.tensor([token_ids]), None, []
     for _ in range(1 + num_decoded):
         start = perf_counter()
-        output = model(tokens, past_key_values=cache, use_cache=True, logits_to_keep=1)
-        tokens, cache = output.logits.argmax(-1), output.past_key_values
+        output = model(tokens, cache=cache, use_cache=True, logits_to_keep=1)
+        tokens, cache = output.logits.argmax(-1), output.cache
         times.append(perf_counter() - start)
     return times[0], times[1:]
 
