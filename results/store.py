@@ -163,11 +163,14 @@ class Store:
         return counts
 
     def cell_outcomes(self, run: Run) -> list[CellOutcome]:
-        """Every cell that the run planned or holds. One failed metric fails its cell."""
+        """Every cell that the run planned or holds. One failed metric fails its cell. The probe is no cell."""
         outcomes = {cell: CellOutcome(cell, None) for cell in run.planned}
         precedence = [None, Status.SKIPPED, Status.OK, Status.FAILED]
         for observation in self.observations(run_ids=[run.id]):
-            cell = self.series[observation.series_id].cell
+            series = self.series[observation.series_id]
+            if series.kind is Kind.PROBE:
+                continue
+            cell = series.cell
             if cell not in outcomes or precedence.index(observation.status) > precedence.index(outcomes[cell].status):
                 outcomes[cell] = CellOutcome(cell, observation.status, observation.reason)
         return list(outcomes.values())

@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
-from stored_results import LATENCY, MACHINE, MEMORY, STEPS, Results, ToyRepository, commit, metric, sha
+from stored_results import LATENCY, MACHINE, MEMORY, PROBE, STEPS, Results, ToyRepository, commit, metric, sha
 
 from longwatch.results.errors import ResultsError
 from longwatch.results.git import commit_url_prefix
@@ -109,12 +109,13 @@ def test_only_the_identity_of_a_metric_splits_a_series(stored):
     assert len(stored.store.series) == 6
 
 
-def test_a_planned_cell_with_no_result_is_missing(stored):
+def test_a_planned_cell_with_no_result_is_missing_and_the_probe_is_no_cell(stored):
     done, crashed, skipped = (metric("t", n=n) for n in (1, 2, 3))
     readings = {
         done: 1.0,
         metric("u", n=2): 1.0,
         crashed: "SIGSEGV",
+        PROBE: 1.0,
         skipped: Measurement(skipped, status=Status.SKIPPED),
     }
     stored.run(0, readings, planned=tuple(Cell("suite", {"n": n}) for n in (1, 2, 3, 4)))
