@@ -12,6 +12,7 @@ import typer
 from longwatch.benchmarks.endpoint.errors import EndpointError
 from longwatch.engine.errors import EngineError
 from longwatch.results.errors import ResultsError
+from longwatch.results.location import hide_passwords
 
 # Verb, and the "module:function" that runs it, in the order of the help text.
 COMMANDS = {
@@ -25,6 +26,8 @@ COMMANDS = {
     "report": "dashboard:report",
     "import": "import_:import_",
     "export": "export:export",
+    "db": "db:db",
+    "needle": "needle:needle",
     "generate": "generate:generate",
 }
 
@@ -44,7 +47,11 @@ def build_app(verbs: Sequence[str] = tuple(COMMANDS)) -> typer.Typer:
 
     for verb in verbs:
         module, function = COMMANDS[verb].split(":")
-        app.command(verb)(getattr(import_module(f"{__name__}.{module}"), function))
+        command = getattr(import_module(f"{__name__}.{module}"), function)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=verb)
+        else:
+            app.command(verb)(command)
     return app
 
 
@@ -80,5 +87,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _refuse(message: str) -> int:
     line = "".join(character if character.isprintable() else " " for character in " ".join(message.split()))
-    print(f"longwatch: {line}", file=sys.stderr)
+    print(f"longwatch: {hide_passwords(line)}", file=sys.stderr)
     return _EXIT_BAD_INPUT

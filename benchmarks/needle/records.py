@@ -1,0 +1,50 @@
+"""One answered question, as the result file holds it. docs/needle.md describes the fields."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from .plan import Cell, Job
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Reply:
+    """None stands for what an endpoint does not tell."""
+
+    text: str
+    prompt_tokens: int | None
+    total_s: float
+    first_token_s: float
+    cpu_s: float | None = None
+    first_token_cpu_s: float | None = None
+    cached_tokens: int | None = None
+    attention_density: float | None = None
+    peak_memory_bytes: int | None = None
+    peak_device_bytes: int | None = None
+
+
+def make_record(job: Job, cell: Cell, answer: str, reply: Reply, prefill: Reply) -> Record:
+    """`prefill` is the reply to the round's first question, which found nothing in the cache."""
+    figures = asdict(reply) | {
+        "prefill_s": prefill.first_token_s,
+        "prefill_cpu_s": prefill.first_token_cpu_s,
+        "prefill_density": prefill.attention_density,
+    }
+    return {
+        "context_length": cell.context_length,
+        "depth_percent": cell.depth_percent,
+        "response": figures.pop("text"),
+        "answer": answer,
+        "correct": answer in reply.text,
+        "seed": cell.seed,
+        **{name: round(value, 6) if isinstance(value, float) else value for name, value in figures.items()},
+        "kv_cache_cpu": job.kv_cache_cpu,
+        "finished_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
+    }
+
+
+def cell_of(record: Mapping[str, Any]) -> Cell:
+    return Cell(record["context_length"], record["depth_percent"], record["seed"])
