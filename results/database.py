@@ -1,175 +1,162 @@
 """Opens a database, checks its format, and turns its errors into messages.
 
-Queries are plain, portable SQL. On SQLite they go straight to the driver, because importing SQLAlchemy takes longer
-than a whole comparison. Writes, migrations and every other database go through SQLAlchemy.
+Queries are plain SQL that suits SQLite and PostgreSQL alike. `sqlite` and `postgres` hold what differs.
 """
 
 import os
 import sqlite3
-import time
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
-from functools import cached_property
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-from longwatch.results.errors import DatabaseError, NoResultsError
+from longwatch.results.errors import DatabaseError, LockedError, NoResultsError
+from longwatch.results.location import chosen_location, sqlite_path
+from longwatch.results.sqlite import SqliteFile
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection, Engine
+    from sqlalchemy import Connection
 
-DEFAULT_LOCATION = "longwatch.db"
-FORMAT_VERSION = "0001"
+    from longwatch.results.postgres import PostgresDatabase
+
+# Every format that was ever released, oldest first.
+FORMAT_VERSIONS = ("0001",)
+FORMAT_VERSION = FORMAT_VERSIONS[-1]
 VERSION_TABLE = "longwatch_version"
+LOCK_TIMEOUT_S = 60
 
-_SQLITE_ADVICE = {
-    sqlite3.SQLITE_BUSY: "is locked by another process; try again when that has finished",
-    sqlite3.SQLITE_NOTADB: "is not a SQLite database; name another file with --db",
-    sqlite3.SQLITE_CORRUPT: "is damaged and was left as it is; restore a backup, or try sqlite3's .recover",
-    sqlite3.SQLITE_FULL: "cannot grow because the disk is full; free some space and try again",
-    sqlite3.SQLITE_READONLY: "is read-only; make the file and its folder writable, or work on a copy",
-    sqlite3.SQLITE_CANTOPEN: "cannot be opened; check that it is a file, and that its folder is writable",
-}
+Backend: TypeAlias = "SqliteFile | PostgresDatabase"
+
+_SILENT_WAIT_S = 3
 
 
 class Database:
-    """A Longwatch database, by path or SQLAlchemy URL. Threads can share it, and it needs no closing."""
+    """A Longwatch database, by path or SQLAlchemy URL. Threads can share it, and it needs no closing.
+
+    `create` is for those who will write: it makes a database that is not there, and refuses a damaged one at once.
+    """
 
     def __init__(
-        self, location: str | os.PathLike[str] | None = None, *, create: bool = False, lock_timeout_s: float = 60
+        self,
+        location: str | os.PathLike[str] | None = None,
+        *,
+        create: bool = False,
+        lock_timeout_s: float = LOCK_TIMEOUT_S,
     ) -> None:
-        self._location = os.fspath(location or os.environ.get("LONGWATCH_DB") or DEFAULT_LOCATION)
+        self._backend = open_backend(location, lock_timeout_s)
         self._lock_timeout_s = lock_timeout_s
-        self.path = _sqlite_path(self._location)
-        version = self._stored_version()
-        if version is None and not create:
-            raise NoResultsError(
-                f"no results in {self}; measure with `longwatch run`, load some with `longwatch import`, "
-                "or name another database with --db"
-            )
-        if version is not None and version > FORMAT_VERSION:
-            raise DatabaseError(
-                f"{self} has format {version} and this Longwatch reads up to {FORMAT_VERSION}; upgrade Longwatch"
-            )
+        self._is_checked = False
+        self.path = self._backend.path
+        version = stored_version(self._backend)
+        if version is None:
+            if not create:
+                raise no_results(self._backend)
+            with explained_errors(self._backend):
+                self._backend.create()
         if version != FORMAT_VERSION:
-            self._migrate()
+            self._migrate(version)
+        if create:
+            self.check()
 
     def __str__(self) -> str:
-        return str(self.path) if self.path else self._engine.url.render_as_string(hide_password=True)
+        """Without the password."""
+        return str(self._backend)
 
     def query(self, sql: str, **params: Any) -> list[Any]:
         """The rows of a SELECT whose parameters are written `:name`."""
-        with self._explained_errors():
-            if self.path:
-                with closing(self._connect_sqlite("rw")) as driver:
-                    return driver.execute(sql, params).fetchall()
-            from sqlalchemy import text
+        with explained_errors(self._backend):
+            return self._backend.query(sql, params)
 
-            with self._engine.connect() as connection:
-                return list(connection.execute(text(sql), params))
+    def check(self) -> None:
+        """Refuses a damaged database, since writing to one can spread the damage."""
+        if not self._is_checked:
+            with explained_errors(self._backend):
+                self._backend.check()
+            self._is_checked = True
 
     @contextmanager
     def transaction(self, *, wait: bool = True) -> Iterator["Connection"]:
-        """All or nothing. Without `wait`, another writer's lock is an error at once."""
-        with self._explained_errors(), self._engine.begin() as connection:
-            if self.path:
-                if not wait:
-                    connection.exec_driver_sql("PRAGMA busy_timeout = 0")
-                connection.exec_driver_sql("PRAGMA foreign_keys = ON")
-                connection.exec_driver_sql("PRAGMA cache_size = -65536")
-                # Take the lock now: a transaction that reads first cannot wait for it later.
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+        """All or nothing. Without `wait` it is quick: there is no `check`, and another writer's lock is an error."""
+        if wait:
+            self.check()
+        timeout_s = self._lock_timeout_s if wait else 0
+        with ExitStack() as stack:
+            try:
+                connection = stack.enter_context(locked(self._backend, min(timeout_s, _SILENT_WAIT_S)))
+            except LockedError:
+                if timeout_s <= _SILENT_WAIT_S:
+                    raise
+                print(f"Another process is writing to {self}: waiting up to {timeout_s:g} s.", file=sys.stderr)
+                connection = stack.enter_context(locked(self._backend, timeout_s - _SILENT_WAIT_S))
             yield connection
 
-    def _connect_sqlite(self, mode: str) -> sqlite3.Connection:
-        assert self.path
-        uri = f"{self.path.as_uri()}?mode={mode}"
-        return sqlite3.connect(uri, uri=True, timeout=self._lock_timeout_s, isolation_level=None)
-
-    @cached_property
-    def _engine(self) -> "Engine":
-        from sqlalchemy import NullPool, create_engine
-        from sqlalchemy.exc import ArgumentError
-
-        if self.path:
-            return create_engine("sqlite://", creator=lambda: self._connect_sqlite("rw"), poolclass=NullPool)
-        try:
-            return create_engine(self._location, pool_pre_ping=True)
-        except ImportError as error:
-            raise DatabaseError(f"the database URL needs a driver; install {error.name}") from error
-        except (ArgumentError, ValueError) as error:
-            raise DatabaseError(f"--db is neither a path nor a SQLAlchemy URL: {error}") from error
-
-    def _stored_version(self) -> str | None:
-        if self.path is None:
-            from sqlalchemy import inspect
-
-            with self._explained_errors():
-                tables = inspect(self._engine).get_table_names()
-        elif os.path.exists(self.path):
-            tables = [name for (name,) in self.query("SELECT name FROM sqlite_master WHERE type = 'table'")]
-        else:
-            tables = []
-        if not tables:
-            return None
-        versions = self.query(f"SELECT version_num FROM {VERSION_TABLE}") if VERSION_TABLE in tables else []
-        if not versions:
-            raise DatabaseError(f"{self} holds another program's tables; name another database with --db")
-        return str(versions[0][0])
-
-    def _migrate(self) -> None:
+    def _migrate(self, version: str | None) -> None:
         from longwatch.results.migrations.upgrade import upgrade
 
-        if self.path:
-            try:
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-            except OSError as error:
-                raise DatabaseError(f"cannot create {self}: {error.strerror}; name another with --db") from error
-            with self._explained_errors():
-                self._enable_wal()
+        # Under the lock, so that the backup lacks no row, and only the first of several runners makes one.
         with self.transaction() as connection:
-            upgrade(connection)
+            if version is not None and stored_version(self._backend) != FORMAT_VERSION:
+                from longwatch.results.backup import back_up
 
-    def _enable_wal(self) -> None:
-        # SQLite does not wait for this one lock, so writers that create a file at the same moment must.
-        deadline = time.monotonic() + self._lock_timeout_s
-        while True:
-            try:
-                with closing(self._connect_sqlite("rwc")) as driver:
-                    driver.execute("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.OperationalError as error:
-                if _sqlite_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.05)
+                backup = back_up(self._backend)
+                print(f"Upgrading {self} from format {version}, which {backup} keeps.", file=sys.stderr)
+            upgrade(connection, FORMAT_VERSION)
 
-    @contextmanager
-    def _explained_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            # SQLAlchemy keeps the driver's error in `orig`.
-            cause = getattr(error, "orig", error)
-            if cause is error and not isinstance(error, sqlite3.Error):
-                raise
-            advice = _SQLITE_ADVICE.get(_sqlite_code(cause), f"cannot be used: {' '.join(str(cause).split())}")
-            raise DatabaseError(f"{self} {advice}") from error
+
+def open_backend(location: str | os.PathLike[str] | None, lock_timeout_s: float = LOCK_TIMEOUT_S) -> Backend:
+    """Touches nothing yet."""
+    location = chosen_location(location)
+    if path := sqlite_path(location):
+        return SqliteFile(path, lock_timeout_s)
+    from longwatch.results.postgres import PostgresDatabase
+
+    return PostgresDatabase(location)
+
+
+def stored_version(backend: Backend) -> str | None:
+    """A format that this Longwatch knows, or None where the database is absent or empty."""
+    with explained_errors(backend):
+        tables = backend.tables()
+        if not tables:
+            return None
+        versions = backend.query(f"SELECT version_num FROM {VERSION_TABLE}", {}) if VERSION_TABLE in tables else []
+    if not versions:
+        raise DatabaseError(f"{backend} holds another program's tables; name another database with --db")
+    version = str(versions[0][0])
+    if version not in FORMAT_VERSIONS:
+        raise DatabaseError(
+            f"{backend} has format {version} and this Longwatch reads up to {FORMAT_VERSION}; upgrade Longwatch"
+        )
+    return version
+
+
+def no_results(backend: Backend) -> NoResultsError:
+    return NoResultsError(
+        f"no results in {backend}; measure with `longwatch run`, load some with `longwatch import`, "
+        "or name another database with --db"
+    )
+
+
+@contextmanager
+def locked(backend: Backend, timeout_s: float) -> Iterator["Connection"]:
+    """A transaction that holds the writers' lock."""
+    with explained_errors(backend), backend.engine.begin() as connection:
+        backend.lock(connection, timeout_s)
+        yield connection
+
+
+@contextmanager
+def explained_errors(backend: Backend) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # SQLAlchemy keeps the driver's error in `orig`.
+        cause = getattr(error, "orig", error)
+        if cause is error and not isinstance(error, sqlite3.Error):
+            raise
+        raise backend.explain(cause) from error
 
 
 def id_list(ids: Iterable[int]) -> str:
     """Integers as the operand of IN, which has no portable form as a parameter."""
     return f"({','.join(str(int(one)) for one in ids) or 'NULL'})"
-
-
-def _sqlite_code(error: BaseException) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
-
-
-def _sqlite_path(location: str) -> Path | None:
-    scheme, is_url, rest = location.partition("://")
-    if is_url and scheme not in ("sqlite", "sqlite+pysqlite"):
-        return None
-    path = rest[1:].partition("?")[0] if is_url else location
-    if path in ("", ":memory:"):
-        raise DatabaseError("a database in memory would keep nothing; give --db the path of a file")
-    return Path(os.path.abspath(os.path.expanduser(path)))

@@ -11,3 +11,10 @@ class NoResultsError(ResultsError):
 
 class DatabaseError(ResultsError):
     """The database is locked, damaged, full, unwritable or from a newer Longwatch."""
+
+
+class LockedError(DatabaseError):
+    """Another writer has held the database's lock for too long."""
+
+    def __init__(self, database: object) -> None:
+        super().__init__(f"{database} is locked by another process; try again when that has finished")

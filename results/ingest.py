@@ -40,6 +40,7 @@ class Ingest:
         self.num_added = 0
         self.num_known = 0
         self._connection = connection
+        self._mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
         self._skip_known = skip_known
         self._project_ids: dict[str, int] = {}
         self._machine_ids: dict[Machine, int] = {}
@@ -160,16 +161,24 @@ class Ingest:
 
     def _put(self, table: Table, identity: dict[str, Any], latest: dict[str, Any], first: dict[str, Any]) -> int:
         """The id of the row with this identity. `latest` is always written, and `first` only to a new row."""
-        # Written out, since SQLAlchemy compiles its own upserts afresh each time and a large import makes thousands.
+        # No upsert, which on PostgreSQL uses up an id each time. The writers' lock keeps the two steps together.
+        where = " AND ".join(f"{name} = {self._mark}" for name in identity)
+        if latest:
+            changes = ", ".join(f"{name} = {self._mark}" for name in latest)
+            find = f"UPDATE {table.name} SET {changes} WHERE {where} RETURNING id"
+        else:
+            find = f"SELECT id FROM {table.name} WHERE {where}"
         row = identity | latest | first
-        updates = ", ".join(f"{name} = excluded.{name}" for name in latest or identity)
-        sql = f"{self._insert_sql(table, row)} ON CONFLICT ({', '.join(identity)}) DO UPDATE SET {updates} RETURNING id"
-        values = tuple(storable(value) if isinstance(value, str) else value for value in row.values())
-        return self._connection.exec_driver_sql(sql, values).scalar_one()
+        insert = f"{self._insert_sql(table, row)} RETURNING id"
+        return self._id(find, [*latest.values(), *identity.values()]) or self._id(insert, row.values())
+
+    def _id(self, sql: str, values: Iterable[Any]) -> int:
+        """0 if there is no such row. Plain SQL, since a large import has thousands, and compiling each is slow."""
+        stored = tuple(storable(value) if isinstance(value, str) else value for value in values)
+        return self._connection.exec_driver_sql(sql, stored).scalar() or 0
 
     def _insert_sql(self, table: Table, columns: Iterable[str], num_rows: int = 1) -> str:
-        mark = "?" if self._connection.dialect.paramstyle == "qmark" else "%s"
-        row = f"({', '.join(mark for _ in columns)})"
+        row = f"({', '.join(self._mark for _ in columns)})"
         return f"INSERT INTO {table.name} ({', '.join(columns)}) VALUES {', '.join([row] * num_rows)}"
 
     def _flush(self) -> None:

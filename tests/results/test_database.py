@@ -1,22 +1,27 @@
+import multiprocessing
+import resource
+import signal
 import sqlite3
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+import threading
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy.dialects import postgresql
-from sqlalchemy.schema import CreateTable
-from stored_results import LATENCY, MACHINE, commit
+from postgres_server import unused_name
+from stored_results import LATENCY, MACHINE, MEMORY, commit
 
-from longwatch.results import migrations, schema
-from longwatch.results.database import FORMAT_VERSION, VERSION_TABLE, Database
+from longwatch.cli import main
+from longwatch.results import database, migrations, schema
+from longwatch.results.database import FORMAT_VERSION, FORMAT_VERSIONS, VERSION_TABLE, Database
 from longwatch.results.errors import DatabaseError, NoResultsError
-from longwatch.results.records import Measurement, Run
+from longwatch.results.records import Measurement, Run, RunStatus
 from longwatch.results.store import Store
 from longwatch.results.writer import Writer
+
+both_databases = pytest.mark.both_databases
 
 
 def execute(path, sql):
@@ -24,20 +29,21 @@ def execute(path, sql):
         return connection.execute(sql).fetchall()
 
 
+@both_databases
 def test_the_migrations_build_exactly_the_declared_schema(stored):
     with stored.database.transaction() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": VERSION_TABLE})
         assert compare_metadata(context, schema.metadata) == []
-    assert ScriptDirectory(Path(migrations.__file__).parent).get_heads() == [FORMAT_VERSION]
+    scripts = ScriptDirectory(Path(migrations.__file__).parent).walk_revisions()
+    assert tuple(script.revision for script in scripts) == FORMAT_VERSIONS[::-1]
 
 
-def test_the_schema_compiles_for_postgresql_with_wide_ids():
-    tables = {
-        table.name: str(CreateTable(table).compile(dialect=postgresql.dialect()))
-        for table in schema.metadata.sorted_tables
-    }
-    assert "id BIGSERIAL" in tables["measurements"]
-    assert "value DOUBLE PRECISION" in tables["measurements"]
+@both_databases
+def test_ids_of_measurements_and_values_have_64_bits(stored):
+    stored.run(0, {LATENCY: 1 + 2**-50})
+    with stored.database.transaction() as connection:
+        connection.exec_driver_sql(f"UPDATE measurements SET id = {2**40}")
+    assert stored.database.query("SELECT id, value FROM measurements") == [(2**40, 1 + 2**-50)]
 
 
 def test_a_new_database_is_in_wal_mode(stored):
@@ -50,7 +56,7 @@ def test_reading_creates_no_database(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("name", ["a b.db", "what?.db", "100%#.db", "new/folder/x.db"])
+@pytest.mark.parametrize("name", ["a b.db", "what?.db", "100%#.db", "new/folder/x.db", "postgres.db"])
 def test_any_file_name_works(tmp_path, name):
     Database(tmp_path / name, create=True)
     assert execute(tmp_path / name, f"SELECT * FROM {VERSION_TABLE}") == [(FORMAT_VERSION,)]
@@ -64,52 +70,127 @@ def test_a_url_and_the_variable_name_the_same_file(stored, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("location", "message"),
+    ("name", "message"),
     [("nosuchdb://x", "neither a path nor"), ("sqlite://", "in memory"), (":memory:", "in memory"), (".", "cannot be")],
 )
-def test_a_bad_location_is_refused(location, message):
+def test_a_bad_location_is_refused(name, message):
     with pytest.raises(DatabaseError, match=message):
-        Database(location, create=True)
+        Database(name, create=True)
 
 
-def damage(path):
-    content = path.read_bytes()
-    path.write_bytes(content[:100] + b"\xff" * (len(content) - 100))
+def overwrite(path, start, end=None):
+    content = bytearray(path.read_bytes())
+    content[start:end] = b"\xff" * len(content[start:end])
+    path.write_bytes(content)
+
+
+def damage_a_page_that_no_import_touches(path):
+    [(page,)] = execute(path, "SELECT rootpage FROM sqlite_master WHERE name = 'triage'")
+    [(size,)] = execute(path, "PRAGMA page_size")
+    overwrite(path, (page - 1) * size, page * size)
 
 
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (lambda path: path.write_text("commit,value\n" * 100), "not a SQLite database"),
-        (damage, "damaged"),
+        (lambda path: overwrite(path, 100), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:20_000]), "damaged"),
+        (damage_a_page_that_no_import_touches, "damaged"),
         (lambda path: execute(path, f"UPDATE {VERSION_TABLE} SET version_num = '9999'"), "upgrade Longwatch"),
+        (lambda path: execute(path, f"UPDATE {VERSION_TABLE} SET version_num = '0'"), "has format 0 "),
         (lambda path: execute(path, f"DROP TABLE {VERSION_TABLE}"), "another program"),
     ],
 )
-def test_an_unusable_database_is_explained_and_left_as_it_was(stored, spoil, message):
+def test_an_unusable_database_is_explained_and_left_as_it_was(stored, capsys, spoil, message):
+    Path("new.csv").write_text("commit,benchmark,value,unit\nv1,parse,1.5,seconds\n")
     spoil(stored.path)
     content = stored.path.read_bytes()
     with pytest.raises(DatabaseError, match=message):
         Database(stored.path, create=True)
+    for command in (["import", "new.csv"], ["db", "backup"]):
+        assert main(command) == 2
+        (line,) = capsys.readouterr().err.splitlines()
+        assert message in line
     assert stored.path.read_bytes() == content
+    assert sorted(path.name for path in Path().iterdir()) == ["longwatch.db", "new.csv"]
 
 
+@contextmanager
+def no_file_beyond(size_bytes):
+    """A full disk, as near as a test comes without mounting one."""
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        signal.signal(signal.SIGXFSZ, handler)
+
+
+@pytest.mark.parametrize("command", [["import", "new.csv"], ["db", "backup"]])
+def test_a_full_disk_is_named_and_nothing_is_left_half_written(stored, capsys, command):
+    stored.history({LATENCY: [1.0, 2.0]})
+    rows = (f"v1,parse{index},1.5,seconds\n" for index in range(300))
+    Path("new.csv").write_text("commit,benchmark,value,unit\n" + "".join(rows))
+    content = stored.path.read_bytes()
+    with no_file_beyond(40_000):
+        code = main(command)
+    assert code == 2 and "free some space" in capsys.readouterr().err
+    assert stored.path.read_bytes() == content
+    assert [one.value for one in stored.store.observations()] == [1, 2]
+    assert not list(Path().glob("*.backup*"))
+    assert main(command) == 0
+
+
+@both_databases
 def test_a_lock_stops_writers_with_a_message_and_no_reader(stored):
     stored.history({LATENCY: [1.0, 2.0]})
-    with closing(sqlite3.connect(stored.path, isolation_level=None)) as other:
-        other.execute("BEGIN IMMEDIATE")
+    with stored.database.transaction():
         with pytest.raises(DatabaseError, match="locked by another process"):
             Writer(Database(stored.path, lock_timeout_s=0.05)).start_run(Run("demo", commit(2), MACHINE))
         assert len(stored.regressions().alerts) == 1
 
 
-def test_eight_writers_that_create_one_database_lose_no_row(tmp_path):
-    def write(index):
-        writer = Writer(Database(tmp_path / "shared.db", create=True))
-        run = writer.start_run(Run("demo", commit(0), MACHINE))
-        for step in range(3):
-            writer.add(run, [Measurement(LATENCY, 1.0 + 3 * index + step)])
+@both_databases
+def test_a_writer_says_that_it_waits_for_a_lock_and_then_goes_on(stored, monkeypatch):
+    said = threading.Event()
+    monkeypatch.setattr(database, "_SILENT_WAIT_S", 0.01)
+    monkeypatch.setattr(database, "print", lambda *_, **__: said.set(), raising=False)
+    writing = threading.Thread(target=stored.run, args=(0, {LATENCY: 1.0}))
+    with stored.database.transaction():
+        writing.start()
+        assert said.wait(60)
+    writing.join()
+    assert [one.value for one in stored.store.observations()] == [1]
 
-    with ThreadPoolExecutor(8) as pool:
-        list(pool.map(write, range(8)))
-    assert sorted(one.value for one in Store.open(tmp_path / "shared.db").observations()) == list(range(1, 25))
+
+def write_as_one_of_eight(location, index, start):
+    start.wait()
+    writer = Writer(Database(location, create=True))
+    run = writer.start_run(Run("demo", commit(index % 2), MACHINE))
+    for step in range(5):
+        # Half of them take the series in the other order, which is how writers deadlock.
+        metrics = [LATENCY, MEMORY] if index % 2 else [MEMORY, LATENCY]
+        writer.add(run, [Measurement(metric, 1.0 + 5 * index + step) for metric in metrics])
+    writer.finish_run(run)
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_eight_processes_that_create_one_database_lose_no_row(tmp_path, request, kind):
+    where = tmp_path / "new" / "shared.db" if kind == "sqlite" else request.getfixturevalue(kind).url(unused_name())
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["pytest", "psycopg", "alembic.command", "longwatch.results.writer"])
+    start = context.Barrier(8, timeout=300)
+    writers = [context.Process(target=write_as_one_of_eight, args=(where, index, start)) for index in range(8)]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join()
+
+    assert [writer.exitcode for writer in writers] == [0] * 8
+    store = Store.open(where)
+    assert [run.status for run in store.runs()] == [RunStatus.COMPLETE] * 8
+    assert list(store.revisions.values()) == [40, 40]
+    for series_id in store.series:
+        assert sorted(one.value for one in store.observations(series_ids=[series_id])) == list(range(1, 41))

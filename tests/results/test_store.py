@@ -15,6 +15,8 @@ from longwatch.results.revisions import resolve, resolve_pair
 from longwatch.results.store import Store
 from longwatch.results.writer import ImportCounts
 
+pytestmark = pytest.mark.both_databases
+
 RUN = Run("demo", commit(0), MACHINE)
 
 
@@ -80,6 +82,13 @@ def test_importing_again_adds_only_what_is_new(stored):
     assert stored.store.revisions == revisions
     assert load(1.0, 1.0, 2.0, 1.0, 3.0) == ImportCounts(2, 3)
     assert [one.value for one in stored.store.observations()] == [1, 1, 2, 1, 3]
+
+
+def test_writing_to_known_series_uses_up_no_ids(stored):
+    for index in range(3):
+        stored.run(index, {LATENCY: 1.0})
+    stored.run(3, {MEMORY: 1.0})
+    assert list(stored.store.series) == [1, 2]
 
 
 def test_a_large_import_keeps_every_row_in_order(stored):
