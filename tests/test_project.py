@@ -16,6 +16,7 @@ MAY_IMPORT = {
     "kernels": set(),
     "results": set(),
     "dashboard": {"results"},
+    "server": {"engine"},
 }
 HEAVY = {"torch", "transformers", "numba", "triton"}
 

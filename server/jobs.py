@@ -1,0 +1,51 @@
+"""An order as the API process follows it."""
+
+import asyncio
+from dataclasses import dataclass
+from time import monotonic
+
+from longwatch.server.errors import ApiError
+from longwatch.server.messages import Order, Token
+
+
+@dataclass(slots=True)
+class Progress:
+    """Of one choice."""
+
+    num_tokens: int = 0
+    last_token_at: float = 0.0
+
+
+class Job:
+    def __init__(self, order: Order, arrived_at: float) -> None:
+        self.order, self.arrived_at = order, arrived_at
+        self.prompt_lengths: list[int] = []  # known once the engine has accepted the order
+        self.progress = [Progress() for _ in range(order.num_choices)]
+        self.num_unfinished = order.num_choices
+        self._news: asyncio.Queue[Token | ApiError | None] = asyncio.Queue()
+
+    @property
+    def num_unread(self) -> int:
+        return self._news.qsize()
+
+    def accept(self, prompt_lengths: list[int]) -> None:
+        self.prompt_lengths = prompt_lengths
+        self._news.put_nowait(None)
+
+    def add(self, token: Token) -> None:
+        progress = self.progress[token.choice]
+        progress.num_tokens += 1
+        progress.last_token_at = monotonic()
+        self.num_unfinished -= token.finish_reason is not None
+        self._news.put_nowait(token)
+
+    def fail(self, error: ApiError) -> None:
+        self.num_unfinished = 0
+        self._news.put_nowait(error)
+
+    async def next(self) -> Token | None:
+        """First None, for the acceptance, and then the tokens. Raises where the job failed."""
+        news = await self._news.get()
+        if isinstance(news, ApiError):
+            raise ApiError(*news.args)  # a copy: one error may end many jobs, and would collect their tracebacks
+        return news
