@@ -61,6 +61,11 @@ def _prove_origin(checkout: Checkout) -> None:
         file = getattr(module, "__file__", None) if name.partition(".")[0] == PACKAGE else None
         if file and not Path(file).resolve().is_relative_to(root):
             raise WrongCode(f"{name} came from {file}, outside the checkout {root}")
-    git = subprocess.run(["git", "-C", root, "rev-parse", "HEAD"], capture_output=True, text=True, check=True)
-    if git.stdout.strip() != checkout.commit:
-        raise WrongCode(f"the checkout {root} is at {git.stdout.strip()}, not {checkout.commit}")
+    if (commit := _commit_at(root)) != checkout.commit:
+        raise WrongCode(f"the checkout {root} is at {commit}, not {checkout.commit}")
+
+
+def _commit_at(root: Path) -> str:
+    if (root / "COMMIT").is_file() and not (root / ".git").exists():  # a copy of the installed package
+        return (root / "COMMIT").read_text()
+    return subprocess.check_output(["git", "-C", root, "rev-parse", "HEAD"], text=True).strip()

@@ -10,7 +10,7 @@ from longwatch.results.errors import ResultsError
 
 def folder_project(folder: Path | None = None) -> str | None:
     """The name in the nearest `asv.conf.json` or `pyproject.toml`, or else that of the repository's folder."""
-    for candidate in _folders_upwards(folder):
+    for candidate in folders_upwards(folder):
         asv_config = candidate / "asv.conf.json"
         # asv allows comments in its JSON, and importing its reader would cost more than a comparison.
         text = asv_config.read_text(errors="replace") if asv_config.is_file() else ""
@@ -25,13 +25,13 @@ def folder_project(folder: Path | None = None) -> str | None:
 
 
 def nearest_pyproject(folder: Path | None = None) -> tuple[Path | None, dict[str, Any]]:
-    for candidate in _folders_upwards(folder):
+    for candidate in folders_upwards(folder):
         if (path := candidate / "pyproject.toml").is_file():
             return path, _read_toml(path)
     return None, {}
 
 
-def _folders_upwards(folder: Path | None) -> list[Path]:
+def folders_upwards(folder: Path | None = None) -> list[Path]:
     """Up to the root of the repository; outside one, the folder alone."""
     start = (folder or Path.cwd()).absolute()
     chain = [start, *start.parents]

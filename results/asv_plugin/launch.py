@@ -6,14 +6,12 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, redirect_stdout
 
-from asv.config import Config
 from asv.console import log
 from asv.plugin_manager import plugin_manager
-from asv.util import UserError
 
 from longwatch.results.asv_plugin.commands import install
+from longwatch.results.asv_plugin.installed import config_folder, folder_config, installed_config
 from longwatch.results.asv_plugin.session import Session
-from longwatch.results.errors import ResultsError
 
 
 @contextmanager
@@ -21,10 +19,8 @@ def launched(
     settings: Mapping[str, str | None], bench: str | None, source: str, project: str | None = None
 ) -> Iterator[Session]:
     """`settings` such as {"profile": "smoke"} become LONGWATCH_* variables, which is how benchmarks receive them."""
-    try:
-        conf = Config.load()
-    except (UserError, ValueError) as error:
-        raise ResultsError(f"Run this in a folder with a sound asv.conf.json, such as the checkout: {error}") from None
+    # Only a plain run can do with the installed package: the other commands need two commits.
+    conf = installed_config() if source == "asv" and config_folder() is None else folder_config()
     install()
     for plugin in conf.plugins:
         plugin_manager.import_plugin(plugin)

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -21,18 +21,22 @@ from asv.repo import get_repo
 from asv.util import UserError
 
 from longwatch.results.asv_plugin import outcomes, probe, workspace
+from longwatch.results.asv_plugin.budget import Budget
 from longwatch.results.asv_plugin.console import say
 from longwatch.results.asv_plugin.environment import CheckoutEnvironment, series_environment, source_folder
+from longwatch.results.asv_plugin.installed import describe_commit
 from longwatch.results.asv_plugin.machine import this_machine
+from longwatch.results.asv_plugin.orphans import no_orphans
 from longwatch.results.asv_plugin.plan import Task
-from longwatch.results.asv_plugin.worker import Worker, check_settings
+from longwatch.results.asv_plugin.worker import WorkerCommand, Workers, check_settings
 from longwatch.results.database import Database
 from longwatch.results.errors import ResultsError
 from longwatch.results.git import Repository
-from longwatch.results.records import Commit, Kind, Measurement, Metric, Run, RunStatus, Status
+from longwatch.results.records import Cell, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
 from longwatch.results.store import Store, list_projects
 
 if TYPE_CHECKING:
+    from longwatch.results.asv_plugin.priority import Past
     from longwatch.results.writer import Writer
 
 _PROGRESS_EVERY_S = 10
@@ -59,19 +63,25 @@ class Session:
         self.project: str = project or conf.project
         self.source = source
         self.machine = this_machine(machine_name)
-        self.suite = check_settings(conf)
+        self.budget = Budget(os.environ.get("LONGWATCH_TIME_BUDGET", "") if source == "asv" else "")
+        self.suite = check_settings(WorkerCommand.of(conf)) if hasattr(conf, "longwatch_worker") else {}
         self.runs: list[Run] = []
+        self.has_failed = False
+        # Kept with each run. "elsewhere" lets a merge name the cells of a shard that never arrived.
+        self.details: dict[str, Any] = {}
+        if source == "asv" and (elsewhere := _matching(self.suite.get("elsewhere", ()), patterns)):
+            self.details["elsewhere"] = elsewhere
         self._batch = uuid.uuid4().hex
-        self._workers: dict[tuple[str, str | None], Worker] = {}
-        self._unused_workers: dict[str, Worker] = {}
+        self._workers: dict[str, Workers] = {}
         self._exits = ExitStack()
 
     def __enter__(self) -> "Session":
         self._exits.enter_context(workspace.locked(self.conf))
+        self._exits.enter_context(no_orphans())
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, traceback: object) -> None:
-        self._exits.close()
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        self._exits.__exit__(kind, error, traceback)
         if isinstance(error, UserError):
             raise KeyboardInterrupt if str(error) == "Interrupted." else ResultsError(str(error))
 
@@ -123,19 +133,28 @@ class Session:
         is_known = self.project in list_projects(self.database)
         return Store(self.database, self.project) if is_known else None
 
-    def start_worker(self, env: Any) -> None:
-        """Its imports take seconds, which can pass while commits are checked out."""
-        if env.name not in self._unused_workers:
-            self._unused_workers[env.name] = self._exits.enter_context(closing(Worker(self.conf, env)))
+    def is_own(self, run: Run) -> bool:
+        """Whether a run's cells need no measuring here. A Ray cluster counts as one machine, whatever its nodes."""
+        if self.details.get("ray") and run.details.get("ray"):
+            return True
+        return run.machine.fingerprint == self.machine.fingerprint
 
-    def _worker(self, env: Any, model: str | None) -> Worker:
-        if (env.name, model) not in self._workers:
-            self.start_worker(env)
-            self._workers[env.name, model] = self._unused_workers.pop(env.name)
-        return self._workers[env.name, model]
+    def past(self) -> "Past":
+        from longwatch.results.asv_plugin.priority import Past
 
-    def measure(self, task: Task, envs: Sequence[Any], min_sampling_s: float = 0) -> list[list[Measurement]]:
-        """Has the worker execute a cell for the commit in each environment."""
+        store = self.store()
+        fingerprints = {run.machine.fingerprint for run in (store.runs() if store else ()) if self.is_own(run)}
+        return Past.read(store, fingerprints, with_alerts=self.budget.is_limited)
+
+    def start_worker(self, env: Any) -> Workers:
+        if env.name not in self._workers:
+            self._workers[env.name] = self._exits.enter_context(closing(Workers(WorkerCommand.of(self.conf, env))))
+        return self._workers[env.name]
+
+    def measure(
+        self, task: Task, envs: Sequence[Any], min_sampling_s: float = 0, watch: Callable[[], None] = lambda: None
+    ) -> list[list[Measurement]]:
+        """Has the worker execute a cell for the commit in each environment. `watch` may raise to give it up."""
         last_word = time.monotonic()
 
         def progress(sample: int, num_samples: int) -> None:
@@ -144,10 +163,9 @@ class Session:
                 last_word = time.monotonic()
                 say(f"    sample {sample} of {num_samples}")
 
-        worker = self._worker(envs[0], task.cell.params.get("model"))
-        results = worker.measure(task.cell, list(map(self._checkout, envs)), min_sampling_s, progress)
-        if (cpu_wait := max(outcome.get("cpu_wait", 0) for outcome in results)) > _DISTURBING_CPU_WAIT:
-            say(f"    Warning: threads waited {cpu_wait:.2f} s a second for a core. Other work disturbs these times.")
+        worker = self.start_worker(envs[0]).for_cell(task.cell)
+        results = worker.measure(task.cell, list(map(self._checkout, envs)), min_sampling_s, progress, watch)
+        warn_if_disturbed(results)
         return [outcomes.from_worker(task.metrics.values(), outcome) for outcome in results]
 
     def _checkout(self, env: Any) -> dict[str, str] | None:
@@ -159,18 +177,26 @@ class Session:
         return {"root": str(self.repository.root), "source": str(source), "commit": self.head}
 
     @contextmanager
-    def recording(self, commit_hash: str | None, env: Any, tasks: Sequence[Task]) -> Iterator[Run]:
+    def recording(
+        self,
+        commit_hash: str | None,
+        env: Any,
+        tasks: Sequence[Task],
+        machine: Machine | None = None,
+        packages: Mapping[str, str] | None = None,
+    ) -> Iterator[Run]:
         """A run in the database, of the working tree if there is no commit. It stays incomplete if the block raises."""
         is_working_tree = commit_hash is None
         commit_hash = commit_hash or self.head
         assert commit_hash
         writer = self._writer
-        shares_libraries = isinstance(env, CheckoutEnvironment | ExistingEnvironment)
+        if packages is None and isinstance(env, CheckoutEnvironment | ExistingEnvironment):
+            packages = {"python": platform.python_version(), **self.suite.get("packages", {})}
         profile, jobs, shard = self.selection
         run = Run(
             self.project,
-            self.repository.commit(commit_hash) if self.repository else Commit(commit_hash),
-            self.machine,
+            self.repository.commit(commit_hash) if self.repository else describe_commit(self.asv_repo, commit_hash),
+            machine or self.machine,
             series_environment(self.conf, env, is_working_tree),
             self.source,
             batch=self._batch,
@@ -179,10 +205,9 @@ class Session:
             shard=shard,
             dirty=self.is_dirty,
             working_tree=is_working_tree,
-            packages={"python": platform.python_version(), **self.suite.get("packages", {})}
-            if shares_libraries
-            else {"python": env.python, **env.requirements},
+            packages=packages or {"python": env.python, **env.requirements},
             planned=tuple(dict.fromkeys(task.cell for task in tasks)),
+            details=dict(self.details),
         )
         run = writer.start_run(run)
         self.runs.append(run)
@@ -197,6 +222,24 @@ class Session:
 
     def add(self, run: Run, measurements: Sequence[Measurement]) -> None:
         self._writer.add(run, measurements)
+        self.has_failed |= any(one.status is Status.FAILED for one in measurements)
+
+    def replan(self, run: Run, cells: Sequence[Cell]) -> None:
+        self._writer.replan(run, cells)
+
+
+def _matching(cells: Sequence[Mapping[str, Any]], patterns: Sequence[str]) -> list[list[Any]]:
+    """Those that --bench would choose, as [suite, params]."""
+    return [
+        [cell["suite"], cell["params"]]
+        for cell in cells
+        if not patterns or any(re.search(pattern, name) for pattern in patterns for name in cell["benchmarks"])
+    ]
+
+
+def warn_if_disturbed(outcomes: Sequence[Mapping[str, Any]]) -> None:
+    if (cpu_wait := max(outcome.get("cpu_wait", 0) for outcome in outcomes)) > _DISTURBING_CPU_WAIT:
+        say(f"    Warning: threads waited {cpu_wait:.2f} s a second for a core. Other work disturbs these times.")
 
 
 def time_probe() -> list[Measurement]:

@@ -21,6 +21,8 @@ from longwatch.results.verdict import Verdict
 # One process can be unlucky as a whole, in where its memory lies, say. So a change must show in several.
 CONFIRMING_ROUNDS = 3
 MAX_ROUNDS = 6
+# Each round that may end in an alarm is another chance for a false one.
+ROUND_FALSE_ALARM_RATE = FALSE_ALARM_RATE / (MAX_ROUNDS - CONFIRMING_ROUNDS + 1)
 # A quick cell takes more samples than the profile asks for, since starting its processes costs more than they do.
 MIN_SAMPLING_S = 1.5
 
@@ -106,7 +108,5 @@ def _judge(session: Session, runs: Sequence[Run], tasks: Sequence[Task], setting
         is_paired, is_memory = series.cell in interleaved, series.kind is Kind.MEMORY
         if rounds and (estimate := paired_estimate(rounds, samples_are_paired=is_paired, is_memory=is_memory)):
             estimates[series_id] = estimate
-    # Each round that may end in an alarm is another chance for a false one.
-    rate = FALSE_ALARM_RATE / (MAX_ROUNDS - CONFIRMING_ROUNDS + 1)
-    commits = runs[0].commit, runs[1].commit
+    commits, rate = (runs[0].commit, runs[1].commit), ROUND_FALSE_ALARM_RATE
     return compare(*commits, store.series, base, head, settings=settings, estimates=estimates, false_alarm_rate=rate)
