@@ -5,10 +5,11 @@ import math
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from .cost import estimated_s
 from .suite import Param, Params, SettingsError, Suite
 from .suites import SUITES
 
@@ -23,6 +24,8 @@ _TIMEOUT = Param("timeout_s", 1800)
 class Cell:
     suite: Suite
     params: Params
+    # Its estimated seconds with the model that the profile names, so that --model moves no cell to another shard.
+    weight_s: float = field(default=0, compare=False)
 
     @property
     def label(self) -> str:
@@ -35,6 +38,7 @@ class Profile:
     num_samples: int
     timeout_s: int  # for one cell
     cells: tuple[Cell, ...]
+    text: str = field(default="", compare=False)
 
     @property
     def context_lengths(self) -> list[int]:
@@ -46,7 +50,7 @@ def load_profile(name: str, model: str | None = None, folder: Path = Path()) -> 
     built_in = {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
     path = built_in.get(name, folder / os.path.expanduser(name))
     try:
-        return _parse(name, tomllib.loads(path.read_text("utf-8-sig")), model, folder)
+        return _parse(name, path.read_text("utf-8-sig"), model, folder)
     except FileNotFoundError:
         raise SettingsError(
             f"Unknown profile {name!r}: choose one of {', '.join(built_in)}, or give the path of a TOML file."
@@ -61,20 +65,23 @@ def load_profile(name: str, model: str | None = None, folder: Path = Path()) -> 
         raise SettingsError(f"In the profile {name!r}, {error}") from None
 
 
-def _parse(name: str, table: dict[str, Any], model: str | None, folder: Path) -> Profile:
+def _parse(name: str, text: str, model: str | None, folder: Path) -> Profile:
+    table = tomllib.loads(text)
     _refuse_unknown_keys(table, ["model", _SAMPLES.name, _TIMEOUT.name, *SUITES], "the top level")
+    num_samples, timeout_s = (_checked(p, table.get(p.name, p.default)) for p in (_SAMPLES, _TIMEOUT))
     cells: dict[tuple[str, str], Cell] = {}
     for suite in SUITES.values():
         grids = table.get(suite.name, [])
         for grid in grids if isinstance(grids, list) else [grids]:
             for cell in _expand(suite, grid, model or table.get("model"), folder):
-                cells[suite.name, cell.label] = cell
+                own_model = {"model": str(grid.get("model", table.get("model")))} if "model" in cell.params else {}
+                weight_s = estimated_s(suite, {**cell.params, **own_model}, num_samples)
+                cells[suite.name, cell.label] = Cell(suite, cell.params, weight_s)
             if len(cells) > MAX_CELLS:
                 raise SettingsError(f"there are over {MAX_CELLS} cells: split it into several profiles.")
     if not cells:
         raise SettingsError("there are no cells: add a table such as [[inference]] with context_length = 512.")
-    num_samples, timeout_s = (_checked(p, table.get(p.name, p.default)) for p in (_SAMPLES, _TIMEOUT))
-    return Profile(name, num_samples, timeout_s, tuple(cells.values()))
+    return Profile(name, num_samples, timeout_s, tuple(cells.values()), text)
 
 
 def _expand(suite: Suite, grid: object, model: object, folder: Path) -> Iterator[Cell]:

@@ -9,11 +9,15 @@ from .profile import Cell, Profile, load_profile
 from .suite import SettingsError
 
 
-def selected_profile(environ: Mapping[str, str]) -> Profile:
-    """The chosen profile, with only the cells of the chosen jobs and shard."""
+def whole_profile(environ: Mapping[str, str]) -> Profile:
     # asv discovers and runs benchmarks in temporary folders, so paths count from its configuration's folder.
     folder = Path(environ.get("ASV_CONF_DIR", "."))
-    profile = load_profile(environ.get("LONGWATCH_PROFILE") or "default", environ.get("LONGWATCH_MODEL"), folder)
+    return load_profile(environ.get("LONGWATCH_PROFILE") or "default", environ.get("LONGWATCH_MODEL"), folder)
+
+
+def selected_profile(environ: Mapping[str, str]) -> Profile:
+    """The chosen profile, with only the cells of the chosen jobs and shard."""
+    profile = whole_profile(environ)
     cells = list(profile.cells)
     if shard := environ.get("LONGWATCH_SHARD"):
         cells = _shard_cells(profile, shard)
@@ -46,9 +50,9 @@ def _shard_cells(profile: Profile, shard: str) -> list[Cell]:
         )
     loads = [0.0] * int(match[2])
     mine = []
-    for cell in sorted(profile.cells, key=lambda cell: -cell.suite.cost(cell.params)):
+    for cell in sorted(profile.cells, key=lambda cell: -cell.weight_s):
         lightest = loads.index(min(loads))
-        loads[lightest] += cell.suite.cost(cell.params)
+        loads[lightest] += cell.weight_s
         if lightest == int(match[1]) - 1:
             mine.append(cell)
     return [cell for cell in profile.cells if cell in mine]

@@ -48,7 +48,7 @@ class Suite:
     metrics: tuple[Metric, ...]
     workload: str  # "module:function" in workloads/, called with (params, bench); returns a Reading per metric
     needs: tuple[str, ...]  # modules without which a commit is skipped, not failed
-    cost: Callable[[Params], float]  # roughly, tokens computed a sample; it only balances shards
+    cost: Callable[[Params], float]  # roughly, tokens computed a sample; cost.py turns it into seconds
     # Prompt plus output tokens of the longest request. None: the suite runs no model, and has no `model` parameter.
     longest_request: Callable[[Params], int] | None = None
 

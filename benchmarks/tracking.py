@@ -7,6 +7,7 @@ from typing import Any
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
+from .cost import estimated_s
 from .execution import execute
 from .profile import Cell, Profile
 from .prose import prose_hash
@@ -54,6 +55,7 @@ def _benchmark(metric: Metric, cells: list[Cell], profile: Profile) -> Callable[
             "name": metric.name,
             "higher_is_better": metric.higher_is_better,
             "params": [dict(cell.params) for cell in cells],
+            "estimated_s": [estimated_s(suite, cell.params, profile.num_samples) for cell in cells],
             "kinds": ["data_counter" if metric.depends_on_data(cell.params) else metric.kind for cell in cells],
         },
     )

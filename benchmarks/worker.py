@@ -19,7 +19,7 @@ from typing import Any
 from .execution import Checkout
 from .process import Abandoned, CellProcess
 from .profile import Cell, Profile
-from .selection import selected_profile
+from .selection import selected_profile, whole_profile
 from .suite import SettingsError
 from .suites import SUITES
 from .workloads.libraries import PACKAGES, max_model_length, preload
@@ -34,10 +34,21 @@ def check() -> None:
     try:
         profile = selected_profile(os.environ)
         _check_lengths(profile)
-        answer = {"profile": profile.name, "num_cells": len(profile.cells), "packages": _installed_versions()}
+        answer: dict[str, Any] = {
+            "profile": profile.name,
+            "profile_text": profile.text,
+            "num_cells": len(profile.cells),
+            "elsewhere": [_described(cell) for cell in whole_profile(os.environ).cells if cell not in profile.cells],
+            "packages": _installed_versions(),
+        }
     except SettingsError as error:
         answer = {"error": str(error)}
     print(json.dumps(answer))
+
+
+def _described(cell: Cell) -> dict[str, Any]:
+    benchmarks = [f"{cell.suite.name}.{metric.name}({cell.label})" for metric in cell.suite.metrics]
+    return {"suite": cell.suite.name, "params": cell.params, "benchmarks": benchmarks}
 
 
 def _check_lengths(profile: Profile) -> None:

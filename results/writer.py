@@ -16,7 +16,7 @@ from longwatch.results.database import Database
 from longwatch.results.encoding import storable, to_epoch, to_json
 from longwatch.results.git import Repository
 from longwatch.results.ingest import Ingest
-from longwatch.results.records import Commit, Measurement, Run, RunStatus, Triage, canonical_json
+from longwatch.results.records import Cell, Commit, Measurement, Run, RunStatus, Triage, canonical_json
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,12 @@ class Writer:
         with self._database.transaction() as connection:
             ended = {"status": status, "finished_at": now, "updated_at": now}
             connection.execute(schema.runs.update().where(schema.runs.c.id == run.id).values(ended))
+
+    def replan(self, run: Run, cells: Iterable[Cell]) -> None:
+        """Replaces the cells that a run is meant to hold."""
+        planned = to_json([[cell.suite, dict(cell.params)] for cell in cells])
+        with self._database.transaction() as connection:
+            connection.execute(schema.runs.update().where(schema.runs.c.id == run.id).values(planned=planned))
 
     def import_runs(self, runs: Iterable[tuple[Run, Iterable[Measurement]]]) -> ImportCounts:
         """Stores the measurements that are not stored yet, or none at all if `runs` raises.

@@ -4,9 +4,9 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asv import environment, machine, results
 from asv.benchmarks import Benchmarks
@@ -14,16 +14,20 @@ from asv.commands import find, run
 from asv.console import log
 
 from longwatch.results.asv_plugin import workspace
+from longwatch.results.asv_plugin.budget import OutOfTime
 from longwatch.results.asv_plugin.console import say
 from longwatch.results.asv_plugin.machine import as_asv_machine, this_machine
+from longwatch.results.asv_plugin.new_commits import new_commits
 from longwatch.results.asv_plugin.observer import replaced
 from longwatch.results.asv_plugin.recording import Recorder
 from longwatch.results.asv_plugin.session import Session, require_benchmarks
 from longwatch.results.errors import ResultsError
-from longwatch.results.records import RunStatus
 from longwatch.results.reports.runs import render_runs
 
-_EXIT_BAD_INPUT = 2
+if TYPE_CHECKING:
+    from longwatch.results.asv_plugin.ray_dispatch import Dispatcher
+
+_EXIT_BAD_INPUT = _EXIT_FAILED = 2
 _EXIT_INTERRUPTED = 130
 _ASV_RANGES = ("ALL", "EXISTING", "HEAD", "TAGS")
 
@@ -36,9 +40,15 @@ def install() -> None:
             command.run = classmethod(_as_command(command.run.__func__, wrapper))
 
 
-def asv_run(session: Session, *, resume: bool = False, **options: Any) -> int:
-    """`asv run` with the same options. Returns its exit code: 2 if a benchmark failed."""
-    conf = session.conf
+def asv_run(
+    session: Session, *, resume: bool = False, pool: bool = False, ray: str | None = None, **options: Any
+) -> int:
+    """`asv run` with the same options, and three of `longwatch run`. Returns its exit code: 2 if a benchmark failed."""
+    conf, resume = session.conf, resume or pool
+    if ray:
+        if conf.environment_type != "checkout" or "profile_text" not in session.suite:
+            raise ResultsError("--ray spreads the cells of Longwatch's own suites, not ordinary asv benchmarks.")
+        session.details["ray"] = True
     if session.suite.get("num_cells") == 0:
         say("The profile has no cell in these jobs and this shard: nothing to measure.")
         return 0
@@ -51,13 +61,18 @@ def asv_run(session: Session, *, resume: bool = False, **options: Any) -> int:
     if not is_working_tree:
         if options.get("pull", True):
             session.asv_repo.pull()
-        options["range_spec"] = _resolve_range(session, options.get("range_spec"))
+        options["range_spec"] = _resolve_range(session, options.get("range_spec"), resume=resume, pool=pool)
         if options["range_spec"] == []:
             say("No new commit to measure.")
             return 0
         session.warn_if_dirty()
-    with _hooks(Recorder(session, stores=not unstored, resumes=resume)):
-        code = inspect.unwrap(run.Run.run.__func__)(run.Run, conf, **options) or 0
+    try:
+        with _dispatcher(session, ray) as dispatcher, _hooks(Recorder(session, not unstored, resume, dispatcher)):
+            code = inspect.unwrap(run.Run.run.__func__)(run.Run, conf, **options) or 0
+    except OutOfTime:
+        say("The time budget is spent. Nothing that is left counts as failed, and --resume measures it.")
+        code = 0
+    code = code or _EXIT_FAILED * session.has_failed
     if any(one.working_tree for one in session.runs):
         say("This is a working-tree run, which stays out of the history: see `longwatch compare HEAD WORKTREE`.")
     if session.runs:
@@ -72,6 +87,21 @@ def asv_find(session: Session, **options: Any) -> int:
     session.warn_if_dirty()
     with _hooks(Recorder(session, stores=not options.get("skip_save"))):
         return inspect.unwrap(find.Find.run.__func__)(find.Find, session.conf, **options) or 0
+
+
+@contextmanager
+def _dispatcher(session: Session, address: str | None) -> "Iterator[Dispatcher | None]":
+    if not address:
+        yield None
+        return
+    from longwatch.results.asv_plugin.ray_cluster import connected
+
+    _ = session.database  # so that a bad one is refused before any work
+    with connected(address):
+        from longwatch.results.asv_plugin.ray_dispatch import Dispatcher  # imports Ray, which is configured by now
+
+        with closing(Dispatcher(session)) as dispatcher:
+            yield dispatcher
 
 
 def _as_command(original: Callable[..., Any], wrapper: Callable[..., int]) -> Callable[..., int]:
@@ -149,24 +179,13 @@ def _why_unstored(session: Session, options: dict[str, Any]) -> str:
     return ""
 
 
-def _resolve_range(session: Session, range_spec: Any) -> Any:
+def _resolve_range(session: Session, range_spec: Any, *, resume: bool = False, pool: bool = False) -> Any:
     """The commits, or the range as it is where asv needs no help with it."""
     if range_spec == "NEW":
-        return session.asv_repo.get_new_branch_commits(session.conf.branches, _measured_commits(session))
+        new = new_commits(session, resume=resume, pool=pool)
+        session.details["new"] = new.spans
+        return new.hashes
     is_git_range = isinstance(range_spec, str) and range_spec not in _ASV_RANGES and "HASHFILE:" not in range_spec
     return (
         workspace.commits_in(session.repository.root, range_spec) if is_git_range and session.repository else range_spec
     )
-
-
-def _measured_commits(session: Session) -> set[str]:
-    """The database decides. asv's own files count only for a project that has just taken up the plugin."""
-    store = session.store()
-    if store is None:
-        return set(results.iter_existing_hashes(session.conf.results_dir))
-    wanted = (session.machine.fingerprint, session.source, session.selection, RunStatus.COMPLETE)
-    return {
-        one.commit.hash
-        for one in store.runs()
-        if (one.machine.fingerprint, one.source, (one.profile, one.jobs, one.shard), one.status) == wanted
-    }

@@ -29,6 +29,7 @@ def observed(
     measured: Mapping[Slot, Measurement],
     report: Callable[[Measurement], None],
     unprinted: Container[str] = (),
+    before_each: Callable[[], None] = lambda: None,
 ) -> Iterator[None]:
     """While asv runs benchmarks, report each of `metrics`. Those in `measured` are handed to asv and not run."""
     run_one, fail_all, print_table = (
@@ -41,6 +42,7 @@ def observed(
         slot = (benchmark["name"], index)
         if slot in measured:
             return outcomes.to_asv(measured[slot])
+        before_each()
         result = run_one(benchmark, spawner, index, **options)
         measurement = outcomes.from_asv(metrics[slot], result)
         report(measurement)

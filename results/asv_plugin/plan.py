@@ -22,6 +22,7 @@ class Task:
     cell: Cell
     metrics: dict[Slot, Metric]
     in_worker: bool
+    estimated_s: float = 0  # on a slow machine; 0 where the benchmark does not say
 
     @property
     def label(self) -> str:
@@ -35,8 +36,9 @@ def plan(benchmarks: Any, has_worker: bool) -> list[Task]:
         in_worker = has_worker and "longwatch" in benchmark
         for index in benchmarks.benchmark_selection.get(name) or [0]:
             metric = _declared_metric(benchmark, index) if "longwatch" in benchmark else _asv_metric(benchmark, index)
-            task = tasks.setdefault(metric.cell if in_worker else (name, index), Task(metric.cell, {}, in_worker))
-            task.metrics[name, index] = metric
+            estimates_s = benchmark.get("longwatch", {}).get("estimated_s")
+            task = Task(metric.cell, {}, in_worker, estimates_s[index] if estimates_s else 0)
+            tasks.setdefault(metric.cell if in_worker else (name, index), task).metrics[name, index] = metric
     return list(tasks.values())
 
 

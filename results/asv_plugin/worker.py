@@ -10,13 +10,16 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import wait
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from asv.environment import ExistingEnvironment
 
 from longwatch.results.asv_plugin.environment import CheckoutEnvironment
+from longwatch.results.asv_plugin.orphans import no_orphans
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Cell
 
@@ -28,6 +31,7 @@ folder, module, function = sys.argv[1:]
 update_sys_path(folder)
 getattr(importlib.import_module(f"{os.path.basename(folder)}.{module}"), function)()
 """
+_WATCH_EVERY_S = 0.5
 
 
 def has_worker(conf: Any, env: Any) -> bool:
@@ -35,13 +39,33 @@ def has_worker(conf: Any, env: Any) -> bool:
     return hasattr(conf, "longwatch_worker") and isinstance(env, CheckoutEnvironment | ExistingEnvironment)
 
 
-def check_settings(conf: Any) -> dict[str, Any]:
+@dataclass(frozen=True)
+class WorkerCommand:
+    python: str
+    folder: Path
+    module: str
+    variables: Mapping[str, str]
+
+    @classmethod
+    def of(cls, conf: Any, env: Any = None) -> Self:
+        """In one of asv's environments, or else in this Python."""
+        python, variables = sys.executable, {"ASV_CONF_DIR": os.getcwd()}
+        if env is not None:
+            python = env.find_executable("python") if isinstance(env, CheckoutEnvironment) else env._executable
+            variables |= env.env_vars
+        return cls(python, Path(conf.benchmark_dir).absolute(), conf.longwatch_worker, variables)
+
+    def arguments(self, function: str) -> list[str]:
+        return [self.python, "-P", "-c", _BOOTSTRAP, str(self.folder), self.module, function]
+
+
+def check_settings(command: WorkerCommand) -> dict[str, Any]:
     """The suite's description of this run. Its progress, such as a download, goes straight to standard error."""
-    if not hasattr(conf, "longwatch_worker"):
-        return {}
-    done = subprocess.run(_command(sys.executable, conf, "check"), stdout=subprocess.PIPE, env=_variables(), text=True)
+    with no_orphans():
+        variables = {**os.environ, **command.variables}
+        done = subprocess.run(command.arguments("check"), stdout=subprocess.PIPE, env=variables, text=True)
     if done.returncode != 0:
-        raise ResultsError(f"The benchmarks in {conf.benchmark_dir} cannot be loaded: mend the error above.")
+        raise ResultsError(f"The benchmarks in {command.folder.name} cannot be loaded: mend the error above.")
     answer: dict[str, Any] = json.loads(done.stdout.splitlines()[-1])
     if "error" in answer:
         raise ResultsError(answer["error"])
@@ -49,27 +73,27 @@ def check_settings(conf: Any) -> dict[str, Any]:
 
 
 class Worker:
-    def __init__(self, conf: Any, env: Any) -> None:
-        python = env.find_executable("python") if isinstance(env, CheckoutEnvironment) else env._executable
-        self._command = _command(python, conf, "serve")
-        self._variables = _variables() | env.env_vars
-        self._variables.pop("PYTHONPATH", None)
+    def __init__(self, command: WorkerCommand) -> None:
+        self._command = command
         self._start()
 
     def measure(
         self,
         cell: Cell,
         checkouts: Sequence[dict[str, str] | None],
-        min_sampling_s: float,
-        progress: Callable[[int, int], None],
+        min_sampling_s: float = 0,
+        progress: Callable[[int, int], None] = lambda sample, num_samples: None,
+        watch: Callable[[], None] = lambda: None,
     ) -> list[dict[str, Any]]:
-        """One outcome for each checkout; None is the installed code. Several are measured side by side."""
-        assert self._process.stdin and self._process.stdout
+        """One outcome for each checkout; None is the installed code. Several are measured side by side.
+
+        `watch` is called while the cell runs, and may raise. The worker is then good only for closing.
+        """
+        assert self._process.stdin
         request = {"suite": cell.suite, "params": cell.params, "checkouts": checkouts, "seconds": min_sampling_s}
         with contextlib.suppress(BrokenPipeError):
             print(json.dumps(request), file=self._process.stdin, flush=True)
-        for line in self._process.stdout:
-            message = json.loads(line)
+        for message in self._messages(watch):
             if "outcomes" in message:
                 return list(message["outcomes"])
             progress(message["sample"], message["of"])
@@ -79,7 +103,7 @@ class Worker:
         reason = f"the worker ended with status {self._process.wait()}\n{output}".strip()
         self.close()
         self._start()
-        return [{"status": "failed", "reason": reason} for _ in checkouts]
+        return [{"status": "failed", "reason": reason, "is_lost": True} for _ in checkouts]
 
     def close(self) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -87,24 +111,48 @@ class Worker:
         with contextlib.suppress(BrokenPipeError), self._errors, self._process:
             pass
 
+    def _messages(self, watch: Callable[[], None]) -> Iterator[dict[str, Any]]:
+        assert self._process.stdout
+        pipe, unread = self._process.stdout.fileno(), b""
+        while True:
+            while not wait([pipe], _WATCH_EVERY_S):
+                watch()
+            if not (received := os.read(pipe, 1 << 16)):
+                return
+            *lines, unread = (unread + received).split(b"\n")
+            yield from map(json.loads, lines)
+
     def _start(self) -> None:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
+        variables = {**os.environ, **self._command.variables}
+        variables.pop("PYTHONPATH", None)
         # Its own process group, so that Ctrl-C reaches only us and is never stored as a cell's crash.
         self._process = subprocess.Popen(
-            self._command,
+            self._command.arguments("serve"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            env=self._variables,
+            env=variables,
             text=True,
             process_group=0,
         )
 
 
-def _command(python: str, conf: Any, function: str) -> list[str]:
-    folder = Path(conf.benchmark_dir).absolute()
-    return [python, "-P", "-c", _BOOTSTRAP, str(folder), conf.longwatch_worker, function]
+class Workers:
+    """One for each model, so that what was imported for one never counts in another's memory."""
 
+    def __init__(self, command: WorkerCommand) -> None:
+        """The first starts at once. Its imports take seconds, which can pass while commits are checked out."""
+        self._command = command
+        self._unused = [Worker(command)]
+        self._by_model: dict[str | None, Worker] = {}
 
-def _variables() -> dict[str, str]:
-    return dict(os.environ, ASV_CONF_DIR=os.getcwd())
+    def for_cell(self, cell: Cell) -> Worker:
+        model = cell.params.get("model")
+        if model not in self._by_model:
+            self._by_model[model] = self._unused.pop() if self._unused else Worker(self._command)
+        return self._by_model[model]
+
+    def close(self) -> None:
+        for worker in (*self._unused, *self._by_model.values()):
+            worker.close()

@@ -59,9 +59,12 @@ def commits_in(root: Path, range_spec: str) -> list[str]:
     return done.stdout.split()
 
 
+def is_shallow(root: Path) -> bool:
+    return _git(root, "rev-parse", "--is-shallow-repository").stdout.strip() == "true"
+
+
 def unknown_commit(root: Path, revision: str) -> ResultsError:
-    is_shallow = _git(root, "rev-parse", "--is-shallow-repository").stdout.strip() == "true"
-    fix = "this clone is shallow, so run `git fetch --unshallow`" if is_shallow else "check the name, or fetch it"
+    fix = "this clone is shallow, so run `git fetch --unshallow`" if is_shallow(root) else "check the name, or fetch it"
     return ResultsError(f"Unknown commit or range {revision!r}: {fix}.")
 
 

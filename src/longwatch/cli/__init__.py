@@ -27,8 +27,11 @@ COMMANDS = {
     "import": "import_:import_",
     "export": "export:export",
     "db": "db:db",
+    "doctor": "doctor:doctor",
     "needle": "needle:needle",
+    "load": "load:load",
     "generate": "generate:generate",
+    "serve": "serve:serve",
 }
 
 _EXIT_BAD_INPUT = 2
@@ -64,6 +67,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     verb = arguments[0] if arguments[0] in COMMANDS else None
     app = build_app([verb]) if verb else build_app()
+    if verb == "run":
+        arguments = import_module(f"{__name__}.run").with_ray_address(arguments)
     try:
         code = app(arguments, prog_name="longwatch", standalone_mode=False)
         sys.stdout.flush()
