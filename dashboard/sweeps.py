@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeGuard
 from longwatch.results.records import Params, canonical_json
 
 # The parameters that make an x-axis, in the order in which they are shown.
-AXES = ("context_length", "batch_size", "request_rate")
+AXES = ("context_length", "batch_size", "concurrency", "request_rate")
 FEATURES = ("attn_type", "kv_cache_dtype")
 # What a feature is held against, wherever that was measured.
 _PLAIN_SETTINGS: Params = {"attn_type": "dense", "kv_cache_dtype": "auto", "batch_size": 1}

@@ -112,8 +112,8 @@ class Mock:
     async def _stream(self, request, body, fault):
         loop, is_chat = asyncio.get_running_loop(), "messages" in body
         start, count = loop.time(), body["max_tokens"]
-        if fault == "500":
-            return web.json_response({"error": {"message": "out of memory"}}, status=500)
+        if fault in ("429", "500"):
+            return web.json_response({"error": {"message": "out of memory"}}, status=int(fault))
         if fault in ("short", "cut", "no finish", "abort", "error event", "stall", "garbage"):
             count //= 2
         usage = {"prompt_tokens": min(prompt_tokens(body), self.counts_up_to), "completion_tokens": count}

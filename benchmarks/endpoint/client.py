@@ -36,6 +36,10 @@ class HttpError(EndpointError):
         self.status = status
 
 
+class NoAnswerError(EndpointError):
+    """The server could not be reached, or did not finish its answer."""
+
+
 class Client:
     """Use it with `async with`. `timeout_s` bounds a whole request, so that a trickle cannot hold it for ever."""
 
@@ -97,7 +101,7 @@ class Client:
             async with asyncio.timeout(timeout_s), self._open(route, body) as response:
                 return parse_json(await _read(response, _MAX_BODY_BYTES))
         except _NETWORK_ERRORS as error:
-            raise EndpointError(self._explain(error, timeout_s)) from None
+            raise NoAnswerError(self._explain(error, timeout_s)) from None
 
     async def complete(self, request: Request) -> Answer:
         """Never raises for a request that fails: see `Answer.outcome` and `Answer.problem`."""

@@ -1,5 +1,6 @@
 """Sizes prompts in the server's own tokens, with no tokenizer here."""
 
+import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -12,6 +13,7 @@ from .errors import EndpointError
 
 _USUAL_CHARACTERS_PER_TOKEN = 4
 _MAX_PROBES = 8
+_RETRY_PAUSES_S = (0.1, 1)  # Counting is not measuring, so a busy server gets another chance.
 _TOLERANCE = 0.002  # Of the length, where every count costs the server a prefill.
 _CAUTION = 0.9  # A first guess stays short, since a prompt that is too long gets no count.
 _MAX_SHORTFALL = 0.02
@@ -108,9 +110,14 @@ class TokenCounter:
 
     async def _ask(self, text: str) -> Answer:
         answer = await self.client.complete(self.request(text))
+        for pause_s in _RETRY_PAUSES_S:
+            if answer.status == 429 or (answer.status or 0) >= 500:
+                await asyncio.sleep(pause_s)
+                answer = await self.client.complete(self.request(text))
         # A short answer is for the measurement to report. Its count of the prompt still holds.
         if answer.outcome not in (Outcome.OK, Outcome.TRUNCATED):
-            raise EndpointError(answer.problem)
+            is_refusal = answer.status not in (None, 200)
+            raise HttpError(answer.status or 0, answer.problem) if is_refusal else EndpointError(answer.problem)
         if answer.prompt_tokens is None and self.template.stream:
             return await self.client.complete(replace(self.request(text), stream=False))
         return answer

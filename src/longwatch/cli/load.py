@@ -1,0 +1,163 @@
+"""`longwatch load`."""
+
+import json
+import math
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from longwatch.benchmarks.endpoint.errors import EndpointError
+from longwatch.cli.options import Db, Format, Jobs, ReportFormat
+
+_MAX_TOKENS = 2**24
+_MAX_LOAD = 100_000
+_MIN_RATE = 0.0001
+
+_Lists = list[str] | None
+
+
+def _list(text: str) -> Any:
+    return Option(metavar="N,N,...", help=text)
+
+
+def _count(text: str, least: int = 1, most: int = _MAX_TOKENS) -> Any:
+    return Option(metavar="N", min=least, max=most, help=text)
+
+
+def load(
+    url: Annotated[str, Argument(metavar="URL", help="The server, such as http://127.0.0.1:8000.")],
+    model: Annotated[
+        str | None, Option(envvar="LONGWATCH_MODEL", metavar="NAME", help="Default: the server's only model.")
+    ] = None,
+    context_length: Annotated[_Lists, _list("Prompt lengths in the server's tokens. Default: 128,512.")] = None,
+    concurrency: Annotated[
+        _Lists, _list("Numbers of clients that each wait for their answer. Default: 1, without --request-rate.")
+    ] = None,
+    request_rate: Annotated[_Lists, _list("Poisson arrivals a second, whatever the server does.")] = None,
+    max_concurrency: Annotated[
+        int | None, _count("At a request rate, hold back requests beyond this many. Their wait counts.", 1, _MAX_LOAD)
+    ] = None,
+    jobs: Jobs = None,
+    output_tokens: Annotated[int, _count("Tokens in each answer.")] = 32,
+    requests: Annotated[
+        int | None, _count("Requests a repeat. Default: 4 a client, or 10 seconds of arrivals and at least 8.")
+    ] = None,
+    repeats: Annotated[int, _count("How often each cell is measured.", 1, 1000)] = 3,
+    shared_prefix: Annotated[int, _count("Tokens that the prompts of one repeat start with in common.", 0)] = 0,
+    turns: Annotated[int, _count("Make each request a chat that grows over this many turns.")] = 1,
+    turn_tokens: Annotated[int, _count("Tokens that the user adds in each later turn.")] = 64,
+    chat: Annotated[bool, Option("--chat", help="Use /chat/completions, and not /completions.")] = False,
+    ignore_eos: Annotated[bool, Option(help="Ask for answers of full length, and fail shorter ones.")] = True,
+    extra_body: Annotated[
+        str | None, Option(metavar="JSON", help="Fields to add to each request. A null removes one.")
+    ] = None,
+    seed: Annotated[int, _count("Of the arrival times.", 0, 2**32)] = 0,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="The longest that one request may take.")] = 600,
+    wait: Annotated[float, Option(metavar="SECONDS", help="How long to wait for a server that is starting.")] = 0,
+    pid: Annotated[
+        int | None, Option("--pid", metavar="PID", help="Record the memory of this process and its children.")
+    ] = None,
+    project: Annotated[str | None, Option(metavar="NAME", help="Store the results under this project.")] = None,
+    commit: Annotated[
+        str | None, Option(metavar="LABEL", help="Store the results under the server's git revision or version.")
+    ] = None,
+    repo: Annotated[
+        Path | None, Option(metavar="DIR", help="The server's git repository. Default: the current one.")
+    ] = None,
+    machine: Annotated[
+        str | None, Option(envvar="LONGWATCH_MACHINE", metavar="NAME", help="The server's machine.")
+    ] = None,
+    remote: Annotated[
+        bool, Option("--remote", help="The server is on another machine, although the URL is local, as in a tunnel.")
+    ] = False,
+    output_format: Format = ReportFormat.TABLE,
+    db: Db = None,
+) -> None:
+    """Measure an OpenAI-compatible server under load. Exits 1 if a request fails, is cut short or gets a 429.
+
+    The API key comes from LONGWATCH_API_KEY, or else OPENAI_API_KEY. --project and --commit store the results.
+    """
+    from longwatch.benchmarks.endpoint.address import Endpoint
+    from longwatch.benchmarks.endpoint.memory import ServerMemory
+    from longwatch.benchmarks.endpoint.plan import LoadCell, Plan
+    from longwatch.cli.endpoint_filing import choose_filing, server_machine
+    from longwatch.cli.load_run import Recorder, run_plan
+
+    endpoint = Endpoint.parse(url, os.environ)
+    if not (0 < timeout < math.inf and 0 <= wait < math.inf):
+        raise EndpointError("--timeout needs a number of seconds above 0, and --wait one of at least 0")
+    lengths = _job_lengths(_whole_numbers(context_length or ["128,512"], "--context-length", _MAX_TOKENS), jobs)
+    rates = _rates(request_rate or [])
+    clients = _whole_numbers(concurrency or ([] if rates else ["1"]), "--concurrency", _MAX_LOAD)
+    traffic = [*((count, None) for count in clients), *((None, rate) for rate in rates)]
+    plan = Plan(
+        cells=tuple(LoadCell(length, count, rate) for length in lengths for count, rate in traffic),
+        output_tokens=output_tokens,
+        num_requests=requests,
+        num_repeats=repeats,
+        max_concurrency=max_concurrency,
+        shared_prefix=shared_prefix,
+        turns=turns,
+        turn_tokens=turn_tokens,
+        chat=chat or endpoint.names_chat,
+        ignore_eos=ignore_eos,
+        seed=seed,
+        extra_body=_json_object(extra_body),
+    )
+    memory = None if pid is None else ServerMemory(pid)
+    filing = choose_filing(project, commit, repo, db)
+    recorder = filing and Recorder(db, filing, server_machine(endpoint, machine, remote=remote), jobs or "")
+    if not run_plan(endpoint, plan, model, memory, recorder, output_format, timeout_s=timeout, wait_s=wait):
+        raise Exit(1)
+
+
+def _items(lists: list[str]) -> list[str]:
+    return [item.strip() for text in lists for item in text.split(",")]
+
+
+def _whole_numbers(lists: list[str], flag: str, most: int) -> list[int]:
+    numbers = set()
+    for item in _items(lists):
+        match = re.fullmatch(r"([1-9][0-9]{0,8})([km]?)", item.lower())
+        number = int(match[1]) * {"": 1, "k": 2**10, "m": 2**20}[match[2]] if match else 0
+        if not 0 < number <= most:
+            raise EndpointError(
+                f"{flag} takes whole numbers from 1 to {most} between commas, such as 64,512,4K, and not {item!r}"
+            )
+        numbers.add(number)
+    return sorted(numbers)
+
+
+def _rates(lists: list[str]) -> list[float]:
+    for item in _items(lists):
+        if not re.fullmatch(r"[0-9]*\.?[0-9]+", item) or not _MIN_RATE <= float(item) <= _MAX_LOAD:
+            raise EndpointError(
+                f"--request-rate takes requests a second between commas, such as 0.5,1,2, and not {item!r}; "
+                "to send as fast as the server answers, use --concurrency"
+            )
+    return sorted(set(map(float, _items(lists))))
+
+
+def _job_lengths(lengths: list[int], jobs: str | None) -> list[int]:
+    if not jobs:
+        return lengths
+    match = re.fullmatch(r"\s*([0-9]{1,9})\s*-\s*([0-9]{1,9})\s*", jobs)
+    if chosen := match and lengths[int(match[1]) : int(match[2])]:
+        return chosen
+    raise EndpointError(
+        f"--jobs {jobs!r} selects nothing: it takes A-B, a half-open slice of the context lengths {lengths}, "
+        f"so 0-{len(lengths)} is all of them"
+    )
+
+
+def _json_object(text: str | None) -> dict[str, Any]:
+    try:
+        fields = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise EndpointError("""--extra-body takes a JSON object, such as '{"temperature": 0.7}'""")
+    return fields

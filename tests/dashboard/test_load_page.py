@@ -1,0 +1,83 @@
+"""The Load page: latency against request rate."""
+
+import csv
+import io
+import json
+
+import plotly.graph_objects as go
+import pytest
+from dash import dcc
+from dashboard_history import MACHINE, MARKUP, source
+
+from longwatch.cli import main
+from longwatch.dashboard.pages.load import PAGE
+from longwatch.dashboard.view import View
+from longwatch.results.database import Database
+from longwatch.results.records import Commit, Measurement, Metric, Run, Status
+from longwatch.results.writer import Writer
+
+
+def cell(length, rate, seconds, failure=""):
+    for name, value in (("time_to_first_token_p50", seconds), ("time_to_first_token_p99", 2 * seconds)):
+        params = {"model": MARKUP, "context_length": length, "request_rate": rate}
+        metric = Metric(f"endpoint.{name}", params, suite="endpoint", name=name)
+        if failure:
+            yield Measurement(metric, None, (), Status.FAILED, failure, {"of_completed": value})
+        else:
+            yield Measurement(metric, value)
+
+
+@pytest.fixture(scope="module")
+def snapshot(tmp_path_factory):
+    path = tmp_path_factory.mktemp("load") / "load.db"
+    old = [*cell(512, 1, 0.1), *cell(512, 2, 0.2), *cell(2048, 1, 0.7)]
+    new = [*cell(512, 2, 0.4), *cell(512, 0.5, 0.3), *cell(512, 4, 0.05, f"9 rejected {MARKUP}")]
+    runs = [(Run("server", Commit(label), MACHINE), found) for label, found in (("1.0", old), ("1.1", new))]
+    Writer(Database(path, create=True)).import_runs(runs)
+    return source(path).snapshot()
+
+
+def parts(snapshot, **query):
+    return [part for node in PAGE.draw(snapshot, View("load", query)) for part in (node, *node._traverse())]
+
+
+def traces(snapshot, **query):
+    figure = next(part.figure for part in parts(snapshot, **query) if isinstance(part, dcc.Graph))
+    go.Figure(figure)
+    assert MARKUP not in json.dumps(figure)
+    return [(trace["name"], trace["mode"], trace["x"], trace["y"]) for trace in figure["data"]]
+
+
+def test_a_rate_at_which_requests_failed_is_a_cross_off_the_curve(snapshot):
+    assert traces(snapshot) == [
+        ("p50", "lines+markers", [0.5, 2, 4], [0.3, 0.4, None]),
+        ("p99", "lines+markers", [0.5, 2, 4], [0.6, 0.8, None]),
+        ("p50", "markers", [4], [0.05]),
+        ("p99", "markers", [4], [0.1]),
+    ]
+    rows = list(csv.DictReader(io.StringIO(PAGE.table(snapshot, View("load")).to_csv())))
+    assert [row["time_to_first_token_p50 (seconds)"] for row in rows] == ["0.3", "0.4", ""]
+    assert rows[2]["failure"].startswith("9 rejected")
+
+
+def test_a_second_commit_is_overlaid(snapshot):
+    assert ("p50 at 1.0", "lines+markers", [1, 2], [0.1, 0.2]) in traces(snapshot, versus="1.0")
+
+
+def test_another_workload_opens_at_the_last_commit_that_measured_it(snapshot):
+    select = next(part for part in parts(snapshot) if getattr(part, "label", "") == "Workload")
+    key = next(option["value"] for option in select.data if "2K tokens" in option["label"])
+    assert traces(snapshot, workload=key)[0] == ("p50", "lines+markers", [1], [0.7])
+
+
+def test_imported_results_of_vllm_bench_serve_are_drawn_too(tmp_path):
+    common = {"model_id": "m", "num_prompts": 10, "request_throughput": 1.0, "date": "20260101-000000"}
+    records = [
+        common | {"request_rate": 1, "completed": 10, "median_ttft_ms": 100},
+        common | {"request_rate": 8, "completed": 6, "median_ttft_ms": 50},
+    ]
+    (tmp_path / "serve.jsonl").write_text("\n".join(map(json.dumps, records)))
+    db = tmp_path / "vllm.db"
+    assert main(["import", str(tmp_path / "serve.jsonl"), "--commit", "v1", "--project", "v", "--db", str(db)]) == 0
+    expected = [("p50", "lines+markers", [1, 8], [0.1, None]), ("p50", "markers", [8], [0.05])]
+    assert traces(source(db).snapshot()) == expected
