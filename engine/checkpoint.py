@@ -10,6 +10,7 @@ from torch import Tensor
 
 from longwatch.engine.builtin import tiny_weights
 from longwatch.engine.errors import EngineError
+from longwatch.engine.lookup_weights import lookup_weights
 from longwatch.engine.source import ModelSource
 
 
@@ -18,7 +19,8 @@ class Checkpoint:
         self._device = device
         self._unread: dict[str, Callable[[], Tensor]] = {}
         if source.folder is None:
-            self._unread = {name: tensor.clone for name, tensor in tiny_weights(source.config).items()}
+            construct = lookup_weights if source.name == "builtin:lookup" else tiny_weights
+            self._unread = {name: tensor.clone for name, tensor in construct(source.config).items()}
         for file in source.weight_files:
             try:
                 with safe_open(file, "pt") as tensors:

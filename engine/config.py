@@ -2,15 +2,13 @@
 
 import os
 import platform
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
 
 import torch
 
 from longwatch.engine.architecture import ModelConfig
-from longwatch.engine.checks import check_choice, check_int, check_number
+from longwatch.engine.checks import check_choice, check_int
 from longwatch.engine.errors import EngineError
 from longwatch.kernels.fp8 import FORMATS, Fp8Format
 from longwatch.kernels.ops import BACKENDS, default_backend
@@ -18,9 +16,6 @@ from longwatch.kernels.sparse import Sparsity
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 _DTYPE_ALIASES = {"float": "float32", "half": "float16"}
-ATTN_TYPES = ("dense", "sparse", "a_shape")
-_A_SHAPE_WINDOW = 1024
-_MAX_KEY_BLOCK = 64
 
 
 @dataclass(frozen=True)
@@ -88,36 +83,12 @@ def choose_dtype(dtype: str | torch.dtype, model: ModelConfig, device: torch.dev
     return DTYPES.get(name, torch.bfloat16 if has_bfloat16 and model.checkpoint_dtype != "float16" else torch.float16)
 
 
-def choose_max_length(max_model_len: int | None, model: ModelConfig) -> int:
+def choose_max_length(max_model_len: int | None, model: ModelConfig, extend_context: bool) -> int:
     if max_model_len is None:
         return model.max_length
-    if check_int("max_model_len", max_model_len, 2) > model.max_length:
-        raise EngineError(f"max_model_len={max_model_len:,} is past the model's own {model.max_length:,}: lower it.")
+    if check_int("max_model_len", max_model_len, 2) > model.max_length and not extend_context:
+        raise EngineError(
+            f"max_model_len={max_model_len:,} is past the model's own {model.max_length:,}: lower it, or pass "
+            "extend_context=True and expect poor answers."
+        )
     return int(max_model_len)
-
-
-def choose_sparsity(attn_type: str, settings: Mapping[str, Any] | None, pattern_path: object) -> Sparsity | None:
-    if attn_type == "minference" or pattern_path is not None:
-        raise EngineError("MInference's patterns and pattern files are not supported: use attn_type='sparse'.")
-    check_choice("attn_type", attn_type, ATTN_TYPES)
-    if not isinstance(settings, Mapping | None):
-        raise EngineError(f"sparse_config must be a dict such as {{'mass': 0.9}}, not {settings!r}.")
-    chosen: dict[str, Any] = {}
-    for key, value in (settings or {}).items():
-        check_choice("A key of sparse_config", key, [field.name for field in fields(Sparsity)])
-        name, minimum = f"sparse_config[{key!r}]", 0 if key in ("sinks", "window", "min_length") else 1
-        chosen[key] = check_number(name, value, 0, 1) if key == "mass" else check_int(name, value, minimum)
-    tile = chosen.get("tile", Sparsity.tile)
-    chosen.setdefault("key_block", _largest_divisor(tile, min(_MAX_KEY_BLOCK, tile // 2)))
-    chosen.setdefault("probe_stride", _largest_divisor(tile, min(Sparsity.probe_stride, tile // 4)))
-    if tile % chosen["key_block"] or tile % chosen["probe_stride"] or chosen["key_block"] > _MAX_KEY_BLOCK:
-        raise EngineError(f"key_block (at most {_MAX_KEY_BLOCK}) and probe_stride must divide the tile of {tile}.")
-    if attn_type == "a_shape":
-        chosen = {"window": _A_SHAPE_WINDOW, **chosen, "mass": 0.0}
-    # Probing pays from a few windows on, so a smaller window brings the start of sparsity forward with it.
-    chosen.setdefault("min_length", min(Sparsity.min_length, 4 * chosen.get("window", Sparsity.window)))
-    return None if attn_type == "dense" else Sparsity(**chosen)
-
-
-def _largest_divisor(number: int, limit: int) -> int:
-    return max(divisor for divisor in range(1, max(limit, 1) + 1) if number % divisor == 0)

@@ -2,6 +2,9 @@
 
 import math
 from time import perf_counter
+from typing import Any
+
+from torch import Tensor
 
 from longwatch.engine.detokenizer import Detokenizer
 from longwatch.engine.outputs import CompletionOutput, Logprob, RequestMetrics, RequestOutput
@@ -32,6 +35,8 @@ class Generation:
         self._prompt_logprobs: list[dict[int, Logprob] | None] | None = None
         if params.prompt_logprobs is not None:
             self._prompt_logprobs, request.max_hit = [None], 0
+        self._wanted_logits: dict[int, Tensor] = {}
+        self.carried: dict[int, Any] = {}  # the sparse pattern's state, from one chunk to the next
         self.finish_reason: str | None = None
         self._stop_reason: str | int | None = None
         self._error: str | None = None
@@ -39,6 +44,10 @@ class Generation:
         self._queue_s: float | None = None
         self._first_token_s: float | None = None
         self._total_s: float | None = None
+
+    def record_logits(self, positions: range, rows: Tensor) -> None:
+        """Have the logits computed at these ascending prompt positions written to `rows`."""
+        self._wanted_logits, self.request.max_hit = dict(zip(positions, rows, strict=True)), positions[0]
 
     def draws(self, start: int) -> list[Draw]:
         """What is wanted of the chunk that has just been scheduled from `start`."""
@@ -50,6 +59,8 @@ class Generation:
             draws = [
                 Draw(self._params, p, request.token_ids[p]) for p in range(first, min(stop, request.num_prompt_tokens))
             ]
+        if wanted := self._wanted_logits:
+            draws = [Draw(self._params, p + 1, 0, wanted[p]) for p in range(start, request.num_computed) if p in wanted]
         if request.num_computed == len(request.token_ids):
             draws.append(Draw(self._params, request.num_computed, None))
         return draws
@@ -59,8 +70,7 @@ class Generation:
             self.fail("The model produced logits that are not finite; with float16, try dtype='bfloat16' or 'float32'.")
         elif draw.known_token is None:
             self._append(choice)
-        else:
-            assert self._prompt_logprobs is not None
+        elif self._prompt_logprobs is not None:
             self._prompt_logprobs.append(self._describe(choice))
             self.request.max_hit = draw.position
 

@@ -6,9 +6,10 @@ import os
 import random
 import sys
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,6 +25,7 @@ from longwatch.engine.memory import check_weights_fit, check_whole_prompt_fits, 
 from longwatch.engine.model import Model
 from longwatch.engine.outputs import EngineStats, RequestOutput
 from longwatch.engine.params import SamplingParams
+from longwatch.engine.patterns import ATTN_TYPES, choose_sparsity
 from longwatch.engine.phases import PhaseClock
 from longwatch.engine.prompts import Conversation, Prompt, chat_prompt, read_prompt
 from longwatch.engine.request import Request
@@ -53,6 +55,7 @@ class LLM:
         sparse_config: Mapping[str, Any] | None = None,
         pattern_path: str | os.PathLike[str] | None = None,
         max_model_len: int | None = None,
+        extend_context: bool = False,
         max_num_batched_tokens: int | None = None,
         max_num_seqs: int = 256,
         block_size: int = 16,
@@ -73,9 +76,9 @@ class LLM:
         budget = check_optional_int("max_num_batched_tokens", max_num_batched_tokens) or (8192 if on_gpu else 1024)
         check_choice("capacity_policy", capacity_policy, ("max_utilization", "guaranteed_no_evict"))
         check_choice("kv_cache_dtype", kv_cache_dtype, ("auto", *FORMATS))
-        check_optional_int("num_host_blocks", num_host_blocks, 0)
         window = check_int("offload_window", offload_window) if check_flag("kv_cache_cpu", kv_cache_cpu) else None
-        sparsity = settings.choose_sparsity(attn_type, sparse_config, pattern_path)
+        check_choice("attn_type", attn_type, ATTN_TYPES)
+        check_flag("extend_context", extend_context)
         policy = Policy(
             block_size=check_int("block_size", block_size),
             budget=budget,
@@ -91,9 +94,9 @@ class LLM:
             backend=settings.choose_backend(backend, chosen_device),
             dtype=settings.choose_dtype(dtype, source.config, chosen_device),
             kv_cache_dtype=kv_cache_dtype,
-            sparsity=sparsity,
+            sparsity=choose_sparsity(attn_type, sparse_config, pattern_path, source),
             block_size=policy.block_size,
-            max_model_len=settings.choose_max_length(max_model_len, source.config),
+            max_model_len=settings.choose_max_length(max_model_len, source.config, extend_context),
             max_num_batched_tokens=budget,
         )
         self._tokenizer = load_tokenizer(source)
@@ -106,7 +109,7 @@ class LLM:
         if verbose:
             print(plan.describe(config), file=sys.stderr)
         self._clock = PhaseClock(use_events=time_phases and on_gpu)
-        cache = KVCache(config, plan, kernels, self._clock, offload_window)
+        cache = KVCache(config, plan, kernels, self._clock)
         self._runner = Runner(network, cache, self._clock, chosen_device)
         self._scheduler = Scheduler(BlockPool(plan.num_blocks, plan.num_host_blocks, plan.max_idle_blocks), policy)
         self._generations: dict[str, Generation] = {}
@@ -124,26 +127,23 @@ class LLM:
         all_params = sampling_params if isinstance(sampling_params, Sequence) else [sampling_params] * len(prompts)
         if len(all_params) != len(prompts):
             raise EngineError(f"There are {len(prompts)} prompts but {len(all_params)} SamplingParams: give one each.")
-        taken = self._generations.keys() | self._undelivered.keys()
-        free_ids = (name for number in self._request_numbers if (name := str(number)) not in taken)
-        outputs: dict[str, Any] = dict.fromkeys(itertools.islice(free_ids, len(prompts)))
-        others: dict[str, RequestOutput] = {}
-        try:
-            for request_id, prompt, params in zip(outputs, prompts, all_params, strict=True):
-                self.add_request(request_id, prompt, params)
-            show = use_tqdm and sys.stderr.isatty()
-            with tqdm(total=len(outputs), unit="prompt", delay=2, leave=False) if show else nullcontext() as progress:
-                num_finished = 0
-                while num_finished < len(outputs):
-                    for output in self.step():
-                        (outputs if output.request_id in outputs else others)[output.request_id] = output
-                        num_finished += output.finished and output.request_id in outputs
-                    if progress is not None:
-                        progress.update(num_finished - progress.n)
-        finally:
-            self.abort_request(outputs)
-            self._undelivered = others | self._undelivered
-        return list(outputs.values())
+        adders = [partial(self.add_request, prompt=p, params=s) for p, s in zip(prompts, all_params, strict=True)]
+        return self._run_to_end(adders, use_tqdm)
+
+    def logits(self, prompt: Prompt, positions: range) -> torch.Tensor:
+        """The float32 logits [positions, vocabulary] that these prompt positions give for their next tokens."""
+        length = len(read_prompt(prompt, self._tokenizer, self.config.model.vocab_size)[1])
+        if not isinstance(positions, range) or not positions or not 0 <= positions[0] <= positions[-1] < length:
+            raise EngineError(f"positions must be a rising range within the prompt's {length:,}, not {positions!r}.")
+        rows = torch.empty(len(positions), self.config.model.vocab_size)
+
+        def add(request_id: str) -> None:
+            self.add_request(request_id, prompt, SamplingParams(temperature=0, max_tokens=1))
+            self._generations[request_id].record_logits(positions, rows)
+
+        if error := self._run_to_end([add], use_tqdm=False)[0].outputs[0].error:
+            raise RuntimeError(error)
+        return rows
 
     def chat(
         self,
@@ -174,8 +174,9 @@ class LLM:
         length = len(token_ids)
         if not self._scheduler.policy.chunked:
             check_whole_prompt_fits(self.config, self._plan, length)
-        sparse = self.config.sparsity.positions(length) if self.config.sparsity else range(0)
-        request = Request(request_id, array("i", token_ids), length, self._max_length(length, params), sparse)
+        sparsity = self.config.sparsity
+        sparse, span = (sparsity.positions(length), sparsity.span) if sparsity else (range(0), None)
+        request = Request(request_id, array("i", token_ids), length, self._max_length(length, params), sparse, span)
         self._generations[request_id] = Generation(request, text, params, self._tokenizer, self._eos_token_ids)
         self._scheduler.add(request)
 
@@ -242,6 +243,29 @@ class LLM:
     def reset_prefix_cache(self) -> None:
         self._scheduler.pool.forget_prefixes()
 
+    def _run_to_end(self, adders: Sequence[Callable[[str], None]], use_tqdm: bool) -> list[RequestOutput]:
+        """Each adder adds a request under the id that it is given. Other requests' outputs wait for the next `step`."""
+        taken = self._generations.keys() | self._undelivered.keys()
+        free_ids = (name for number in self._request_numbers if (name := str(number)) not in taken)
+        outputs: dict[str, Any] = dict.fromkeys(itertools.islice(free_ids, len(adders)))
+        others: dict[str, RequestOutput] = {}
+        try:
+            for request_id, add in zip(outputs, adders, strict=True):
+                add(request_id)
+            show = use_tqdm and sys.stderr.isatty()
+            with tqdm(total=len(outputs), unit="prompt", delay=2, leave=False) if show else nullcontext() as progress:
+                num_finished = 0
+                while num_finished < len(outputs):
+                    for output in self.step():
+                        (outputs if output.request_id in outputs else others)[output.request_id] = output
+                        num_finished += output.finished and output.request_id in outputs
+                    if progress is not None:
+                        progress.update(num_finished - progress.n)
+        finally:
+            self.abort_request(outputs)
+            self._undelivered = others | self._undelivered
+        return list(outputs.values())
+
     def _max_length(self, num_prompt_tokens: int, params: SamplingParams) -> int:
         limit, block_size = self.config.max_model_len, self.config.block_size
         if num_prompt_tokens >= limit:
@@ -263,7 +287,7 @@ class LLM:
     def _run(self, step: Step) -> list[Generation]:
         generations = [self._generations[request.id] for request in step.requests]
         draws = [generation.draws(start) for generation, start in zip(generations, step.starts, strict=True)]
-        choices = iter(self._runner.run(step, draws))
+        choices = iter(self._runner.run(step, draws, [generation.carried for generation in generations]))
         self._num_steps += 1
         self._num_computed_tokens += sum(request.num_computed for request in step.requests) - sum(step.starts)
         advanced = []

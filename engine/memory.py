@@ -13,6 +13,7 @@ from longwatch.engine.checks import check_int, check_optional_int
 from longwatch.engine.config import EngineConfig
 from longwatch.engine.errors import EngineError
 from longwatch.engine.sampler import LOGIT_ROWS
+from longwatch.kernels.heads import KEYS_AT_ONCE, NUM_PROBES
 
 GPU_SHARE, HOST_SHARE = 0.9, 0.5  # of the free memory, for a pool of no stated size
 CPU_FIRST_TIER_BYTES = 2**28
@@ -26,6 +27,7 @@ class MemoryPlan:
     num_blocks: int
     num_host_blocks: int
     host_in_file: bool
+    offload_window: int  # tokens
     max_idle_blocks: int | None
 
     def describe(self, config: EngineConfig) -> str:
@@ -112,6 +114,7 @@ def plan_memory(
         setting = "kv_cache_memory_bytes"
         num_blocks = check_int(setting, kv_cache_memory_bytes, config.block_bytes) // config.block_bytes
     longest_blocks = -(-config.max_model_len // config.block_size)
+    check_optional_int("num_host_blocks", num_host_blocks, 1 if offload_window else 0)
     num_host, in_file = _plan_host_tier(config, num_host_blocks, longest_blocks) if offload_window else (0, False)
     num_tokens = config.max_num_batched_tokens + (config.sparsity.tile if config.sparsity else 0)
     if num_blocks is not None:  # a step computes no more tokens than the pool holds
@@ -138,7 +141,7 @@ def plan_memory(
             f"A KV pool of {format_bytes(num_blocks * config.block_bytes)} and {format_bytes(workspace)} of workspace "
             f"do not fit the {format_bytes(free)} free on {config.device}: lower {setting} or max_num_batched_tokens."
         )
-    return MemoryPlan(free, workspace, num_blocks, num_host, in_file, max_idle_blocks)
+    return MemoryPlan(free, workspace, num_blocks, num_host, in_file, offload_window or 0, max_idle_blocks)
 
 
 def check_whole_prompt_fits(config: EngineConfig, plan: MemoryPlan, num_tokens: int) -> None:
@@ -160,13 +163,16 @@ def _workspace_bytes(config: EngineConfig, num_tokens: int) -> tuple[int, int]:
     fixed = 4 * (num_tokens * per_token + 8 * LOGIT_ROWS * model.vocab_size)
     if sparsity is None:
         return fixed, 0
-    per_tile_and_key_block = 4 * model.num_heads * (2 * sparsity.num_probes + 10)
-    return fixed, num_tokens * per_tile_and_key_block * config.block_size // (sparsity.tile * sparsity.key_block)
+    floats_per_key_block = num_tokens * (2 * sparsity.num_probes + 16) // sparsity.tile
+    if sparsity.heads:
+        fixed += 4 * 3 * model.num_heads * NUM_PROBES * min(KEYS_AT_ONCE, config.max_model_len)
+        floats_per_key_block += 2 * NUM_PROBES + 6 * sparsity.key_block
+    return fixed, 4 * model.num_heads * floats_per_key_block * config.block_size // sparsity.key_block
 
 
 def _plan_host_tier(config: EngineConfig, num_host_blocks: int | None, longest_blocks: int) -> tuple[int, bool]:
     """Host memory beside a GPU, if the tier fits there; otherwise a file."""
-    wanted = check_optional_int("num_host_blocks", num_host_blocks) or longest_blocks
+    wanted = num_host_blocks or longest_blocks
     if config.device.type == "cuda" and wanted * config.block_bytes <= HOST_SHARE * free_host_bytes():
         return wanted, False
     try:

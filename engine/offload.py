@@ -15,36 +15,25 @@ from torch import Tensor
 from longwatch.engine.config import EngineConfig
 from longwatch.engine.errors import EngineError
 from longwatch.engine.memory import MemoryPlan, spill_folder
-from longwatch.kernels.layout import Chunk, Layout, build_layout, upload
+from longwatch.kernels.layout import Chunk, Layout, upload
 from longwatch.kernels.ops import Backend
 from longwatch.kernels.paged import PagedKV
-
-
-@dataclass(frozen=True)
-class Window:
-    """A stretch of a sequence's keys: which blocks go to which places of the window, from each tier."""
-
-    layout: Layout
-    device_blocks: Tensor
-    device_places: Tensor
-    host_blocks: Tensor  # on the host
-    host_places: Tensor
+from longwatch.kernels.sparse import SparseIndex
 
 
 @dataclass(frozen=True)
 class StreamedChunk:
     """A chunk with some of its blocks on the host. Rows count from the chunk's first token."""
 
-    layout: Layout
+    block_table: np.ndarray
     device_rows: Tensor
     device_slots: Tensor
     host_rows: Tensor
     host_slots: Tensor  # on the host
-    windows: list[Window]
 
 
 class HostTier:
-    def __init__(self, config: EngineConfig, plan: MemoryPlan, device_layers: Sequence[PagedKV], window: int) -> None:
+    def __init__(self, config: EngineConfig, plan: MemoryPlan, device_layers: Sequence[PagedKV]) -> None:
         self._config, self._first, self._device_layers = config, plan.num_blocks, device_layers
         self._file, self._reserved_bytes = None, 0
         num_bytes, on_gpu = plan.num_host_blocks * config.block_bytes, config.device.type == "cuda"
@@ -71,8 +60,8 @@ class HostTier:
         ]
         self._layers = [[part[:, layer] for part in self._tensors] for layer in range(len(device_layers))]
 
-        unit = math.lcm(config.block_size, config.sparsity.key_block if config.sparsity else 1)
-        self._window_blocks = -(-window // unit) * unit // config.block_size
+        self._unit = unit = math.lcm(config.block_size, config.sparsity.key_block if config.sparsity else 1)
+        self._window_blocks = -(-plan.offload_window // unit) * unit // config.block_size
         self._window = self._empty(self._window_blocks)
         self._copy_stream = torch.cuda.Stream(config.device) if on_gpu else None
 
@@ -91,23 +80,12 @@ class HostTier:
         block_size, device, first = self._config.block_size, self._config.device, self._first
         table = np.array(chunk.block_table)[: -(-chunk.positions.stop // block_size)]
         self._reserve(int(table.max()))
-        # The kernels are told that block n of the sequence is at place n of the window, modulo its size.
-        places = np.arange(len(table)) % self._window_blocks
-        layout = build_layout([replace(chunk, block_table=places.tolist())], block_size, device)
-        windows = []
-        for start in range(0, len(table), self._window_blocks):
-            blocks = table[start : start + self._window_blocks]
-            near, far = np.flatnonzero(blocks < first), np.flatnonzero(blocks >= first)
-            device_blocks, device_places, host_places = upload([blocks[near], near, far], device)
-            keys = range(start * block_size, min((start + len(blocks)) * block_size, chunk.positions.stop))
-            host_blocks = torch.from_numpy(blocks[far] - first)
-            windows.append(Window(replace(layout, keys=keys), device_blocks, device_places, host_blocks, host_places))
         positions = np.array(chunk.positions)
         slots = table[positions // block_size] * block_size + positions % block_size
         near, far = np.flatnonzero(slots < first * block_size), np.flatnonzero(slots >= first * block_size)
         device_rows, device_slots, host_rows = upload([near, slots[near], far], device)
         host_slots = torch.from_numpy(slots[far] - first * block_size)
-        return StreamedChunk(layout, device_rows, device_slots, host_rows, host_slots, windows)
+        return StreamedChunk(table, device_rows, device_slots, host_rows, host_slots)
 
     def write(self, backend: Backend, layer: int, k: Tensor, v: Tensor, chunk: StreamedChunk) -> None:
         if len(chunk.device_rows):
@@ -121,23 +99,49 @@ class HostTier:
             for on_host, written in zip(self._layers[layer], fresh.tensors, strict=True):
                 on_host[blocks, :, offsets] = written.transpose(1, 2).flatten(0, 1)[:count].cpu()
 
-    def stream(self, layer: int, chunk: StreamedChunk) -> Iterator[tuple[PagedKV, Layout]]:
-        """Fill the window with each stretch in turn. On a GPU the next is fetched while the last is attended to."""
-        for window in chunk.windows:
-            if len(window.host_places):
-                for target, fetched in zip(self._window.tensors, self._fetch(layer, window.host_blocks), strict=True):
-                    target.index_copy_(0, window.host_places, fetched)
-            if len(window.device_places):
-                for target, stored in zip(self._window.tensors, self._device_layers[layer].tensors, strict=True):
-                    target.index_copy_(0, window.device_places, stored.index_select(0, window.device_blocks))
-            yield self._window, window.layout
+    def stream(
+        self, layer: int, chunk: StreamedChunk, layout: Layout, index: SparseIndex | None, with_values: bool
+    ) -> Iterator[tuple[PagedKV, Layout]]:
+        """Pass the layout's keys through the window; with `index`, only the blocks that it names.
 
-    def _fetch(self, layer: int, blocks: Tensor) -> list[Tensor]:
+        Each stretch ends on a bound of both blocks and key blocks. On a GPU the next is fetched while the last is
+        attended to.
+        """
+        block_size, size, keys = self._config.block_size, self._window_blocks, layout.keys
+        needed = np.arange(keys.start // block_size, -(-keys.stop // block_size))
+        if index is not None:
+            needed = _named_blocks(index, block_size)
+        # Any `size` blocks that are needed in a row have different places.
+        places = np.zeros(len(chunk.block_table), np.int64)
+        places[needed] = np.arange(len(needed)) % size
+        layout = replace(layout, block_tables=upload([places], self._config.device)[0])
+        start, parts = keys.start, slice(None) if with_values else slice(None, None, 2)
+        while len(needed):
+            stop = keys.stop if len(needed) <= size else int(needed[size]) * block_size // self._unit * self._unit
+            now, needed = np.split(needed, [np.searchsorted(needed, -(-stop // block_size))])
+            self._fill(layer, chunk.block_table[now], places[now], parts)
+            yield self._window, replace(layout, keys=range(start, start := stop))
+
+    def _fill(self, layer: int, blocks: np.ndarray, places: np.ndarray, parts: slice) -> None:
+        """Copy blocks of either tier to the window. `parts` picks among keys, values and their scales."""
+        near, targets = blocks < self._first, self._window.tensors[parts]
+        device_blocks, device_places, host_places = upload(
+            [blocks[near], places[near], places[~near]], targets[0].device
+        )
+        if len(host_places):
+            fetched = self._fetch(self._layers[layer][parts], torch.from_numpy(blocks[~near] - self._first))
+            for target, source in zip(targets, fetched, strict=True):
+                _copy_blocks(target, host_places, source)
+        if len(device_places):
+            for target, stored in zip(targets, self._device_layers[layer].tensors[parts], strict=True):
+                _copy_blocks(target, device_places, stored.index_select(0, device_blocks))
+
+    def _fetch(self, tensors: Sequence[Tensor], blocks: Tensor) -> list[Tensor]:
         if self._copy_stream is None:
-            return [stored.index_select(0, blocks) for stored in self._layers[layer]]
+            return [stored.index_select(0, blocks) for stored in tensors]
         compute_stream, fetched = torch.cuda.current_stream(self._config.device), []
         queued = compute_stream.record_event()
-        for stored in self._layers[layer]:
+        for stored in tensors:
             staged = torch.empty((len(blocks), *stored.shape[1:]), dtype=stored.dtype, pin_memory=True)
             torch.index_select(stored, 0, blocks, out=staged)
             with torch.cuda.stream(self._copy_stream):
@@ -159,3 +163,22 @@ class HostTier:
         if self._file and num_bytes > self._reserved_bytes and hasattr(os, "posix_fallocate"):
             os.posix_fallocate(self._file.fileno(), self._reserved_bytes, num_bytes - self._reserved_bytes)
             self._reserved_bytes = num_bytes
+
+
+def _copy_blocks(target: Tensor, places: Tensor, source: Tensor) -> None:
+    """In the widest words that fit, since torch copies element by element."""
+    word = next(t for t in (torch.int64, torch.uint8) if target[0].nbytes % t.itemsize == 0)
+    target.flatten(1).view(word).index_copy_(0, places, source.flatten(1).view(word))
+
+
+def _named_blocks(index: SparseIndex, block_size: int) -> np.ndarray:
+    """The ascending numbers of the sequence's blocks that hold a key of the index. Waits for the device."""
+
+    def entries(lists: Tensor, counts: Tensor) -> np.ndarray:
+        lists = lists[..., : int(counts.max())]
+        listed = torch.arange(lists.shape[-1], device=lists.device) < counts[..., None]
+        return np.unique(lists[listed].cpu().numpy()).astype(np.int64)
+
+    offsets = np.r_[0 : index.key_block : block_size, index.key_block - 1]
+    in_blocks = entries(index.blocks, index.num_blocks)[:, None] * index.key_block + offsets
+    return np.union1d(in_blocks // block_size, entries(index.columns, index.num_columns) // block_size)

@@ -1,6 +1,7 @@
 """A request as the scheduler sees it: integers only."""
 
 from array import array
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import sha256
 
@@ -12,7 +13,8 @@ class Request:
     num_prompt_tokens: int
     max_length: int  # it ends at this many tokens, of which the last is never computed
     sparse: range = range(0)  # the starts of its sparse tiles
-    max_hit: int | None = None  # a prefix hit stops here while the prompt's log-probabilities are still owed
+    span: Callable[[int], range] | None = None  # of a sparse position: the tiles that must be computed in order
+    max_hit: int | None = None  # a prefix hit stops here while the logits of the prompt from here on are still owed
     num_computed: int = 0
     num_cached_tokens: int | None = None  # the hit at its first admission
     block_table: "array[int]" = field(default_factory=lambda: array("q"))
@@ -32,6 +34,15 @@ class Request:
         return keys[number]
 
     def round_down(self, position: int) -> int:
-        """The last position up to this one at which a chunk or a prefix hit may end: never inside a sparse tile."""
+        """The last position up to this one at which a chunk may end: never inside a sparse tile."""
         sparse = self.sparse
         return position - position % sparse.step if sparse.start < position < sparse.stop else position
+
+    def span_start(self, position: int) -> int:
+        """The last position up to this one from which computing can start afresh, as after a prefix hit."""
+        return self.span(position).start if self.span and self.sparse.start < position < self.sparse.stop else position
+
+    @property
+    def first_wanted(self) -> int:
+        """No position before this one needs the last layer's output."""
+        return len(self.token_ids) - 1 if self.max_hit is None else self.span_start(self.max_hit)

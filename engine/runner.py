@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,8 +20,8 @@ class Runner:
         self.model, self.cache, self._clock, self._device = model, cache, clock, device
 
     @torch.inference_mode()
-    def run(self, step: Step, draws: Sequence[Sequence[Draw]]) -> list[Choice]:
-        """`draws` has a list for each request of the step. The result has a choice for each draw, in order."""
+    def run(self, step: Step, draws: Sequence[Sequence[Draw]], carried: Sequence[dict[int, Any]]) -> list[Choice]:
+        """`draws` and `carried` have an item for each request of the step. The result has a choice for each draw."""
         streamed = [self.cache.is_streamed(request.block_table) for request in step.requests]
         chunks: tuple[list[Chunk], list[Chunk]] = ([], [])
         token_ids: list[int] = []
@@ -28,17 +29,16 @@ class Runner:
         for number in sorted(range(len(streamed)), key=streamed.__getitem__):
             request, start = step.requests[number], step.starts[number]
             positions = range(start, request.num_computed)
-            chunks[streamed[number]].append(
-                Chunk(positions, request.block_table, request.num_prompt_tokens, request.sparse)
-            )
+            sequence = (request.block_table, request.num_prompt_tokens, request.sparse)
+            chunks[streamed[number]].append(Chunk(positions, *sequence, carried[number], request.first_wanted))
             first_rows[number] = len(token_ids) - start
             token_ids += request.token_ids[start : positions.stop]
         rows = [first + draw.position - 1 for first, own in zip(first_rows, draws, strict=True) for draw in own]
 
-        batch = self.cache.prepare(*chunks, step.moves)
+        groups = self.cache.prepare(*chunks, step.moves)
         tokens, wanted = upload([np.array(token_ids, np.int64), np.array(rows, np.int64)], self._device)
-        all_positions = torch.cat([layout.positions for layout in batch.layouts])
-        hidden = self.model.forward(tokens, all_positions, wanted, partial(self.cache.attend, batch), self._clock)
+        all_positions = torch.cat([group.layout.positions for group in groups])
+        hidden = self.model.forward(tokens, all_positions, wanted, partial(self.cache.attend, groups), self._clock)
         return self._choose(hidden, [draw for own in draws for draw in own]) if rows else []
 
     def device_is_alive(self) -> bool:
@@ -57,6 +57,9 @@ class Runner:
         for rows in slices:
             logits = self.model.logits(hidden[rows])
             self._clock.lap("linear")
+            for row, draw in enumerate(draws[rows]):
+                if draw.logits_out is not None:
+                    draw.logits_out.copy_(logits[row])
             results.append(choose(logits, draws[rows]))
             self._clock.lap("sampling")
         values = iter(torch.cat(results).tolist())  # the step's one wait for the device

@@ -23,6 +23,7 @@ class Draw:
     params: SamplingParams  # with a seed
     position: int  # of the token that the row predicts
     known_token: int | None  # a prompt token, which is scored and not chosen
+    logits_out: Tensor | None = None  # receives the whole row
 
     @property
     def num_alternatives(self) -> int | None:

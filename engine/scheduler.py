@@ -105,8 +105,8 @@ class Scheduler:
             if block is None:
                 break
             hit.append(block)
-        while request.round_down(len(hit) * block_size) != len(hit) * block_size:
-            hit.pop()
+        while (start := request.span_start(len(hit) * block_size)) != len(hit) * block_size:
+            del hit[start // block_size :]
         return hit
 
     def _grow(self, request: Request) -> bool:

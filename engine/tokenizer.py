@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from longwatch.engine.errors import EngineError
+from longwatch.engine.lookup_task import LookupTokenizer
 from longwatch.engine.source import BUILTIN_EOS, ModelSource
 
 
@@ -23,7 +24,7 @@ class Tokenizer(Protocol):
 
 
 class ByteTokenizer:
-    """The built-in models' tokenizer: a token is a byte of UTF-8, or one of two markers."""
+    """The tokenizer of `builtin:tiny`: a token is a byte of UTF-8, or one of two markers."""
 
     eos_token_id: int | None = BUILTIN_EOS
     _START, _END = "<|start|>", "<|end|>"
@@ -47,7 +48,7 @@ class ByteTokenizer:
 
 def load_tokenizer(source: ModelSource) -> Tokenizer | None:
     if source.folder is None:
-        return ByteTokenizer()
+        return LookupTokenizer() if source.name == "builtin:lookup" else ByteTokenizer()
     if not any((source.folder / file).exists() for file in ("tokenizer.json", "tokenizer.model", "vocab.json")):
         return None
     from transformers import AutoTokenizer

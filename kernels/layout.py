@@ -1,7 +1,8 @@
 """Where a step's queries are and which keys they may see. Built once a step, read by every layer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +19,8 @@ class Chunk:
     block_table: Sequence[int]  # covers every position up to the chunk's end
     num_prompt_tokens: int  # later positions take the decode kernel, however they are chunked
     sparse: range = range(0)  # the sequence's sparse positions, with the tile size as the step
+    carried: dict[int, Any] | None = None  # by layer, what the indexer keeps from one chunk to the next
+    first_attending: int = 0  # earlier queries get no tile, and their rows of the output hold anything
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,13 @@ class Layout:
     # Attention sees only keys at these positions; the tables need not cover the others. With sparse tiles, a bound
     # that cuts the context is a multiple of the key block.
     keys: range
+    sparse_runs: Sequence[tuple[range, dict[int, Any] | None]] = ()  # each chunk's sparse tile starts and `carried`
+
+    def only_sparse(self, tiles: slice, stop: int) -> "Layout":
+        """For probing with some of the sparse tiles, of which the furthest ends at `stop`."""
+        table = self.sparse.table[tiles]
+        sparse = Tiles(table, len(table), self.sparse.max_length, stop)
+        return replace(self, sparse=sparse, keys=range(stop), sparse_runs=())
 
 
 def build_layout(
@@ -55,11 +65,13 @@ def build_layout(
     kinds: tuple[list[tuple[int, int, int, int]], ...] = ([], [], [])
     positions: list[int] = []
     token_blocks: list[int] = []
-    blocks = -(keys.start // block_size)
+    blocks, sparse_runs = -(keys.start // block_size), []
     for chunk in chunks:
-        first_row = len(positions) - chunk.positions.start
+        first_row, num_sparse = len(positions) - chunk.positions.start, len(kinds[1])
         for kind, start, stop in _split(chunk):
             kinds[kind].append((blocks, first_row + start, start, stop - start))
+        if own := kinds[1][num_sparse:]:
+            sparse_runs.append((range(own[0][2], own[-1][2] + 1, chunk.sparse.step), chunk.carried))
         positions += chunk.positions
         token_blocks += [blocks] * len(chunk.positions)
         blocks += len(chunk.block_table)
@@ -75,7 +87,7 @@ def build_layout(
         Tiles(table, len(rows), max((r[3] for r in rows), default=0), max((r[2] + r[3] for r in rows), default=0))
         for table, rows in zip(on_device[3:], kinds, strict=True)
     )
-    return Layout(on_device[0], on_device[1], on_device[2], dense, sparse, decode, keys)
+    return Layout(on_device[0], on_device[1], on_device[2], dense, sparse, decode, keys, sparse_runs)
 
 
 def upload(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
@@ -89,7 +101,7 @@ def upload(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
 def _split(chunk: Chunk) -> list[tuple[int, int, int]]:
     """Cut a chunk into (kind, start, stop), where the kinds are 0: dense, 1: sparse and 2: decode."""
     pieces = []
-    start, end, sparse = chunk.positions.start, chunk.positions.stop, chunk.sparse
+    start, end, sparse = max(chunk.positions.start, chunk.first_attending), chunk.positions.stop, chunk.sparse
     while start < end:
         if start >= chunk.num_prompt_tokens:
             kind, stop = 2, start + 1

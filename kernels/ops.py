@@ -6,9 +6,10 @@ from typing import Protocol, cast
 import torch
 from torch import Tensor
 
+from longwatch.kernels.indexer import Indexer
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
-from longwatch.kernels.sparse import SparseIndex, Sparsity, empty_scores, select_key_blocks
+from longwatch.kernels.sparse import SparseIndex, Sparsity
 from longwatch.kernels.weight import Weight
 
 BACKENDS = ("cpu", "triton", "reference")
@@ -49,12 +50,20 @@ class Backend(Protocol):
         """Store k and v [T, G, D] in their slots, quantised if the cache is."""
 
     def score_key_blocks(
-        self, q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity, scores: Tensor
+        self,
+        q: Tensor,
+        kv: PagedKV,
+        layout: Layout,
+        scale: float,
+        sparsity: Sparsity,
+        scores: Tensor,
+        *,
+        first_block: int = 0,
     ) -> None:
-        """Set scores[tile, head, probe, key block] to the log of the sum of exp(scale * q.k) over that block.
+        """Set scores[tile, head, probe, key block - first_block] to the log-sum-exp of scale * q.k over that block.
 
         Only keys up to the probe's position count; a block with none stays -inf. Blocks outside `layout.keys` are
-        left as they are.
+        left as they are. With key blocks of one key, the scores are the logits.
         """
 
     def attention(
@@ -79,10 +88,11 @@ def load_backend(name: str) -> Backend:
 
 
 def build_index(
-    backend: Backend, q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity
+    backend: Backend, q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity, layer: int = 0
 ) -> SparseIndex:
     """Choose the keys of the layout's sparse tiles, whose K is already stored."""
-    scores = empty_scores(layout, q.shape[1], sparsity)
-    if scores.numel():
-        backend.score_key_blocks(q, kv, layout, scale, sparsity, scores)
-    return select_key_blocks(scores, layout, sparsity)
+
+    def score(part: Layout, probes: Sparsity, scores: Tensor, first_block: int) -> None:
+        backend.score_key_blocks(q, kv, part, scale, probes, scores, first_block=first_block)
+
+    return Indexer(sparsity, layer, q.shape[1], q.device).build(layout, score)

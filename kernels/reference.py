@@ -57,13 +57,15 @@ def write_kv(k: Tensor, v: Tensor, kv: PagedKV, slots: Tensor) -> None:
             stored[blocks, :, offsets] = fresh.to(stored.dtype)
 
 
-def score_key_blocks(q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity, scores: Tensor) -> None:
+def score_key_blocks(
+    q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity, scores: Tensor, *, first_block: int = 0
+) -> None:
     stride, key_block = sparsity.probe_stride, sparsity.key_block
     for number, tile in enumerate(layout.sparse.table.tolist()):
         logits, _, key_positions = _causal_logits(q, kv, layout, scale, tile)
         if len(key_positions):
             by_block = logits[:, stride - 1 :: stride].unflatten(-1, (-1, key_block)).logsumexp(-1)
-            first = layout.keys.start // key_block
+            first = layout.keys.start // key_block - first_block
             scores[number, :, :, first : first + by_block.shape[-1]] = by_block
 
 
@@ -77,7 +79,9 @@ def attention(
             logits, values, key_positions = _causal_logits(q, kv, layout, scale, tile)
             if tiles is layout.sparse:
                 assert index is not None
-                logits = logits.masked_fill(~_kept(index, number, key_positions)[:, None], -torch.inf)
+                skipped = ~_kept(index, number, key_positions)  # such keys need not be there at all
+                logits = logits.masked_fill(skipped[:, None], -torch.inf)
+                values = values.masked_fill(skipped.T[..., None], 0)
             rows = slice(tile[1], tile[1] + tile[3])
             sums = logits.logsumexp(-1, keepdim=True)
             weights = torch.where(sums == -torch.inf, 0, logits.softmax(-1))

@@ -1,11 +1,23 @@
-"""Which keys a tile of queries attends to."""
+"""The settings of sparse attention, and the one kind of index that every pattern yields."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 from longwatch.kernels.layout import Layout
+
+HeadKind = Literal["vertical_and_slash", "stream_llm", "block_sparse"]
+
+
+@dataclass(frozen=True)
+class HeadPattern:
+    """What one query head keeps under MInference's patterns. The kinds have that project's names."""
+
+    kind: HeadKind
+    fixed: int  # keys at fixed positions: single columns, sink tokens, or whole key blocks
+    sliding: int = 0  # keys at fixed distances: diagonals, or the window
 
 
 @dataclass(frozen=True)
@@ -17,16 +29,35 @@ class Sparsity:
     sinks: int = 64  # the first keys are always kept,
     window: int = 256  # and so are the last before the tile's end, the tile's own at least
     min_length: int = 1024  # tiles that start before this position are dense
+    spans: int = 128  # about how often all earlier keys are probed while the position doubles
+    heads: tuple[tuple[HeadPattern, ...], ...] = ()  # [layer][head]; without them, `mass` alone chooses
 
     @property
     def num_probes(self) -> int:
         return self.tile // self.probe_stride
 
+    @property
+    def first_tile(self) -> int:
+        return -(-self.min_length // self.tile) * self.tile
+
+    @property
+    def depends_on_data(self) -> bool:
+        return self.mass < 1 and (self.mass > 0 or bool(self.heads))
+
     def positions(self, num_prompt_tokens: int) -> range:
         """The starts of a prompt's sparse tiles. Its last tile is dense."""
-        start = -(-self.min_length // self.tile) * self.tile
         stop = (num_prompt_tokens - 1) // self.tile * self.tile
-        return range(start, stop, self.tile) if start < stop else range(0)
+        return range(self.first_tile, stop, self.tile) if self.first_tile < stop else range(0)
+
+    def span(self, position: int) -> range:
+        """The starts of the tiles that share their choice of earlier keys with the sparse tile at this position.
+
+        Spans grow in step with the position, so probing all keys once a span costs each token the same at any length.
+        """
+        number = position // self.tile
+        size = 1 << max((number // self.spans).bit_length() - 1, 0) if self.depends_on_data else 1
+        start = (number - number % size) * self.tile
+        return range(max(start, self.first_tile), start + size * self.tile, self.tile)
 
 
 @dataclass(frozen=True)
@@ -39,41 +70,34 @@ class SparseIndex:
     columns: Tensor  # int32 [tiles, heads, max_columns]: ascending positions of single keys, outside `blocks`
     num_columns: Tensor  # int32 [tiles, heads]
 
+    @staticmethod
+    def from_mask(key_block: int, keep: Tensor, columns: Tensor | None = None) -> "SparseIndex":
+        """keep is bool [tiles, heads, key blocks]; columns is int64 [tiles, heads, any], ascending but for -1."""
+        blocks = _pack(torch.arange(keep.shape[-1], device=keep.device).expand_as(keep), keep)
+        if columns is None:
+            return SparseIndex(key_block, *blocks, blocks[0][..., :0].contiguous(), torch.zeros_like(blocks[1]))
+        outside = (columns >= 0) & ~keep.gather(-1, columns.clamp(min=0) // key_block)
+        return SparseIndex(key_block, *blocks, *_pack(columns, outside))
+
+    def count_keys(self) -> Tensor:
+        """int64 [tiles, heads]: the keys that a tile's last query sees."""
+        return self.num_blocks.long() * self.key_block + self.num_columns
+
     def count_pairs(self, tile: int) -> Tensor:
         """The query-key pairs that attention computes under this index, as a scalar on the device."""
-        num_keys = self.num_blocks.sum() * self.key_block + self.num_columns.sum()
-        return num_keys * tile - self.num_blocks.numel() * (tile * (tile - 1) // 2)
+        return self.count_keys().sum() * tile - self.num_blocks.numel() * (tile * (tile - 1) // 2)
 
 
-def empty_scores(layout: Layout, num_heads: int, sparsity: Sparsity) -> Tensor:
-    """float32 [tiles, heads, probes, key_blocks] of -inf, for `score_key_blocks` to fill."""
-    num_probes = sparsity.num_probes if sparsity.mass > 0 else 0
-    shape = (layout.sparse.count, num_heads, num_probes, layout.sparse.max_stop // sparsity.key_block)
+def _pack(values: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
+    """Move the wanted values to the front of each row, and count them, without waiting for the device."""
+    counts, size = wanted.cumsum(-1), values.shape[-1]
+    packed = torch.empty((*values.shape[:-1], size + 1), dtype=torch.int32, device=values.device)
+    packed.scatter_(-1, torch.where(wanted, counts - 1, size), values.int())  # the rest lands in the spare last place
+    return packed, counts[..., -1].int().contiguous()
+
+
+def empty_scores(layout: Layout, num_heads: int, sparsity: Sparsity, num_blocks: int | None = None) -> Tensor:
+    """float32 [tiles, heads, probes, key blocks] of -inf, for `score_key_blocks` to fill; by default for all keys."""
+    width = layout.sparse.max_stop // sparsity.key_block if num_blocks is None else num_blocks
+    shape = (layout.sparse.count, num_heads, sparsity.num_probes, width)
     return torch.full(shape, -torch.inf, dtype=torch.float32, device=layout.positions.device)
-
-
-def select_key_blocks(scores: Tensor, layout: Layout, sparsity: Sparsity) -> SparseIndex:
-    """Keep the sinks, the window, and the fewest key blocks that hold `mass` of the probes' mean attention.
-
-    Every back end shares this rule, and it never waits for the device.
-    """
-    key_block = sparsity.key_block
-    block_starts = torch.arange(scores.shape[-1], device=scores.device) * key_block
-    tile_stops = layout.sparse.table[:, 2, None, None] + sparsity.tile
-    window_starts = tile_stops - max(sparsity.window, sparsity.tile)
-    keep = (block_starts < sparsity.sinks) | (block_starts + key_block > window_starts)
-    keep = keep.expand(-1, scores.shape[1], -1)
-    if sparsity.mass >= 1:
-        keep = torch.ones_like(keep)
-    elif sparsity.mass > 0:
-        # A running sum adds in a fixed order. `mean` would round with the width of `scores`, and so with the batch.
-        mean = scores.softmax(-1).cumsum_(-2)[:, :, -1] / sparsity.num_probes
-        mass, order = mean.sort(dim=-1, descending=True, stable=True)
-        needed = mass.cumsum(-1) - mass < sparsity.mass
-        keep = keep | torch.empty_like(needed).scatter_(-1, order, needed)
-    keep = keep & (block_starts < tile_stops)
-    blocks = keep.to(torch.uint8).argsort(dim=-1, descending=True, stable=True).int().contiguous()
-    num_blocks = keep.sum(-1, dtype=torch.int32).contiguous()
-    return SparseIndex(
-        key_block, blocks, num_blocks, blocks.new_empty(*num_blocks.shape, 0), torch.zeros_like(num_blocks)
-    )

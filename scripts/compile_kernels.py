@@ -26,7 +26,7 @@ from longwatch.kernels import triton as backend
 from longwatch.kernels.fp8 import FORMATS
 from longwatch.kernels.layout import Chunk, build_layout
 from longwatch.kernels.paged import PagedKV
-from longwatch.kernels.sparse import Sparsity, empty_scores, select_key_blocks
+from longwatch.kernels.sparse import SparseIndex, Sparsity, empty_scores
 from longwatch.kernels.triton.card import Card
 
 ARCHS = (75, 80, 89, 90, 100)
@@ -98,6 +98,7 @@ class OfflineCard(Card):
 
     def dispatch(self, kernel: Any, grid: tuple[int], args: tuple[Any, ...], options: dict[str, int]) -> None:
         name = kernel.__name__ + ("+add" if kernel.__name__ == "normalise_rows" and args[1] is not None else "")
+        name += "+logits" if name == "score_blocks" and args[kernel.arg_names.index("key_block")] == 1 else ""
         if re.search(self.wanted, name):
             binary = kernel.run(*args, grid=grid, warmup=True, **options)
             self.binaries.setdefault(name, {})[binary.hash] = binary
@@ -129,11 +130,12 @@ def run_layer(card: Card, setup: Setup, step: list[tuple[int, int, int]]) -> Non
     backend.add_rms_norm(hidden, hidden, 1, hidden[0], 1e-5, card)
     backend.rope(q, k, angles, angles, card)
     backend.write_kv(k, v, kv, layout.slots, card)
-    index = None
+    index, logits = None, Sparsity(tile=64, key_block=1, probe_stride=1)
     if layout.sparse.count:
         scores = empty_scores(layout, 32, sparsity)
         backend.score_key_blocks(q, kv, layout, 0.1, sparsity, scores, card)
-        index = select_key_blocks(scores, layout, sparsity)
+        backend.score_key_blocks(q, kv, layout, 0.1, logits, empty_scores(layout, 32, logits, 1), card)
+        index = SparseIndex.from_mask(sparsity.key_block, scores[:, :, 0] < 0)
     backend.attention(q, kv, layout, 0.1, index, card)
     backend.gated_silu(torch.empty(tokens, 2 * 14336, dtype=dtype), card)
 

@@ -58,10 +58,13 @@ def attend_tiles(
     _launch(_attend, job, tiles, tiles.max_length)
 
 
-def score_key_blocks(q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity, scores: Tensor) -> None:
+def score_key_blocks(
+    q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity, scores: Tensor, *, first_block: int = 0
+) -> None:
     assert sparsity.key_block <= SPAN and scores.is_contiguous()
     assert scores.shape[:3] == (layout.sparse.count, q.shape[1], sparsity.num_probes)
-    job = attention_job(q, kv, layout, scale, layout.sparse.table, out=scores.data_ptr(), max_blocks=scores.shape[3])
+    out = scores.data_ptr() - first_block * scores.element_size()
+    job = attention_job(q, kv, layout, scale, layout.sparse.table, out=out, max_blocks=scores.shape[3])
     job = job._replace(key_block=sparsity.key_block, probe_stride=sparsity.probe_stride)
     _launch(_score, job, layout.sparse, sparsity.num_probes)
 
@@ -198,14 +201,23 @@ def _score(job: AttentionJob, item: int, scratch: Any) -> None:
     for slot in range(group * num_panels):
         head, first = kv_head * group + slot // num_panels, slot % num_panels * LANES
         _start_panel(job, panels + slot * panel_size, head, row + (first + 1) * stride - 1, stride, num_probes - first)
-    for start in range(job.key_start, min(position + length, job.key_stop), job.key_block):
-        gather(job, scratch, job.keys, job.key_scales, table, kv_head, start, job.key_block)
+    span, stop = SPAN if job.key_block == 1 else job.key_block, min(position + length, job.key_stop)
+    for start in range(job.key_start, stop, span):
+        count = min(span, stop - start)
+        gather(job, scratch, job.keys, job.key_scales, table, kv_head, start, count)
         for slot in range(group * num_panels):
             head, first = kv_head * group + slot // num_panels, slot % num_panels * LANES
             lead = position + (first + 1) * stride - 1 - start
-            peak, total = _weigh_keys(job, panels + slot * panel_size, scratch, job.key_block, lead, stride)
+            scores = floats(job.out) + (((number * job.num_heads + head) * num_probes + first) * job.max_blocks)
+            if job.key_block == 1:
+                logits, state = scratch + 2 * SPAN * job.width, address_of(panels + slot * panel_size)
+                product(logits, LANES, scratch, job.width, 1, state, LANES, count, job.head_dim, False)
+                for lane in range(min(LANES, num_probes - first)):
+                    for key in range(min(count, lead + lane * stride + 1)):
+                        scores[lane * job.max_blocks + start + key] = logits[key * LANES + lane]
+                continue
+            peak, total = _weigh_keys(job, panels + slot * panel_size, scratch, count, lead, stride)
             store(results, peak)
             store(results + LANES, total)
-            scores = floats(job.out) + (((number * job.num_heads + head) * num_probes + first) * job.max_blocks)
             for lane in range(min(LANES, num_probes - first)):
                 scores[lane * job.max_blocks + start // job.key_block] = results[lane] + math.log(results[LANES + lane])

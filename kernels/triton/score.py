@@ -11,42 +11,51 @@ from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import Sparsity
 from longwatch.kernels.triton.card import Card, card_of
 from longwatch.kernels.triton.plan import MIN_SIDE, cache_pointers, ceil_div, form_of, power_of_two, score_tiling
-from longwatch.kernels.triton.softmax import NO_LOGIT, find_slots, key_products, load_queries, natural_log_sum
+from longwatch.kernels.triton.softmax import LN_2, NO_LOGIT, find_slots, key_products, load_queries, natural_log_sum
 
 SPAN_BLOCKS = 64  # key blocks that one program scores, so that a short chunk of a long prompt still fills the card
+SPAN_KEYS = 512  # the same, where each key is a block of its own
 
 
 def score_key_blocks(
-    q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity, scores: Tensor, card: Card | None = None
+    q: Tensor,
+    kv: PagedKV,
+    layout: Layout,
+    scale: float,
+    sparsity: Sparsity,
+    scores: Tensor,
+    card: Card | None = None,
+    *,
+    first_block: int = 0,
 ) -> None:
     card = card or card_of(q.device)
     form = form_of(card, q, kv)
     tiling = score_tiling(card, form)
     group_probes = form.num_heads // form.num_kv_heads * sparsity.num_probes
-    tiling = replace(
-        tiling,
-        rows=min(tiling.rows, max(MIN_SIDE, power_of_two(group_probes))),
-        keys=min(tiling.keys, max(MIN_SIDE, power_of_two(sparsity.key_block))),
-    )
+    tiling = replace(tiling, rows=min(tiling.rows, max(MIN_SIDE, power_of_two(group_probes))))
+    span_blocks = SPAN_KEYS
+    if sparsity.key_block > 1:
+        tiling = replace(tiling, keys=min(tiling.keys, max(MIN_SIDE, power_of_two(sparsity.key_block))))
+        span_blocks = SPAN_BLOCKS
     parts = ceil_div(group_probes, tiling.rows)
-    first_block = layout.keys.start // sparsity.key_block
+    start_block = layout.keys.start // sparsity.key_block
     last_block = min(layout.keys.stop, layout.sparse.max_stop) // sparsity.key_block
-    spans = max(0, ceil_div(last_block - first_block, SPAN_BLOCKS))
+    spans = max(0, ceil_div(last_block - start_block, span_blocks))
     options = tiling.options(lookups=1)
     assert scores.is_contiguous()
     card.launch(
         score_blocks,
         spans * layout.sparse.count * form.num_kv_heads * parts,
-        *(q, q.stride(0), float(scale), *cache_pointers(kv), scores, scores.shape[3]),
-        *(layout.sparse.table, layout.block_tables, layout.sparse.count, first_block, last_block),
-        *(SPAN_BLOCKS, parts, sparsity.num_probes, sparsity.probe_stride, sparsity.key_block, form, tiling),
+        *(q, q.stride(0), float(scale), *cache_pointers(kv), scores, scores.shape[3], first_block),
+        *(layout.sparse.table, layout.block_tables, layout.sparse.count, start_block, last_block),
+        *(span_blocks, parts, sparsity.num_probes, sparsity.probe_stride, sparsity.key_block, form, tiling),
         options["num_stages"],
         **options,
     )
 
 
 @triton.jit(
-    do_not_specialize=("q_stride", "max_blocks", "num_tiles", "first_block", "last_block"),
+    do_not_specialize=("q_stride", "max_blocks", "first_block", "num_tiles", "start_block", "last_block"),
     do_not_specialize_on_alignment=("scores", "tiles", "block_tables"),
 )
 def score_blocks(
@@ -59,10 +68,11 @@ def score_blocks(
     value_scales: tl.tensor,
     scores: tl.tensor,
     max_blocks: tl.int64,
+    first_block: tl.int64,
     tiles: tl.tensor,
     block_tables: tl.tensor,
     num_tiles: tl.int32,
-    first_block: tl.int32,
+    start_block: tl.int32,
     last_block: tl.int32,
     span_blocks: tl.constexpr,
     parts: tl.constexpr,
@@ -82,7 +92,7 @@ def score_blocks(
     tile = (piece % num_tiles).to(tl.int64)
     fields = tiles + 4 * tile
     position = tl.load(fields + 2).to(tl.int32)
-    first = first_block + piece // num_tiles * span_blocks
+    first = start_block + piece // num_tiles * span_blocks
     stop = tl.minimum(tl.minimum(first + span_blocks, last_block), (position + num_probes * probe_stride) // key_block)
     if first >= stop:
         return
@@ -92,16 +102,24 @@ def score_blocks(
     offsets = (members % num_probes + 1) * probe_stride - 1
     queries, factors = load_queries(q, q_stride, tl.load(fields + 1) + offsets, heads, real, scale, form)
     cache = (keys, values, key_scales, value_scales, block_tables + tl.load(fields), kv_head)
-    scores += ((tile * form.num_heads + kv_head * group) * num_probes + members) * max_blocks
+    scores += ((tile * form.num_heads + kv_head * group) * num_probes + members) * max_blocks - first_block
 
-    plain_stop = first
-    if key_block % tiling.keys == 0:  # blocks before the tile then need no mask
-        plain_stop = tl.maximum(first, tl.minimum(stop, position // key_block))
-        for block in tl.range(first, plain_stop, num_stages=stages):  # given here, it prefetches the scales too
-            tl.store(scores + block, _score(queries, factors, cache, block, None, key_block, form, tiling), real)
-    for block in tl.range(plain_stop, stop, num_stages=1):
-        last_seen = position + offsets
-        tl.store(scores + block, _score(queries, factors, cache, block, last_seen, key_block, form, tiling), real)
+    last_seen = position + offsets
+    if key_block == 1:
+        for start in tl.range(first, stop, tiling.keys, num_stages=1):
+            positions = start + tl.arange(0, tiling.keys)
+            present = positions < stop
+            products = key_products(queries, cache, find_slots(cache, positions, present, form), present, form)
+            seen = real[:, None] & present[None, :] & (positions[None, :] <= last_seen[:, None])
+            tl.store(scores[:, None] + positions[None, :], products * (factors * LN_2)[:, None], seen)
+    else:
+        plain_stop = first
+        if key_block % tiling.keys == 0:  # blocks before the tile then need no mask
+            plain_stop = tl.maximum(first, tl.minimum(stop, position // key_block))
+            for block in tl.range(first, plain_stop, num_stages=stages):  # given here, it prefetches the scales too
+                tl.store(scores + block, _score(queries, factors, cache, block, None, key_block, form, tiling), real)
+        for block in tl.range(plain_stop, stop, num_stages=1):
+            tl.store(scores + block, _score(queries, factors, cache, block, last_seen, key_block, form, tiling), real)
 
 
 @triton.jit

@@ -55,4 +55,4 @@ def test_a_cache_write_that_loses_one_block_fails():
 
 def test_an_index_kernel_that_writes_nothing_fails():
     with pytest.raises(WrongOutput, match="the sparse index at 1500 tokens keeps"):
-        check(score_key_blocks=lambda *_: None)
+        check(score_key_blocks=lambda *_, **__: None)

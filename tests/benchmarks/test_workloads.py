@@ -35,7 +35,7 @@ def test_inference_counts_its_work_exactly_and_its_phases_add_up():
     # Two chunks and four decode steps, on 2 layers of 4 query heads.
     assert readings["steps"].samples == [6] * 3
     assert readings["computed_tokens"].samples == [104] * 3
-    assert readings["attention_pairs"].samples == [2 * 4 * 104 * 105 // 2] * 3
+    assert readings["attention_pairs"].samples == [4 * (104 * 105 // 2 + sum(range(100, 105)))] * 3
     for reading in (readings["time_to_first_token"], readings["time_per_output_token"]):
         assert set(reading.phases) == {"index", "attention", "kv_write", "linear", "sampling", "scheduling", "other"}
         assert list(map(sum, zip(*reading.phases.values(), strict=True))) == pytest.approx(reading.samples, rel=0.05)

@@ -2,6 +2,7 @@
 
 import json
 import random
+from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
@@ -12,6 +13,17 @@ from longwatch import LLM, SamplingParams
 SMALL_TILES = {"tile": 8, "window": 8, "sinks": 2, "mass": 0.3, "min_length": 8}
 SPARSE = {"attn_type": "sparse", "sparse_config": SMALL_TILES}
 A_SHAPE = {"attn_type": "a_shape", "sparse_config": SMALL_TILES}
+PATTERNS = {
+    "sparse": SPARSE,
+    "spans": {"attn_type": "sparse", "sparse_config": SMALL_TILES | {"spans": 2}},
+    "a_shape": A_SHAPE,
+    "minference": {"attn_type": "minference", "sparse_config": SMALL_TILES},
+    "pattern_file": {
+        "attn_type": "minference",
+        "sparse_config": SMALL_TILES | {"spans": 2, "top_blocks": 2},
+        "pattern_path": Path(__file__).with_name("small_patterns.json"),
+    },
+}
 
 
 def write_checkpoint(folder, vocab_size=96, **overrides):

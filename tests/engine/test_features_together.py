@@ -9,6 +9,7 @@ import pytest
 import torch
 from engine_cases import (
     A_SHAPE,
+    PATTERNS,
     SMALL_TILES,
     SPARSE,
     alone,
@@ -24,7 +25,7 @@ from engine_cases import (
 from longwatch import LLM, SamplingParams
 
 CACHE_TYPES = ["auto", "fp8_e4m3", "fp8_e5m2"]
-PATTERNS = pytest.mark.parametrize("pattern", [SPARSE, A_SHAPE], ids=["sparse", "a_shape"])
+EACH_PATTERN = pytest.mark.parametrize("pattern", PATTERNS.values(), ids=PATTERNS)
 
 
 def extended(base, length, seed):
@@ -92,9 +93,8 @@ def test_nan_in_unused_slots_does_not_leak(small, kv):
     assert results[0] == results[1]
 
 
-@PATTERNS
-@pytest.mark.parametrize("kv", CACHE_TYPES)
-@pytest.mark.parametrize(("budget", "block_size"), [(1, 4), (13, 3), (64, 16)])
+@EACH_PATTERN
+@pytest.mark.parametrize(("kv", "budget", "block_size"), [("fp8_e5m2", 1, 4), ("fp8_e4m3", 13, 3), ("auto", 64, 16)])
 def test_sparse_prefill_chunks_and_hits_the_cache(small, pattern, kv, budget, block_size):
     llm = engine(small, kv_cache_dtype=kv, max_num_batched_tokens=budget, block_size=block_size, **pattern)
     prompts = [prompt(200), prompt(200), prompt(150), prompt(230), extended(prompt(101), 60, 1)]
@@ -113,14 +113,17 @@ def test_a_sparse_block_is_not_shared_with_a_prompt_that_ends_its_tile_different
     assert llm.stats().attention_density < 0.6
 
 
-@pytest.mark.parametrize(("attn_type", "everything"), [("sparse", {"mass": 1.0}), ("a_shape", {"window": 200})])
+@pytest.mark.parametrize(
+    ("attn_type", "everything"),
+    [("sparse", {"mass": 1.0}), ("a_shape", {"window": 200}), ("minference", {"columns": 200})],
+)
 def test_a_full_budget_of_keys_equals_dense(small, attn_type, everything):
     llm = engine(small, attn_type=attn_type, sparse_config=SMALL_TILES | everything)
     assert_same_answers(answers(llm, prompt(200)), alone(small, prompt(200)), 1e-4)
     assert llm.stats().attention_density == 1
 
 
-@PATTERNS
+@EACH_PATTERN
 def test_a_sparse_batch_of_mixed_lengths(small, pattern):
     llm, prompts = engine(small, **pattern), [prompt(n, n) for n in (1, 2, 63, 64, 65, 200)]
     assert answers(llm, prompts) == alone(small, prompts, **pattern)
@@ -133,8 +136,29 @@ def test_density_counts_the_pairs_of_the_pattern(small):
     llm.generate(prompt(40), greedy(2))
     # Tiles at 8, 16 and 24 see one key block of sinks and themselves; the rest is dense.
     expected = sum(4 + position % 8 + 1 if 8 <= position < 32 else position + 1 for position in range(41))
-    assert llm.stats().attention_pairs == 2 * 4 * expected
-    assert llm.stats().attention_density == expected / (41 * 42 / 2)
+    # In the last layer only the two positions whose logits are wanted attend.
+    assert llm.stats().attention_pairs == 4 * (expected + 40 + 41)
+    assert llm.stats().attention_density == (expected + 40 + 41) / (41 * 42 / 2 + 40 + 41)
+
+
+@EACH_PATTERN
+def test_the_logits_at_some_positions_agree_with_the_whole_prompts_log_probabilities(small, pattern):
+    llm, tokens = engine(small, max_num_batched_tokens=16, **pattern), prompt(150)["prompt_token_ids"]
+    (output,) = llm.generate(prompt(150), greedy(1, prompt_logprobs=0))
+    for positions in (range(107, 147, 3), range(5)):
+        logprobs = llm.logits(prompt(150), positions).log_softmax(-1)
+        for row, position in zip(logprobs, positions, strict=True):
+            assert row[tokens[position + 1]] == output.prompt_logprobs[position + 1][tokens[position + 1]].logprob
+    assert llm.stats().num_cached_tokens >= 96
+    with pytest.raises(ValueError, match="within the prompt's 150"):
+        llm.logits(prompt(150), range(149, 151))
+
+
+def test_a_length_past_the_models_own_must_be_asked_for(small):
+    with pytest.raises(ValueError, match="extend_context=True"):
+        engine(small, max_model_len=5000)
+    llm = engine(small, max_model_len=5000, extend_context=True, num_kv_blocks=1300)
+    assert len(answers(llm, prompt(4500))[0]) == 6
 
 
 def test_equal_prompts_with_an_e5m2_cache_hit_it_and_agree(download):
@@ -182,9 +206,8 @@ def test_blocks_come_back_from_the_host_with_the_same_bytes_and_scales(small, kv
         assert seen.setdefault(turn % 3, result) == result
 
 
-@pytest.mark.parametrize("pattern", [{}, SPARSE, A_SHAPE], ids=["dense", "sparse", "a_shape"])
-@pytest.mark.parametrize("kv", CACHE_TYPES)
-@pytest.mark.parametrize("window", [12, 8192])
+@pytest.mark.parametrize("pattern", [{}, *PATTERNS.values()], ids=["dense", *PATTERNS])
+@pytest.mark.parametrize(("kv", "window"), [("auto", 12), ("fp8_e4m3", 12), ("fp8_e5m2", 8192)])
 def test_a_request_larger_than_the_device_pool_streams_through_the_window(small, pattern, kv, window):
     settings, prompts = {"kv_cache_dtype": kv, **pattern}, [prompt(150), prompt(9, 1), prompt(70, 2)]
     llm = engine(

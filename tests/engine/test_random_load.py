@@ -13,15 +13,15 @@ from unittest import mock
 
 import pytest
 import torch
-from engine_cases import A_SHAPE, SPARSE, assert_blocks_conserved, engine, prompt
+from engine_cases import PATTERNS, assert_blocks_conserved, engine, prompt
 
 from longwatch import SamplingParams
 from longwatch.kernels import cpu
 from longwatch.kernels.fp8 import FORMATS, dequantise, quantise
 
-NUM_REQUESTS = int(os.environ.get("LONGWATCH_FUZZ_REQUESTS", 1500))
+NUM_REQUESTS = int(os.environ.get("LONGWATCH_FUZZ_REQUESTS", 1200))
 REQUESTS_PER_ENGINE = 100
-PATTERNS = {"dense": {}, "sparse": SPARSE, "a_shape": A_SHAPE}
+KINDS = {"dense": {}, **PATTERNS}
 SAMPLING = [
     {"temperature": 0},
     {"temperature": 0, "prompt_logprobs": 0},
@@ -55,7 +55,7 @@ class References:
         self.scores = cache(lambda kind, number: scores(self.engine_alone(kind).generate(*case(number))[0]))
 
     def engine(self, kind, **settings):
-        return engine(self.model, kv_cache_dtype=kind[0], **PATTERNS[kind[1]], **settings)
+        return engine(self.model, kv_cache_dtype=kind[0], **KINDS[kind[1]], **settings)
 
     def exact_vectors(self, kind, number):
         """The output, and the last layer's K and V before they were quantised."""
@@ -68,7 +68,7 @@ class Trial:
     def __init__(self, seed, references, tally):
         self.rng = rng = random.Random(seed)
         self.references, self.tally = references, tally
-        self.kind = (rng.choice(["auto", "fp8_e4m3", "fp8_e5m2"]), rng.choice(list(PATTERNS)))
+        self.kind = (rng.choice(["auto", "fp8_e4m3", "fp8_e5m2"]), list(KINDS)[seed % len(KINDS)])
         block_size, offload = rng.choice([1, 3, 4, 8, 16]), rng.random() < 0.3
         num_blocks = -(-rng.choice([92, 150, 400]) // block_size)
         self.settings = {

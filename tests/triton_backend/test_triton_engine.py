@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from triton_steps import Shape, Step
 
 from longwatch import LLM, SamplingParams
+from longwatch.engine.lookup_task import plant_needle
 from longwatch.kernels import ops
 from longwatch.kernels import triton as backend
 from longwatch.kernels.sparse import Sparsity
@@ -52,6 +53,21 @@ def test_sparse_fp8_chunked_generation_gives_the_cpu_back_ends_tokens(device):
     assert ours.stats().attention_density == pytest.approx(cpu.stats().attention_density, rel=0.01)
     assert ours.stats().attention_density < 0.6
     assert ours.stats().num_steps > GREEDY.max_tokens + 1  # the prompt took several chunks
+
+
+def test_single_keys_score_as_their_logits(device):
+    Step.random(Shape(24, num_kv_heads=2), device, [(72, 16, 99), (16, 8, 99)]).check_logits(range(12, 84))
+
+
+def test_minference_with_spans_finds_the_lookup_models_needle(device):
+    tiles = {"tile": 32, "key_block": 16, "window": 32, "sinks": 4, "min_length": 64, "spans": 2}
+    settings = {"sparse_config": tiles | {"columns": 16, "diagonals": 1}, "num_kv_blocks": 32}
+    length, settings = (1_000_000, {}) if device == "cuda" else (260, settings)
+    llm = LLM("builtin:lookup", device=device, backend="triton", attn_type="minference", verbose=False, **settings)
+    needle = plant_needle(length, 20, 0)
+    (output,) = llm.generate({"prompt_token_ids": needle.token_ids}, SamplingParams(temperature=0, max_tokens=3))
+    assert output.outputs[0].text == needle.answer
+    assert llm.stats().attention_density < 0.9
 
 
 def test_a_long_prompt_gets_the_same_answer_with_offload(device):

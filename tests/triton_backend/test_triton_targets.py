@@ -35,7 +35,7 @@ def main_case(builds):
 def test_every_kernel_in_the_source_compiles(builds):
     source = "".join(path.read_text() for path in SOURCES.glob("*.py"))
     launched = set(re.findall(r"\.launch\(\s*(\w+),", source))
-    assert {name.removesuffix("+add") for name in main_case(builds)} == launched
+    assert {name.partition("+")[0] for name in main_case(builds)} == launched
 
 
 def test_shared_memory_fits_the_card(builds, arch):

@@ -122,3 +122,12 @@ class Step:
         backend.score_key_blocks(self.q, self.kv, layout, scale, sparsity, scores, self.shape.card(self.device))
         reference.score_key_blocks(self.q, self.kv, layout, scale, sparsity, expected)
         torch.testing.assert_close(scores, expected, atol=1e-4, rtol=1e-5)
+
+    def check_logits(self, keys):
+        """Key blocks of one key, into a tensor that starts at the first of `keys`."""
+        layout, single = replace(self.layout(), keys=keys), replace(self.shape.sparsity, key_block=1)
+        scores, expected = (empty_scores(layout, self.q.shape[1], single, len(keys)) for _ in range(2))
+        arguments = (self.q, self.kv, layout, 0.1, single)
+        backend.score_key_blocks(*arguments, scores, self.shape.card(self.device), first_block=keys.start)
+        reference.score_key_blocks(*arguments, expected, first_block=keys.start)
+        torch.testing.assert_close(scores, expected, atol=1e-4, rtol=1e-5)

@@ -16,7 +16,7 @@ def generate(
     max_tokens: Annotated[int, Option(metavar="N", help="The longest answer.")] = 128,
     temperature: Annotated[float, Option(metavar="T", help="0 is greedy.")] = 0.0,
     seed: Annotated[int | None, Option(metavar="N", help="Makes sampling repeatable.")] = None,
-    attn_type: Annotated[str, Option(metavar="TYPE", help="dense, sparse or a_shape.")] = "dense",
+    attn_type: Annotated[str, Option(metavar="TYPE", help="dense, sparse, minference or a_shape.")] = "dense",
     kv_cache_dtype: Annotated[str, Option(metavar="TYPE", help="auto, fp8 or fp8_e5m2.")] = "auto",
     raw: Annotated[bool, Option("--raw", help="Continue the text, without the chat template.")] = False,
 ) -> None:

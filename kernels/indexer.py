@@ -1,0 +1,124 @@
+"""Chooses the keys of sparse tiles. Every back end shares these rules, and none of them waits for the device.
+
+The first tile of a span probes all earlier keys, and its choice serves the whole span. Keys that came after it are
+probed by each tile for itself, so a key is never out of every probe's sight.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from longwatch.kernels.heads import HeadBudgets, Score, SpanChoice
+from longwatch.kernels.layout import Layout
+from longwatch.kernels.sparse import SparseIndex, Sparsity, empty_scores
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """Consecutive sparse tiles of a step: of one span, or else each a span of its own."""
+
+    tiles: slice
+    stop: int  # the largest of their end positions
+    span: range | None = None
+    start: int = 0
+    carried: dict[int, Any] | None = None
+
+
+class Indexer:
+    """Builds one layer's indexes."""
+
+    def __init__(self, sparsity: Sparsity, layer: int, num_heads: int, device: torch.device) -> None:
+        self._sparsity, self._layer, self._num_heads = sparsity, layer, num_heads
+        self._heads = HeadBudgets(sparsity, layer, device) if sparsity.heads else None
+
+    def build(self, layout: Layout, score: Score) -> SparseIndex:
+        """The layout's K is already stored. Each chunk's `carried` is read, and updated for the next chunk."""
+        sparsity, key_block, device = self._sparsity, self._sparsity.key_block, layout.positions.device
+        block_starts = torch.arange(0, layout.sparse.max_stop, key_block, device=device)
+        tile_stops = layout.sparse.table[:, 2, None, None] + sparsity.tile
+        window = layout.sparse.max_stop if sparsity.mass >= 1 else max(sparsity.window, sparsity.tile)
+        keep = (block_starts < sparsity.sinks) | (block_starts + key_block > tile_stops - window)
+        keep, columns = keep.repeat(1, self._num_heads, 1), None
+        if self._heads:
+            keep |= self._heads.kept_by_position(block_starts, tile_stops)
+            columns = self._heads.empty_columns(layout.sparse.count, layout.sparse.max_stop)
+        for stretch in self._stretches(layout) if sparsity.depends_on_data else ():
+            part = layout.only_sparse(stretch.tiles, stretch.stop)
+            own = keep[stretch.tiles, :, : stretch.stop // key_block]
+            if stretch.span is None:
+                own |= self._probe_all(part, score)
+            elif not self._heads or self._heads.must_probe(stretch.span):
+                choice = self._span_choice(stretch, part, score)
+                choice.mark(own, (stretch.start - choice.start) // key_block, sparsity.tile // key_block)
+                self._probe_recent(own, part, choice.start, score)
+                if columns is not None and choice.columns is not None:
+                    columns[stretch.tiles, :, : choice.columns.shape[-1]] = choice.columns
+        return SparseIndex.from_mask(key_block, keep & (block_starts < tile_stops), columns)
+
+    def _stretches(self, layout: Layout) -> Iterator[_Stretch]:
+        tile, number = self._sparsity.tile, 0
+        singles = None  # they need nothing from each other, so one launch serves those of all chunks
+        for starts, carried in layout.sparse_runs:
+            while starts:
+                span = self._sparsity.span(starts.start)
+                count = min((span.stop - starts.start) // tile, len(starts))
+                tiles, stop = slice(number, number := number + count), starts.start + count * tile
+                if len(span) == 1 and not self._heads:
+                    singles = singles or _Stretch(tiles, stop)
+                    singles = _Stretch(slice(singles.tiles.start, number), max(singles.stop, stop))
+                else:
+                    if singles:
+                        yield singles
+                    yield _Stretch(tiles, stop, span, starts.start, carried)
+                    singles = None
+                starts = starts[count:]
+        if singles:
+            yield singles
+
+    def _span_choice(self, stretch: _Stretch, part: Layout, score: Score) -> SpanChoice:
+        """The carried one; or a new one at a span's start, and for a caller that carries nothing."""
+        assert stretch.span
+        if stretch.carried is not None and stretch.start != stretch.span.start:
+            choice = stretch.carried[self._layer]
+            assert choice.start == stretch.span.start, "a request computes a span from its first tile on"
+            return choice
+        first = part.only_sparse(slice(1), stretch.start + self._sparsity.tile)
+        if self._heads:
+            choice = self._heads.choose(first, score)
+        else:
+            choice = SpanChoice(stretch.start, self._probe_all(first, score)[0])
+        if stretch.carried is not None:
+            stretch.carried[self._layer] = choice
+        return choice
+
+    def _probe_all(self, part: Layout, score: Score) -> Tensor:
+        scores = empty_scores(part, self._num_heads, self._sparsity)
+        score(part, self._sparsity, scores, 0)
+        return self._hold_mass(scores)
+
+    def _probe_recent(self, keep: Tensor, part: Layout, start: int, score: Score) -> None:
+        """Add the keys from `start` on that matter. The sinks are weighed too, or a head at rest would keep all."""
+        sparsity, stop = self._sparsity, part.sparse.max_stop
+        if sparsity.mass == 0 or stop - start <= max(sparsity.window, sparsity.tile):
+            return
+        first = start // sparsity.key_block
+        num_sinks = min(-(-sparsity.sinks // sparsity.key_block), first)
+        scores = empty_scores(part, self._num_heads, sparsity, num_sinks + keep.shape[-1] - first)
+        if num_sinks:
+            score(replace(part, keys=range(num_sinks * sparsity.key_block)), sparsity, scores, 0)
+        score(replace(part, keys=range(start, stop)), sparsity, scores, first - num_sinks)
+        limit = self._heads.max_recent_blocks if self._heads else None
+        keep[..., first:] |= self._hold_mass(scores, limit)[..., num_sinks:]
+
+    def _hold_mass(self, scores: Tensor, limit: Tensor | None = None) -> Tensor:
+        """bool [tiles, heads, blocks]: the fewest that hold `mass` of the probes' mean attention, `limit` at most."""
+        # A running sum adds in a fixed order. `mean` would round with the width of `scores`, and so with the batch.
+        mean = scores.softmax(-1).cumsum_(-2)[:, :, -1] / self._sparsity.num_probes
+        mass, order = mean.sort(dim=-1, descending=True, stable=True)
+        needed = mass.cumsum(-1) - mass < self._sparsity.mass
+        if limit is not None:
+            needed &= torch.arange(needed.shape[-1], device=needed.device) < limit
+        return torch.empty_like(needed).scatter_(-1, order, needed)
