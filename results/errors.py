@@ -1,5 +1,7 @@
 """What can go wrong with results. Each message is one line that names the cause and the fix."""
 
+import errno
+
 
 class ResultsError(ValueError):
     """Bad input, or nothing to judge."""
@@ -18,3 +20,9 @@ class LockedError(DatabaseError):
 
     def __init__(self, database: object) -> None:
         super().__init__(f"{database} is locked by another process; try again when that has finished")
+
+
+def error_line(error: Exception) -> str:
+    """The error's message on one line. The system's word for a full disk gets its fix."""
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return " ".join(str(error).split()) + ("; free some space and try again" if is_full else "")

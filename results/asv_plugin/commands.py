@@ -21,7 +21,7 @@ from longwatch.results.asv_plugin.new_commits import new_commits
 from longwatch.results.asv_plugin.observer import replaced
 from longwatch.results.asv_plugin.recording import Recorder
 from longwatch.results.asv_plugin.session import Session, require_benchmarks
-from longwatch.results.errors import ResultsError
+from longwatch.results.errors import ResultsError, error_line
 from longwatch.results.reports.runs import render_runs
 
 if TYPE_CHECKING:
@@ -118,8 +118,8 @@ def _as_command(original: Callable[..., Any], wrapper: Callable[..., int]) -> Ca
                     log.flush()
                     print(render_runs(store, session.runs))
                 return code
-        except ResultsError as error:
-            say(f"longwatch: {' '.join(str(error).split())}")
+        except (ResultsError, OSError) as error:
+            say(f"longwatch: {error_line(error)}")
             sys.exit(_EXIT_BAD_INPUT)
         except KeyboardInterrupt:
             say("Interrupted. Finished cells are stored, and `longwatch run --resume` measures the rest.")

@@ -11,7 +11,7 @@ import typer
 
 from longwatch.benchmarks.endpoint.errors import EndpointError
 from longwatch.engine.errors import EngineError
-from longwatch.results.errors import ResultsError
+from longwatch.results.errors import ResultsError, error_line
 from longwatch.results.location import hide_passwords
 
 # Verb, and the "module:function" that runs it, in the order of the help text.
@@ -22,13 +22,17 @@ COMMANDS = {
     "regressions": "regressions:regressions",
     "accept": "regressions:accept",
     "reopen": "regressions:reopen",
+    "notify": "notify:notify",
     "dashboard": "dashboard:dashboard",
     "report": "dashboard:report",
     "import": "import_:import_",
     "export": "export:export",
+    "pull": "history:pull",
+    "push": "history:push",
     "db": "db:db",
     "doctor": "doctor:doctor",
     "needle": "needle:needle",
+    "patterns": "patterns:patterns",
     "load": "load:load",
     "generate": "generate:generate",
     "serve": "serve:serve",
@@ -86,7 +90,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         return _EXIT_BROKEN_PIPE
     except OSError as error:
-        return _refuse(str(error))
+        return _refuse(error_line(error))
     return code or 0
 
 
