@@ -3,22 +3,23 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
 from statistics import median
 
 from longwatch.results.analysis import Progress, analyse
 from longwatch.results.compare_stored import package_changes, select_series
 from longwatch.results.estimate import machine_change, relative_change
 from longwatch.results.explain import Explanation, Move, explain, witnesses
-from longwatch.results.records import Kind, Machine
+from longwatch.results.records import Commit, Kind, Machine
 from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, Settings
 from longwatch.results.shifts import Alert, MachineChange, Shift, State, shifts_of
 from longwatch.results.store import Store
 from longwatch.results.triage import apply_triage
 
 _WINDOW = 5  # Points on each side of a commit that stand for the levels around it.
+_ALIKE = 2  # Two machines saw the same change if its sizes on them are within this factor.
 _MIN_PROBE_CHANGE = math.log(1.03)
 _PROBE_SHARE = 0.5  # The probe explains a shift that is up to twice its own.
 
@@ -53,8 +54,8 @@ def find_regressions(
     ]
     shifts, machine_changes = _set_machine_apart(store, shifts)
     by_commit = defaultdict(list)
-    for shift in sorted(apply_triage(store, shifts), key=_urgency):
-        by_commit[shift.commit.hash].append(shift)
+    for shift in sorted(apply_triage(store, _with_causes(store, shifts)), key=_urgency):
+        by_commit[shift.blamed.hash].append(shift)
     ends = {commit.hash for shift in shifts for commit in (shift.commit, shift.last_good) if commit}
     packages = store.packages(run_id for one in ends for run_id in store.run_ids[one])
     alerts = tuple(_alert(store, group, packages) for group in by_commit.values())
@@ -100,14 +101,46 @@ def _values(store: Store, series_ids: Sequence[int], hashes: Sequence[str]) -> d
     return values
 
 
+def _with_causes(store: Store, shifts: list[Shift]) -> list[Shift]:
+    """Runners that take turns each see one regression at the next commit that they measure. The first names it."""
+    position = store.line_position
+    earlier: dict[tuple[str, bool], list[Shift]] = defaultdict(list)
+    traced = []
+    for _, group in groupby(sorted(shifts, key=lambda one: position[one.commit.hash]), lambda one: one.commit.hash):
+        here = list(group)
+        # What moved together on one machine has one cause, though another machine may have seen only some of it.
+        causes: dict[Hashable, Commit] = {}
+        for shift in here:
+            for other in earlier[shift.series.key, shift.after is None]:
+                if _explains(other, shift, position):
+                    causes.setdefault(_occasion(shift), other.blamed)
+        for shift in here:
+            traced.append(replace(shift, cause=causes.get(_occasion(shift))))
+            earlier[shift.series.key, shift.after is None].append(traced[-1])
+    return traced
+
+
+def _explains(earlier: Shift, shift: Shift, position: Mapping[str, int]) -> bool:
+    if shift.last_good is None or earlier.series.id == shift.series.id:
+        return False
+    is_in_gap = position[shift.last_good.hash] < position[earlier.blamed.hash]
+    has_lasted = earlier.fixed_in is None or position[earlier.fixed_in.hash] > position[shift.commit.hash]
+    return is_in_gap and has_lasted and earlier.size <= _ALIKE * shift.size and shift.size <= _ALIKE * earlier.size
+
+
+def _occasion(shift: Shift) -> Hashable:
+    return shift.series.machine, shift.series.environment, shift.last_good, shift.category
+
+
 def _urgency(shift: Shift) -> tuple[int, float, int]:
     return shift.state.rank, -shift.size, shift.series.id
 
 
 def _alert(store: Store, shifts: list[Shift], packages: dict[int, dict[str, str]]) -> Alert:
-    commit, position = shifts[0].commit, store.line_position
+    commit, position = shifts[0].blamed, store.line_position
     # Series that are measured less often know less, so the newest good commit narrows the range for all.
-    leading = [shift for shift in shifts if shift.state is shifts[0].state and shift.last_good]
+    direct = [shift for shift in shifts if shift.cause is None]
+    leading = [shift for shift in direct if shift.state is direct[0].state and shift.last_good]
     last_good = max(
         (shift.last_good for shift in leading if shift.last_good), key=lambda one: position[one.hash], default=None
     )

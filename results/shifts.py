@@ -33,7 +33,8 @@ class State(StrEnum):
 class Shift:
     """One series got worse at one commit. A failure has a `reason`, and no values.
 
-    `confidence` is None where the history is too short to give one. A slow drift has a `drift_end`.
+    `confidence` is None where the history is too short to give one. A slow drift has a `drift_end`. `cause` is
+    an earlier commit, which this series lacks, where other hardware showed the same change.
     """
 
     series: Series
@@ -47,6 +48,11 @@ class Shift:
     fixed_in: Commit | None = None
     reason: str = ""
     note: str = ""
+    cause: Commit | None = None
+
+    @property
+    def blamed(self) -> Commit:
+        return self.cause or self.commit
 
     @property
     def category(self) -> str:

@@ -32,7 +32,7 @@ def apply_triage(store: Store, shifts: Iterable[Shift]) -> list[Shift]:
     of_series, at_commit = defaultdict(list), defaultdict(list)
     for index, shift in enumerate(shifts):
         of_series[shift.series.id].append(index)
-        at_commit[shift.commit.hash].append(index)
+        at_commit[shift.blamed.hash].append(index)
     decisions: dict[int, Triage] = {}
     for decision in store.triage():
         if decision.commit not in order or decision.last_good not in order:
@@ -44,7 +44,7 @@ def apply_triage(store: Store, shifts: Iterable[Shift]) -> list[Shift]:
             near = [
                 (abs(place - bad), index)
                 for index, place in places.items()
-                if good - _slack(shifts[index]) < place <= bad + _slack(shifts[index]) or place == bad
+                if good - slack(shifts[index]) < place <= bad + slack(shifts[index]) or place == bad
             ]
             if near:
                 decisions[min(near)[1]] = decision
@@ -59,7 +59,7 @@ def apply_triage(store: Store, shifts: Iterable[Shift]) -> list[Shift]:
     return shifts
 
 
-def _slack(shift: Shift) -> int:
+def slack(shift: Shift) -> int:
     """Measured commits by which the detector may move a step as it learns more. Exact findings stay put."""
     if shift.after is None or shift.series.kind in EXACT_KINDS:
         return 0

@@ -88,7 +88,7 @@ def _environment(view: View, run: Run) -> Node:
 def _alert(snapshot: Snapshot, series: Series, commit: Commit) -> Node:
     """The cause, where this point raised an alert."""
     for alert in snapshot.regressions.alerts:
-        if alert.commit == commit and any(shift.series.id == series.id for shift in alert.shifts):
+        if any(shift.commit == commit and shift.series.id == series.id for shift in alert.shifts):
             explanation = str(snapshot.explanations(alert).get(series.id) or "")
             pairs = [
                 ("State", blocks.tag(alert.state)),

@@ -2,22 +2,27 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
+from longwatch.results import merge
 from longwatch.results.database import Database
-from longwatch.results.errors import NoResultsError
+from longwatch.results.errors import DatabaseError, NoResultsError
 from longwatch.results.importers.context import Context, ImportOptions, Piece
 from longwatch.results.importers.formats import read_source
 from longwatch.results.importers.source import BrokenFile, UnknownFormat, open_source
+from longwatch.results.missing import Gap, find_gaps
 from longwatch.results.project import folder_project
-from longwatch.results.store import list_projects
+from longwatch.results.records import Run
+from longwatch.results.store import Store, list_projects
 from longwatch.results.writer import Writer
 
 FALLBACK_PROJECT = "imported"
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", *merge.SUFFIXES)
 _NOT_RESULTS = (".git", "node_modules", "__MACOSX")
 # Small files are held back and stored together, since each transaction looks every series up afresh.
 _MAX_HELD = 200_000
@@ -31,6 +36,7 @@ class ImportReport:
     num_files: int = 0
     num_broken: int = 0
     projects: set[str] = field(default_factory=set)
+    gaps: list[Gap] = field(default_factory=list)  # of the databases that were merged
 
 
 def import_paths(
@@ -50,12 +56,15 @@ def import_paths(
     if options.repository:
         for project in sorted(batch.report.projects):
             batch.writer().record_ancestry(project, options.repository)
+    for project, runs in batch.merged_runs.items():
+        batch.report.gaps += find_gaps(Store(batch.database(), project), runs)
     return batch.report
 
 
 class _Batch:
     def __init__(self, location: str | None, say: Callable[[str], None]) -> None:
         self.report = ImportReport()
+        self.merged_runs: dict[str, list[Run]] = defaultdict(list)
         self._location, self._say = location, say
         self._held: list[Piece] = []
         self._held_runs: set[tuple[str, str]] = set()
@@ -66,9 +75,12 @@ class _Batch:
         except NoResultsError:
             self._database = None
 
-    def writer(self) -> Writer:
+    def database(self) -> Database:
         self._database = self._database or Database(self._location, create=True)
-        return Writer(self._database)
+        return self._database
+
+    def writer(self) -> Writer:
+        return Writer(self.database())
 
     def context(self, options: ImportOptions, path: Path) -> Context:
         stored = list_projects(self._database) if self._database else []
@@ -92,6 +104,9 @@ class _Batch:
         if _is_asv_companion(path):
             return
         try:
+            if merge.is_sqlite_file(path):
+                self._merge(path, context.options.project, is_named=is_named)
+                return
             with open_source(path, context.options.encoding) as source:
                 try:
                     self._store(read_source(source, context))
@@ -112,6 +127,28 @@ class _Batch:
         if self._held:
             self._write(self._held)
         self._held, self._held_runs, self._num_held = [], set(), 0
+
+    def _merge(self, path: Path, project: str | None, *, is_named: bool) -> None:
+        own_path = self._database and self._database.path
+        if own_path and path.samefile(own_path):
+            self._say(f"{path}: left out, as it is the database that is imported into")
+            return
+        with ExitStack() as stack:
+            try:
+                source = stack.enter_context(merge.snapshot(path))
+            except DatabaseError as error:
+                self.refuse(str(error).removesuffix("; name another file with --db"))
+                return
+            if source is None:
+                (self.refuse if is_named else self._say)(f"{path}: left out, as it is not a Longwatch database")
+                return
+            self.flush()
+            for merged in merge.merge(source, self.database(), project):
+                self.report.num_added += merged.num_added
+                self.report.num_known += merged.num_known
+                self.report.projects.add(merged.project)
+                self.merged_runs[merged.project] += merged.recent_runs
+        self.report.num_files += 1
 
     def _store(self, pieces: Iterator[Piece]) -> None:
         first, count = [], 0

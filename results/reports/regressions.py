@@ -99,6 +99,7 @@ def _cells(shift: Shift, labels: Labels, explanation: Explanation | None) -> lis
     series, is_failure = shift.series, shift.after is None
     remarks = [
         reason_summary(shift.reason) if is_failure else str(explanation or ""),
+        f"first measured on this machine at {shift.commit.short}" if shift.cause else "",
         f"a slow drift, up to {shift.drift_end.short}" if shift.drift_end else "",
         f"fixed in {shift.fixed_in.short}" if shift.fixed_in else "",
     ]
@@ -118,27 +119,28 @@ def _json(regressions: Regressions, explainer: Explainer, show_all: bool) -> str
     rows = []
     for index, alert in enumerate(regressions.alerts):
         explanations = explainer(alert) if show_all or (alert.state.is_open and index < _MAX_ALERTS) else {}
-        rows += [_row(shift, explanations.get(shift.series.id)) for shift in alert.shifts]
-    alerts = [
-        {
-            "commit": alert.commit.hash,
-            "subject": alert.commit.subject,
-            "url": alert.commit.url,
-            "last_good": _hash(alert.last_good),
-            "unmeasured": [commit.hash for commit in alert.unmeasured],
-            "state": alert.state,
-            "categories": alert.categories,
-            "num_series": len(alert.shifts),
-            "package_changes": alert.package_changes,
-            "note": alert.note,
-        }
-        for alert in regressions.alerts
-    ]
+        rows += [shift_fields(shift, explanations.get(shift.series.id)) for shift in alert.shifts]
+    alerts = [alert_fields(alert) for alert in regressions.alerts]
     summary = {"project": regressions.project, "summary": _headline(regressions), "notes": _notes(regressions)}
     return json.dumps({**summary, "alerts": alerts, "rows": rows})
 
 
-def _row(shift: Shift, explanation: Explanation | None) -> dict[str, Any]:
+def alert_fields(alert: Alert) -> dict[str, Any]:
+    return {
+        "commit": alert.commit.hash,
+        "subject": alert.commit.subject,
+        "url": alert.commit.url,
+        "last_good": _hash(alert.last_good),
+        "unmeasured": [commit.hash for commit in alert.unmeasured],
+        "state": alert.state,
+        "categories": alert.categories,
+        "num_series": len(alert.shifts),
+        "package_changes": alert.package_changes,
+        "note": alert.note,
+    }
+
+
+def shift_fields(shift: Shift, explanation: Explanation | None = None) -> dict[str, Any]:
     return series_fields(shift.series) | {
         "category": shift.category,
         "commit": shift.commit.hash,

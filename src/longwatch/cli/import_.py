@@ -42,11 +42,14 @@ def import_(
 ) -> None:
     """Store the results of asv, vllm bench, llama-bench, pytest-benchmark, Google Benchmark, export or a CSV.
 
+    Another Longwatch database, such as a shard's, is merged, and the cells that are still missing are listed.
+
     Importing twice changes nothing. A broken file is named and stores nothing, the others go in, and the exit is 2.
     """
     from longwatch.results.importers.context import ImportOptions
     from longwatch.results.importers.fields import as_text
     from longwatch.results.importers.files import import_paths
+    from longwatch.results.missing import render_gaps
 
     if decimal not in (None, ".", ","):
         raise ResultsError(f"--decimal must be . or , and not {decimal!r}")
@@ -70,6 +73,8 @@ def import_(
             f" into {_printable(', '.join(sorted(report.projects)))}"
             + (f"; {report.num_known:,} already stored." if report.num_known else ".")
         )
+    if report.gaps:
+        print(render_gaps(report.gaps))
     if report.num_broken:
         if report.num_files:
             print(f"longwatch: stored nothing from {_count(report.num_broken, 'file')} named above", file=sys.stderr)
