@@ -33,7 +33,7 @@ class Param:
 class Metric:
     name: str
     unit: str
-    kind: Literal["latency", "throughput", "memory", "counter", "check"]
+    kind: Literal["latency", "throughput", "memory", "accuracy", "counter", "check"]
     higher_is_better: bool = False
     # For a counter: whether, in this cell, a rounding in the data can move it a little.
     depends_on_data: Callable[[Params], bool] = lambda params: False

@@ -1,10 +1,11 @@
 """Every suite: its parameters, metrics and workload. Nothing here imports torch or the code that is measured."""
 
+from .needle.plan import MIN_LENGTH, REVISION, Settings
 from .suite import Metric, Param, Params, Suite
 
 _ENGINE = ("longwatch.engine.llm", "longwatch.kernels.ops")
 
-_ATTN_TYPE = Param("attn_type", "dense", ("dense", "sparse", "a_shape"))
+_ATTN_TYPE = Param("attn_type", "dense", ("dense", "sparse", "minference", "a_shape"))
 _KV_CACHE_DTYPE = Param("kv_cache_dtype", "auto", ("auto", "fp8", "fp8_e4m3", "fp8_e5m2"))
 _CHUNK_SIZE = Param("chunk_size", 512)
 
@@ -144,6 +145,48 @@ SOAK = Suite(
     longest_request=lambda p: p["num_turns"] * (p["turn_tokens"] + p["output_tokens"]),
 )
 
+NEEDLE_DEPTHS = (10, 50, 90)
+_DENSITY = Metric("density", "fraction", "counter", depends_on_data=lambda p: True)
+
+
+def _prefill_cost(length: int, attn_type: str) -> float:
+    return length * (1 + (length if attn_type == "dense" else min(length / 3, 32768)) / 8192)
+
+
+NEEDLE_JOB = Suite(
+    name="needle_job",
+    revision=REVISION,
+    params=(
+        Param("context_length", minimum=MIN_LENGTH),
+        _ATTN_TYPE,
+        _KV_CACHE_DTYPE,
+        Param("offload", "off", ("off", "on")),
+    ),
+    metrics=(
+        Metric("accuracy", "fraction", "accuracy", higher_is_better=True),
+        *(Metric(f"accuracy_at_depth_{one}", "fraction", "accuracy", higher_is_better=True) for one in NEEDLE_DEPTHS),
+        Metric("cold_time_to_first_token", "seconds", "latency"),
+        _PEAK_MEMORY,
+        _DENSITY,
+    ),
+    workload="needle_job:measure",
+    needs=_ENGINE,
+    cost=lambda p: _prefill_cost(p["context_length"], p["attn_type"]),
+    longest_request=lambda p: p["context_length"] + Settings(p["model"]).answer_tokens,
+)
+
+QUALITY = Suite(
+    name="quality",
+    revision=1,
+    params=(Param("context_length", minimum=1024), _ATTN_TYPE, _KV_CACHE_DTYPE),
+    metrics=(Metric("kl_divergence", "nats", "accuracy"), Metric("perplexity_ratio", "ratio", "accuracy"), _DENSITY),
+    workload="quality:measure",
+    needs=_ENGINE,
+    # Two prefills in all, where other suites make one for each of three samples.
+    cost=lambda p: sum(_prefill_cost(p["context_length"], one) for one in ("dense", p["attn_type"])) / 3,
+    longest_request=lambda p: p["context_length"] + 1,
+)
+
 _FP8_BY_DEFAULT = Param("kv_cache_dtype", "fp8", _KV_CACHE_DTYPE.choices)
 _TORCH_TIME = Metric("torch_time", "seconds", "latency")
 
@@ -157,7 +200,7 @@ KERNEL_PREFILL = Suite(
         _TORCH_TIME,
         Metric("dense_flop_rate", "FLOP/s", "throughput", higher_is_better=True),
         Metric("sparse_flop_rate", "FLOP/s", "throughput", higher_is_better=True),
-        Metric("density", "fraction", "counter", depends_on_data=lambda p: True),
+        _DENSITY,
         _OUTPUT_ERROR,
     ),
     workload="kernel_attention:measure_prefill",
@@ -181,5 +224,16 @@ KERNEL_DECODE = Suite(
 )
 
 SUITES = {
-    suite.name: suite for suite in (INFERENCE, LOAD, SHARED_PREFIX, CHUNKED_DECODE, SOAK, KERNEL_PREFILL, KERNEL_DECODE)
+    suite.name: suite
+    for suite in (
+        INFERENCE,
+        LOAD,
+        SHARED_PREFIX,
+        CHUNKED_DECODE,
+        SOAK,
+        NEEDLE_JOB,
+        QUALITY,
+        KERNEL_PREFILL,
+        KERNEL_DECODE,
+    )
 }

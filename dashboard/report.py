@@ -7,7 +7,7 @@ from markupsafe import escape
 from plotly.offline import get_plotlyjs
 
 from longwatch.dashboard.markup import plain_table, to_html
-from longwatch.dashboard.pages import compare, history, overview, regressions, runs, scaling
+from longwatch.dashboard.pages import compare, history, needle, overview, regressions, runs, scaling
 from longwatch.dashboard.pages.alert_card import alert_card
 from longwatch.dashboard.pages.scaling_charts import cells_table, charts, choose_sweep
 from longwatch.dashboard.pages.series_index import series_table
@@ -40,6 +40,7 @@ def render_report(snapshot: Snapshot) -> str:
         *_alerts(snapshot),
         *_newest_comparison(snapshot),
         *_latest_results(snapshot),
+        *needle.report_section(snapshot),
         *_unfinished_cells(snapshot),
     ]
     body = to_html([bar, html.Main(content, className="frame stack")])
@@ -59,8 +60,8 @@ def _alerts(snapshot: Snapshot) -> list[Node]:
     if not alerts:
         return [regressions.all_clear(snapshot)]
     note = f"The worst {_MAX_ALERTS} of {len(alerts):,}." if len(alerts) > _MAX_ALERTS else "Worst first."
-    histories = []
-    for series, commit in {alert.shifts[0].series: alert.commit for alert in alerts[:_MAX_HISTORIES]}.items():
+    histories, worst = [], [alert.shifts[0] for alert in alerts[:_MAX_HISTORIES]]
+    for series, commit in {shift.series: shift.commit for shift in worst}.items():
         figure = history.series_figure(snapshot, View(), series, commit)
         figure["layout"]["dragmode"] = False
         chart = blocks.chart(str(series.id), figure, f"{metric_title(series)} over commits", 280)

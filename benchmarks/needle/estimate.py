@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
-from .plan import ANSWER_TOKENS, Job
+from .plan import Job
 
 # Where a pattern's density starts to fall, and the power of the length by which it falls: a fixed budget of keys
 # gives 1, and a fixed share of the attention mass about a half.
 _DENSITY_LAWS = {"sparse": (1_000, 0.5), "a_shape": (2_200, 1.0), "minference": (14_000, 1.0)}
+_USUAL_ANSWER_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -45,8 +46,8 @@ def estimate(job: Job, trial: Trial) -> Estimate:
         cached = [0.0] + [length if job.settings.together else length * depth / 100 for depth in depths[1:]]
         seconds += sum(flops(start, length, density) for start in cached) / rate
         # The last tile and the answer are dense.
-        seconds += len(depths) * (flops(max(length - 64, 0), length, 1) / rate + trial.decode_s * ANSWER_TOKENS / 2)
-    kv_bytes = (length + ANSWER_TOKENS) * trial.kv_bytes_per_token
+        seconds += len(depths) * (flops(max(length - 64, 0), length, 1) / rate + trial.decode_s * _USUAL_ANSWER_TOKENS)
+    kv_bytes = job.max_length * trial.kv_bytes_per_token
     pool_bytes = min(kv_bytes, trial.max_pool_bytes)
     return Estimate(trial.base_bytes + pool_bytes, kv_bytes - pool_bytes, seconds)
 

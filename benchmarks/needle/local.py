@@ -11,7 +11,7 @@ from longwatch import LLM, SamplingParams
 
 from ..suite import WrongOutput
 from ..workloads.device import peak_memory_bytes
-from .plan import ANSWER_TOKENS, Cell, Job
+from .plan import Cell, Job
 from .prompts import round_prompts
 from .records import Record, Reply, make_record
 
@@ -54,7 +54,7 @@ class LocalEngine:
 
 def engine_options(job: Job) -> dict[str, Any]:
     """A pool of exactly one request: each prompt overwrites only the part that it does not share with the last."""
-    settings, max_length = job.settings, job.context_length + ANSWER_TOKENS
+    settings, max_length = job.settings, job.max_length
     options: dict[str, Any] = {
         "device": settings.device,
         "attn_type": settings.attn_type,

@@ -11,7 +11,6 @@ from typing import Any
 from ..suite import SettingsError
 from .haystack import read_haystack
 from .plan import (
-    ANSWER_TOKENS,
     LOOKUP_MODEL,
     MAX_CELLS,
     MIN_LENGTH,
@@ -27,6 +26,10 @@ from .prompts import CITIES
 _DEFAULT_MAX_LENGTH = 100_000
 _ATTN_TYPES = ("dense", "sparse", "minference", "a_shape")
 _KV_CACHE_DTYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2")
+_ENGINE_FLAGS = {
+    name: f"--{name}"
+    for name in ("attn_type", "kv_cache_dtype", "kv_cache_cpu", "pattern_path", "sparse_config", "device")
+} | {"chunk_size": "--max_num_batched_tokens"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,19 +55,22 @@ class Options:
     device: str = "auto"
     chunk_size: int | None = None
     extend_context: bool = False
+    max_tokens: int | None = None
     url: str = ""
 
 
-def plan_jobs(options: Options) -> list[Job]:
-    """One job for each length of the chosen range, in the grid's order."""
+def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
+    """One job for each length of the chosen range. `served_length` is an endpoint's limit, where it tells one."""
     for flag, value, choices in (
         ("--attn_type", options.attn_type, _ATTN_TYPES),
         ("--kv_cache_dtype", options.kv_cache_dtype, _KV_CACHE_DTYPES),
     ):
         if value not in choices:
             raise SettingsError(f"{flag} is {value!r}: choose one of {', '.join(choices)}.")
-    if options.model == LOOKUP_MODEL and not options.url and (options.together or options.haystack_file):
-        raise SettingsError(f"{LOOKUP_MODEL} has a needle of its own: leave out --together and --haystack-file.")
+    if options.model == LOOKUP_MODEL and (options.together or options.haystack_file or options.max_tokens):
+        raise SettingsError(
+            f"{LOOKUP_MODEL} has a needle of its own: leave out --together, --haystack-file and --max-tokens."
+        )
     depths = _depths(options)
     if options.together and len(depths) > len(CITIES):
         raise SettingsError(f"--together plants at most {len(CITIES)} needles, not {len(depths)}: lower --depths.")
@@ -82,8 +88,9 @@ def plan_jobs(options: Options) -> list[Job]:
         device=options.device,
         chunk_size=options.chunk_size,
         url=options.url,
+        max_tokens=options.max_tokens,
     )
-    limit = math.inf if options.url else _longest_prompt(options.model)
+    limit = ((served_length or math.inf) if options.url else _own_length(options.model)) - settings.answer_tokens
     lengths = job_slice(_lengths(options, limit), options.jobs)
     if max(lengths) > limit and not options.extend_context:
         raise SettingsError(
@@ -106,6 +113,13 @@ def plan_jobs(options: Options) -> list[Job]:
     ]
 
 
+def refuse_engine_flags(options: Options) -> None:
+    """An endpoint has its own settings, and results must not be labelled with others."""
+    plain = Options(model=options.model)
+    if given := [flag for name, flag in _ENGINE_FLAGS.items() if getattr(options, name) != getattr(plain, name)]:
+        raise SettingsError(f"{given[0]} sets up our engine, and --url measures a server as it is: leave one out.")
+
+
 def default_run_name(job: Job, commit: str) -> str:
     """Other settings, or another commit, give another name and so a fresh run."""
     settings = job.settings
@@ -119,10 +133,10 @@ def default_run_name(job: Job, commit: str) -> str:
     return re.sub(r"[^\w.-]", "_", "-".join(filter(None, words))).lstrip(".-")
 
 
-def _longest_prompt(model: str) -> int:
+def _own_length(model: str) -> int:
     from longwatch.engine.source import resolve_model
 
-    return resolve_model(model).max_length - ANSWER_TOKENS
+    return resolve_model(model).max_length
 
 
 def _lengths(options: Options, limit: float) -> list[int]:

@@ -1,4 +1,7 @@
-"""What a needle test measures: its settings, its grid of lengths and depths, and its jobs."""
+"""What a needle test measures: its settings, its grid of lengths and depths, and its jobs.
+
+This folder has no `__init__.py`, which keeps asv's discovery out of it.
+"""
 
 import hashlib
 import json
@@ -13,9 +16,14 @@ from ..suite import SettingsError
 REVISION = 1
 LOOKUP_MODEL = "builtin:lookup"
 MIN_LENGTH = 200
-# Room after the prompt: seven digits at a token each, and a little for whatever a model puts around them.
-ANSWER_TOKENS = 16
-MAX_CELLS = 100_000
+MAX_CELLS = 10_000
+# Seven digits at a token each, and a little for whatever a model puts around them. An endpoint's answer cannot be
+# begun for it, so it may come as a whole sentence.
+_ANSWER_TOKENS, _ENDPOINT_ANSWER_TOKENS = 16, 48
+
+
+class JobFailed(Exception):
+    """The first line of the message is the cause. The rest, if any, is the end of what the job's process printed."""
 
 
 class Cell(NamedTuple):
@@ -37,8 +45,23 @@ class Settings:
     together: Sequence[float] = ()  # the depths that share one haystack; empty when each has its own prompt
     device: str = "auto"
     chunk_size: int | None = None
-    url: str = ""
+    url: str = ""  # an endpoint's route, without credentials
+    max_tokens: int | None = None
     revision: int = REVISION
+
+    @property
+    def answer_tokens(self) -> int:
+        return self.max_tokens or (_ENDPOINT_ANSWER_TOKENS if self.url else _ANSWER_TOKENS)
+
+    @property
+    def has_own_needle(self) -> bool:
+        return self.model == LOOKUP_MODEL and not self.url
+
+    def describe(self) -> str:
+        config = [f"{name} {value}" for name, value in self.sparse_config.items()]
+        engine = [self.attn_type, *config, "" if self.kv_cache_dtype == "auto" else f"{self.kv_cache_dtype} KV cache"]
+        together = f"{len(self.together)} needles in one haystack" if self.together else ""
+        return " · ".join(filter(None, [*(["endpoint"] if self.url else engine), together]))
 
 
 @dataclass(frozen=True)
@@ -55,6 +78,10 @@ class Job:
     @property
     def context_length(self) -> int:
         return self.cells[0].context_length
+
+    @property
+    def max_length(self) -> int:
+        return self.context_length + self.settings.answer_tokens
 
     def rounds(self) -> dict[int, list[float]]:
         """Each round's depths, deepest first: a prompt then finds all that precedes its needle in the cache."""

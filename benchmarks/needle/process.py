@@ -14,14 +14,10 @@ from typing import Any
 
 from ..suite import SettingsError
 from .estimate import Trial
-from .plan import Job
+from .plan import Job, JobFailed
 from .records import Record
 
 _OUTPUT_TAIL_BYTES = 2000
-
-
-class JobFailed(Exception):
-    """The first line of the message is the cause, and the rest is the end of what the process printed."""
 
 
 def trial_apart(job: Job, shortest_length: int) -> Trial:

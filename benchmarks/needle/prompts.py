@@ -2,13 +2,13 @@
 
 import random
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from ..suite import SettingsError
 from .haystack import haystack_pieces
-from .plan import ANSWER_TOKENS, LOOKUP_MODEL, Job
+from .plan import Job
 
 CITIES = (
     *("Lisbon", "Nairobi", "Osaka", "Toronto", "Lima", "Helsinki", "Cairo", "Sydney", "Mumbai", "Warsaw", "Havana"),
@@ -42,56 +42,65 @@ class _Needle:
 
 def round_prompts(job: Job, seed: int, tokenizer: Any) -> Iterator[Prompt]:
     """The job's prompts of one round, in the order that lets them share the most."""
-    length, depths = job.context_length, job.rounds()[seed]
-    if job.settings.model == LOOKUP_MODEL and not job.settings.url:
+    length, depths, settings = job.context_length, job.rounds()[seed], job.settings
+    if settings.has_own_needle:
         from longwatch.engine.lookup_task import plant_needle
 
         for depth in depths:
             planted = plant_needle(length, depth, seed)
             yield Prompt(depth, planted.token_ids, planted.answer, planted.max_tokens)
         return
-    haystack = Haystack(tokenizer, job.haystack_text, length, seed)
+    haystack = Haystack(job, seed, tokenizer)
     for depth in depths:
-        yield haystack.prompt(length, depth, job.settings.together)
+        yield haystack.exact_prompt(depth)
 
 
 class Haystack:
     """One round's text, tokenised once. Prompts are spliced from its tokens, so their lengths are exact."""
 
-    def __init__(self, tokenizer: Any, text: str | None, num_tokens: int, seed: int) -> None:
-        self._tokenizer, self._seed, self._num_tokens = tokenizer, seed, num_tokens
+    def __init__(self, job: Job, seed: int, tokenizer: Any, *, begins_answer: bool = True) -> None:
+        self._length, self._settings = job.context_length, job.settings
+        self._seed, self._tokenizer, self._begins_answer = seed, tokenizer, begins_answer
+        self._pieces = haystack_pieces(job.haystack_text, seed)
         self._token_ids: list[int] = []
-        for piece in haystack_pieces(text, seed):
-            self._token_ids += self._continuation(piece)
-            if len(self._token_ids) > num_tokens:
-                break
 
-    def prompt(self, length: int, depth_percent: float, together: Sequence[float] = ()) -> Prompt:
-        """Asks for the needle at this depth. With `together`, every one of those depths holds a needle."""
-        needles = self._needles(sorted(together or [depth_percent]))
-        frames = [self._frame(needle.city) for needle in needles]
-        sentences = [self._continuation(_NEEDLE.format(city=one.city, number=one.number)) for one in needles]
+    def exact_prompt(self, depth_percent: float) -> Prompt:
+        """Asks for the needle at this depth, in exactly the job's length."""
+        needles = self._needles(depth_percent)
+        num_planted = sum(len(self._sentence(needle)) for needle in needles)
+        taken = {needle.depth_percent: num_planted + sum(map(len, self._frame(needle.city))) for needle in needles}
         # Places are reckoned beside the longest question, so that they are the same whichever is asked.
-        taken = sum(map(len, sentences)) + max(len(head) + len(tail) for head, tail in frames)
-        if taken >= length:
+        if (room := self._length - max(taken.values())) <= 0:
             raise SettingsError(
-                f"The question, the chat template and {len(needles)} needle(s) take {taken:,} tokens, so {length:,}"
-                " leave no room for a haystack: raise the shortest length."
+                f"The needles, the question and the chat template take {max(taken.values()):,} tokens, so"
+                f" {self._length:,} leave no room for a haystack: raise the shortest length."
             )
-        asked = [needle.depth_percent for needle in needles].index(depth_percent)
-        head, tail = frames[asked]
-        token_ids, start = list(head), 0
-        for needle, sentence in zip(needles, sentences, strict=True):
-            stop = max(start, self._sentence_start(round((length - taken) * needle.depth_percent / 100)))
-            token_ids += self._token_ids[start:stop] + sentence
-            start = stop
-        token_ids += self._token_ids[start : start + length - len(token_ids) - len(tail)] + tail
-        assert len(token_ids) == length
-        return Prompt(depth_percent, token_ids, str(needles[asked].number), ANSWER_TOKENS)
+        return self.prompt(depth_percent, room, self._length - taken[depth_percent])
 
-    def _needles(self, depths: Sequence[float]) -> list[_Needle]:
+    def prompt(self, depth_percent: float, room: int, num_filler: int) -> Prompt:
+        """With `num_filler` tokens of haystack, of which the first `room` are what depths are shares of."""
+        while len(self._token_ids) <= num_filler:
+            if not (piece := self._continuation(next(self._pieces))):
+                raise SettingsError("The tokenizer makes no tokens of a part of the haystack: give another file.")
+            self._token_ids += piece
+        needles = self._needles(depth_percent)
+        asked = next(needle for needle in needles if needle.depth_percent == depth_percent)
+        head, tail = self._frame(asked.city)
+        token_ids, start = list(head), 0
+        for needle in needles:
+            stop = max(start, self._sentence_start(round(room * needle.depth_percent / 100)))
+            token_ids += self._token_ids[start:stop] + self._sentence(needle)
+            start = stop
+        token_ids += self._token_ids[start:num_filler] + tail
+        return Prompt(depth_percent, token_ids, str(asked.number), self._settings.answer_tokens)
+
+    def _sentence(self, needle: _Needle) -> list[int]:
+        return self._continuation(_NEEDLE.format(city=needle.city, number=needle.number))
+
+    def _needles(self, depth_percent: float) -> list[_Needle]:
         """No two cells share a number, so a stale block of an earlier prompt cannot pass for an answer."""
-        draw = random.Random(f"{self._num_tokens} {self._seed} {[float(depth) for depth in depths]}").random
+        depths = sorted(self._settings.together or [depth_percent])
+        draw = random.Random(f"{self._length} {self._seed} {[float(depth) for depth in depths]}").random
         cities = sorted(CITIES, key=lambda _: draw())
         return [_Needle(depth, cities[n], 1_000_000 + int(draw() * 9_000_000)) for n, depth in enumerate(depths)]
 
@@ -102,8 +111,11 @@ class Haystack:
         has_template = bool(getattr(tokenizer, "chat_template", True))
         if has_template:
             turns = [{"role": "user", "content": text}]
-            text = tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True) + answer_start
-        else:
+            try:
+                text = tokenizer.apply_chat_template(turns, tokenize=False, add_generation_prompt=True) + answer_start
+            except Exception as error:  # a template may raise anything
+                raise SettingsError(f"The model's chat template cannot be applied ({error}): mend it.") from None
+        elif self._begins_answer:
             text += f"\nAnswer: {answer_start}"
         head, tail = text.split(_HAYSTACK_MARK)
         # A template has written the start token, if the model has one.

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from .plan import Cell, Job
 
@@ -24,6 +26,39 @@ class Reply:
     attention_density: float | None = None
     peak_memory_bytes: int | None = None
     peak_device_bytes: int | None = None
+
+
+_Amount = Annotated[float, Meta(ge=0, le=1e18)]
+
+
+@dataclass(frozen=True)
+class _Origin:
+    project: str
+    commit: str
+    dirty: bool
+    machine: str
+    hardware: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class StoredRecord:
+    """What a record from a file must hold to be used."""
+
+    context_length: Annotated[int, Meta(ge=1)]
+    depth_percent: Annotated[float, Meta(ge=0, le=100)]
+    correct: bool
+    seed: int
+    total_s: _Amount
+    first_token_s: _Amount
+    prefill_s: _Amount
+    prefill_cpu_s: _Amount | None
+    prefill_density: _Amount | None
+    peak_memory_bytes: _Amount | None
+    peak_device_bytes: _Amount | None
+    kv_cache_cpu: bool
+    finished_at: Annotated[datetime, Meta(tz=True)]
+    settings: dict[str, Any]
+    origin: _Origin
 
 
 def make_record(job: Job, cell: Cell, answer: str, reply: Reply, prefill: Reply) -> Record:
@@ -48,3 +83,8 @@ def make_record(job: Job, cell: Cell, answer: str, reply: Reply, prefill: Reply)
 
 def cell_of(record: Mapping[str, Any]) -> Cell:
     return Cell(record["context_length"], record["depth_percent"], record["seed"])
+
+
+def is_cold(record: Mapping[str, Any]) -> bool:
+    """Whether this was the question that paid for the whole prefill."""
+    return bool(record["first_token_s"] == record["prefill_s"])

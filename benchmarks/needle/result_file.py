@@ -1,17 +1,23 @@
-"""A run's result file: a JSON list of records, which several processes may add to at once."""
+"""A run's JSON list of records, which several processes may add to at once, and the heatmap beside it."""
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from filelock import FileLock
 
 from ..suite import SettingsError
+from .heatmap import heatmap_svg
 from .plan import Cell, Settings
-from .records import Record, cell_of
+from .records import Record, StoredRecord, cell_of
+from .summary import summarise
+
+Results = dict[Cell, Record]
 
 
 @dataclass(frozen=True)
@@ -20,26 +26,48 @@ class ResultFile:
     run_name: str
     settings: Settings
 
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w .+=,@-]*", self.run_name) or len(self.run_name.encode()) > 200:
+            raise SettingsError(
+                f"Bad --run_name {self.run_name!r}: it names a file, so use up to 200 letters, digits and . _ -"
+            )
+
     @property
     def path(self) -> Path:
         return self.folder / f"{self.run_name}.json"
 
-    def read(self) -> dict[Cell, Record]:
-        """The run's records in every JSON file of the folder. Of two for one cell, the older counts."""
-        found = [record for path in sorted(self.folder.glob("*.json")) for record in self._records_in(path)]
-        records: dict[Cell, Record] = {}
-        for record in sorted(found, key=lambda record: record["finished_at"]):
-            records.setdefault(cell_of(record), record)
-        return dict(sorted(records.items()))
+    @property
+    def heatmap_path(self) -> Path:
+        return self.path.with_suffix(".svg")
 
-    def add(self, records: Iterable[Record], origin: Mapping[str, Any]) -> dict[Cell, Record]:
-        """Merges these and whatever else has arrived into the file, and returns all that it then holds."""
+    def read(self) -> Results:
+        return _by_cell(self._records_in(self.path) if self.path.exists() else [])
+
+    def add(self, record: Record, origin: Mapping[str, Any]) -> Results:
+        """Returns all that the file then holds. `origin` says where the record was measured."""
         labels = {"run_name": self.run_name, "settings": self._plain_settings(), "origin": origin}
+        return self._extend([record | labels])
+
+    def merge(self) -> Results:
+        """Takes in this run's records from the folder's other JSON files, such as another machine's."""
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise SettingsError(
+                f"Cannot make the folder {self.folder} ({error.strerror}): see --output_path."
+            ) from None
+        others = [path for path in sorted(self.folder.glob("*.json")) if path != self.path]
+        return self._extend([record for path in others for record in self._records_in(path)])
+
+    def _extend(self, records: list[Record]) -> Results:
         with FileLock(self.folder / f".{self.run_name}.lock"):
-            merged = dict(sorted(({cell_of(one): one | labels for one in records} | self.read()).items()))
-            if merged:
-                write_whole(self.path, "[\n" + ",\n".join(map(json.dumps, merged.values())) + "\n]\n")
-        return merged
+            before = self.read()
+            after = _by_cell([*before.values(), *records])
+            if after != before:
+                _write_whole(self.path, "[\n" + ",\n".join(map(json.dumps, after.values())) + "\n]\n")
+            if after:
+                _write_whole(self.heatmap_path, heatmap_svg(self.settings, summarise(after.values())))
+        return after
 
     def _plain_settings(self) -> dict[str, Any]:
         return json.loads(json.dumps(asdict(self.settings)))
@@ -47,16 +75,21 @@ class ResultFile:
     def _records_in(self, path: Path) -> list[Record]:
         try:
             content = json.loads(path.read_bytes())
-        except (OSError, ValueError, RecursionError):
-            content = None
+        except (OSError, ValueError, RecursionError) as error:
+            if not path.name.startswith(self.run_name):
+                return []
+            raise SettingsError(f"Cannot read {path} ({error}): copy it again, or move it away.") from None
         listed = content if isinstance(content, list) else []
         records = [one for one in listed if isinstance(one, dict) and one.get("run_name") == self.run_name]
         if path == self.path and records != content:
             raise SettingsError(f"{path} is not a result of this run: move it away, or choose another --run_name.")
-        wanted = self._plain_settings()
-        for record in records:
-            for name, value in wanted.items():
-                if (theirs := record["settings"].get(name)) != value:
+        try:
+            msgspec.convert(records, list[StoredRecord])
+        except msgspec.ValidationError as error:
+            raise SettingsError(f"{path} has a damaged record ({error}): mend it, or move it away.") from None
+        for name, value in self._plain_settings().items():
+            for theirs in (record["settings"].get(name) for record in records):
+                if theirs != value:
                     raise SettingsError(
                         f"{path} was measured with {name} {theirs!r}, and this run has {value!r}:"
                         " choose another --run_name or --output_path."
@@ -64,9 +97,17 @@ class ResultFile:
         return records
 
 
-def write_whole(path: Path, text: str) -> None:
+def _by_cell(records: Iterable[Record]) -> Results:
+    """In the grid's order. Of two records for one cell the first stays, so a result never changes once it is there."""
+    results: Results = {}
+    for record in records:
+        results.setdefault(cell_of(record), record)
+    return dict(sorted(results.items()))
+
+
+def _write_whole(path: Path, text: str) -> None:
     """A reader, or a kill, finds the old file or the new one and never a part."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+    partial = path.with_name(f".{path.name}.part")
     try:
         with partial.open("w", encoding="utf-8") as file:
             file.write(text)

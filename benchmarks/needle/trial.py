@@ -5,6 +5,9 @@ from dataclasses import replace
 
 import psutil
 
+from longwatch.engine.errors import EngineError
+
+from ..suite import SettingsError
 from .estimate import Trial
 from .local import BLOCK_SIZE, load_engine
 from .plan import Cell, Job
@@ -14,7 +17,15 @@ _FIRST_TOKENS, _MAX_TOKENS, _ENOUGH_S = 64, 32_768, 0.7
 
 
 def run_trial(job: Job, shortest_length: int) -> Trial:
-    engine = load_engine(job)
+    try:
+        engine = load_engine(job)
+    except EngineError as error:
+        if " free" not in str(error):
+            raise
+        raise SettingsError(
+            f"The job of {job.context_length:,} tokens does not fit: narrow --jobs, or try --kv_cache_dtype fp8 and"
+            f" --kv_cache_cpu. The engine says: {error}"
+        ) from None
     start_s = time.time() - psutil.Process().create_time()
     llm, depth = engine.llm, job.cells[0].depth_percent
 

@@ -30,11 +30,9 @@ class Rig:
         """
         names = {"attn_type": "attn_type", "kv_cache_dtype": "kv_cache_dtype", "chunk_size": "max_num_batched_tokens"}
         options |= {option: params[name] for name, option in names.items() if name in params}
-        accepted = inspect.signature(LLM).parameters
-        if missing := [option for option in options if option not in accepted]:
-            raise Unsupported(f"this commit's LLM has no {missing[0]}")
-        num_blocks = int(math.ceil(max_length / accepted["block_size"].default) * max(pool_sequences, 1))
-        self.llm = LLM(params["model"], max_model_len=max_length, num_kv_blocks=num_blocks, **options)
+        block_size = inspect.signature(LLM).parameters["block_size"].default
+        num_blocks = int(math.ceil(max_length / block_size) * max(pool_sequences, 1))
+        self.llm = new_engine(params["model"], max_model_len=max_length, num_kv_blocks=num_blocks, **options)
         self.device = torch.device(self.llm.config.device)
         self.warm_up_tokens = _BUILT_IN_WARM_UP_TOKENS if params["model"].startswith("builtin:") else _WARM_UP_TOKENS
         self._num_requests = 0
@@ -113,6 +111,19 @@ class Rig:
         )
         del self.llm  # on a GPU the check needs the room
         return {"peak_memory": Reading([peak_bytes]), "output_error": Reading([output_error(shapes, length)])}
+
+
+def new_engine(model: str, **options: Any) -> LLM:
+    """Skips the cell on a commit that lacks one of the options."""
+    if missing := [option for option in options if option not in inspect.signature(LLM).parameters]:
+        raise Unsupported(f"this commit's LLM has no {missing[0]}")
+    try:
+        return LLM(model, **options)
+    except EngineError as error:
+        # What the commits from before each feature say.
+        if str(error).startswith(("MInference's patterns and pattern files are not", "Unknown model 'builtin:")):
+            raise Unsupported(f"at this commit: {error}") from None
+        raise
 
 
 def num_generated(output: Any) -> int:

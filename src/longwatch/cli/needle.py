@@ -1,5 +1,8 @@
 """`longwatch needle`. Its flags are MInference's, and each may be spelled with dashes or with underscores."""
 
+import os
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,8 +19,10 @@ def _flag(name: str, metavar: str | None, text: str, *aliases: str, **rules: Any
 
 def needle(
     model: Annotated[
-        str, _flag("model_name", "MODEL", "A hub name, a folder, or builtin:NAME.", "model", envvar="LONGWATCH_MODEL")
-    ],
+        str | None,
+        _flag("model_name", "MODEL", "A hub name, a folder, or builtin:NAME.", "model", envvar="LONGWATCH_MODEL"),
+    ] = None,
+    url: Annotated[str | None, _flag("url", "URL", "Ask this OpenAI-compatible server instead of our engine.")] = None,
     min_length: Annotated[int, _flag("min_length", "N", "The shortest prompt, in tokens.")] = 1000,
     max_length: Annotated[
         int | None, _flag("max_length", "N", "The longest. Default: 100,000, or the model's own if less.", min=1)
@@ -38,6 +43,9 @@ def needle(
     device: Annotated[str, _flag("device", "NAME", "auto, cpu, cuda or cuda:N.")] = "auto",
     chunk_size: Annotated[int | None, _flag("max_num_batched_tokens", "N", "A step's token budget.", min=1)] = None,
     extend_context: Annotated[bool, _flag("extend_context", None, "Allow lengths past the model's own.")] = False,
+    max_tokens: Annotated[
+        int | None, _flag("max_tokens", "N", "The longest answer. Default: 16; --url 48.", min=1)
+    ] = None,
     output_path: Annotated[Path, _flag("output_path", "DIR", "For the result file and heatmap.")] = Path("needle"),
     run_name: Annotated[str | None, _flag("run_name", "NAME", "Default: made from settings and commit.")] = None,
     commit: Annotated[str | None, _flag("commit", "SHA", "What to file the results under. Default: HEAD.")] = None,
@@ -49,13 +57,17 @@ def needle(
 
     The same command again measures only what is missing. Exits 1 if a job failed; a wrong answer is a result.
     """
-    from longwatch.benchmarks.needle.options import Options, plan_jobs
+    from longwatch.benchmarks.needle import options as planning
+    from longwatch.benchmarks.needle.process import measure_apart
+    from longwatch.benchmarks.needle.result_file import ResultFile
     from longwatch.benchmarks.suite import SettingsError
-    from longwatch.cli.needle_run import run_jobs
-    from longwatch.cli.needle_store import this_origin
+    from longwatch.cli.needle_run import Measure, NeedleRun
+    from longwatch.cli.needle_store import Archive
 
-    options = Options(
-        model=model,
+    if not model and url is None:
+        raise ResultsError("Name a model with --model_name, such as builtin:lookup, or a server with --url.")
+    options = planning.Options(
+        model=model or "",
         min_length=min_length,
         max_length=max_length,
         num_lengths=num_lengths,
@@ -74,9 +86,24 @@ def needle(
         device=device,
         chunk_size=chunk_size,
         extend_context=extend_context,
+        max_tokens=max_tokens,
     )
     try:
-        num_failed = run_jobs(plan_jobs(options), output_path, run_name, this_origin(commit, project, machine))
+        if url is None:
+            jobs, archive = planning.plan_jobs(options), Archive.for_engine(project, commit, machine, db)
+            measure: Measure = measure_apart
+        else:
+            from longwatch.benchmarks.endpoint.address import Endpoint
+            from longwatch.benchmarks.needle.remote import measure_remote, route_of, served_model
+
+            planning.refuse_engine_flags(options)
+            endpoint = Endpoint.parse(url, os.environ)
+            archive, route = Archive.for_endpoint(endpoint, project, commit, machine, db), route_of(endpoint, url)
+            served = served_model(endpoint, route, model)
+            jobs = planning.plan_jobs(replace(options, model=served.name, url=route), served.max_length)
+            measure = partial(measure_remote, endpoint)
+        name = planning.default_run_name(jobs[0], archive.origin["commit"]) if run_name is None else run_name
+        num_failed = NeedleRun(ResultFile(output_path, name, jobs[0].settings), archive, measure, rounds).run(jobs)
     except SettingsError as error:
         raise ResultsError(str(error)) from None
     raise Exit(int(num_failed > 0))

@@ -1,0 +1,3 @@
+from .tracking import asv_benchmarks
+
+globals().update(asv_benchmarks("needle_job"))

@@ -1,0 +1,97 @@
+"""Needle results as squares of length and depth, from `longwatch needle` and from the asv suite alike."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import NamedTuple
+
+from longwatch.dashboard.snapshot import Snapshot
+from longwatch.dashboard.sweeps import is_number
+from longwatch.results.records import Commit, Params, Series, Status, canonical_json
+
+SUITES = ("needle", "needle_job")
+# Where a square has both times, the later name counts.
+_MEASURES = {
+    "accuracy": "accuracy",
+    "cold_time_to_first_token": "latency",
+    "time_to_first_token": "latency",
+    "peak_memory": "memory",
+}
+
+
+class Place(NamedTuple):
+    context_length: int
+    depth_percent: float | None  # None: the figure is the whole job's
+
+
+class Square(NamedTuple):
+    """`value` is None where the job failed. `base` is the same series' value at a second commit."""
+
+    series: Series
+    value: float | None
+    base: float | None = None
+    reason: str = ""
+
+
+Grid = dict[Place, Square]
+
+
+@dataclass(frozen=True)
+class NeedleTest:
+    """The series that differ only in length and depth. `commits` are those that measured any, oldest first."""
+
+    key: str
+    settings: Params
+    series: Sequence[Series]
+    commits: Sequence[Commit]
+    newest_run_id: int
+
+
+def find_tests(snapshot: Snapshot) -> dict[str, NeedleTest]:
+    """By key, the most recently stored first."""
+    return snapshot.remember("needle tests", lambda: _find_tests(snapshot))
+
+
+def read_grids(snapshot: Snapshot, test: NeedleTest, commit: Commit, base: Commit | None = None) -> Mapping[str, Grid]:
+    """A grid for each of accuracy, latency and memory that was measured."""
+    points, base_points = snapshot.points_at(commit.hash), snapshot.points_at(base.hash) if base else {}
+    grids: dict[str, Grid] = {measure: {} for measure in _MEASURES.values()}
+    # Where a commit was measured with two versions of the workload, the newer wins.
+    for series in sorted(test.series, key=lambda one: (list(_MEASURES).index(_locate(one)[0]), one.id)):
+        if (point := points.get(series.id)) and point.status is not Status.SKIPPED:
+            name, place = _locate(series)
+            before = base_points[series.id].value if series.id in base_points else None
+            grids[_MEASURES[name]][place] = Square(series, point.value, before, point.reason)
+    return {measure: grid for measure, grid in grids.items() if grid}
+
+
+def _find_tests(snapshot: Snapshot) -> dict[str, NeedleTest]:
+    store = snapshot.store
+    groups: dict[str, list[Series]] = {}
+    for one in store.series.values():
+        if one.suite in SUITES and all(map(is_number, _coordinates(one))) and _locate(one)[0] in _MEASURES:
+            identity = canonical_json([one.suite, _settings(one), one.machine.fingerprint, one.environment])
+            groups.setdefault(sha256(identity.encode()).hexdigest()[:8], []).append(one)
+    tests = []
+    for key, series in groups.items():
+        observations = store.observations(series_ids=[one.id for one in series if _locate(one)[0] == "accuracy"])
+        run_ids = {one.run_id for one in observations if one.status is not Status.SKIPPED}
+        if commits := [commit for commit in store.commits if not run_ids.isdisjoint(store.run_ids[commit.hash])]:
+            tests.append(NeedleTest(key, _settings(series[0]), series, commits, max(run_ids)))
+    return {test.key: test for test in sorted(tests, key=lambda test: -test.newest_run_id)}
+
+
+def _coordinates(series: Series) -> tuple[object, object]:
+    return series.params.get("context_length"), series.params.get("depth_percent", 0)
+
+
+def _locate(series: Series) -> tuple[str, Place]:
+    """What the series measures, and where. The asv suite has a cell a length, and names a metric for each depth."""
+    match = re.fullmatch(r"accuracy_at_depth_([0-9]{1,3})", series.name)
+    depth = int(match[1]) if match else series.params.get("depth_percent")
+    return "accuracy" if match else series.name, Place(series.params["context_length"], depth)
+
+
+def _settings(series: Series) -> Params:
+    return {name: value for name, value in series.params.items() if name not in Place._fields}

@@ -1,0 +1,167 @@
+"""Whether needles are found, and at what cost, by length and depth."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from statistics import fmean
+
+from longwatch.dashboard.figures.needle import depth_label, depths_of, format_difference, format_square, needle_figure
+from longwatch.dashboard.needle_grid import Grid, NeedleTest, Place, find_tests, read_grids
+from longwatch.dashboard.pages.page import Page
+from longwatch.dashboard.snapshot import Snapshot
+from longwatch.dashboard.table import Column, Entry, Table
+from longwatch.dashboard.view import View
+from longwatch.dashboard.widgets import blocks, controls
+from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.widgets.grid import grid
+from longwatch.dashboard.wording import counted, describe, size
+from longwatch.results.records import Commit
+from longwatch.results.revisions import resolve
+
+_TITLES = {"accuracy": "Accuracy", "latency": "Time to first token", "memory": "Peak memory"}
+_UNITS = {"accuracy": "fraction", "latency": "seconds", "memory": "bytes"}
+_NOTES = {
+    "accuracy": "The share of questions answered with the hidden number.",
+    "latency": "Depths of one length may share a cached prefix. The first one asked pays for the whole prefill.",
+    "memory": "The most that the job had held by then.",
+}
+_MAX_COLUMNS_SIDE_BY_SIDE = 6
+_FIRST_COMMAND = ("needle", "--model_name", "builtin:lookup", "--max_length", "8000", "--lengths", "4", "--depths", "3")
+
+
+@dataclass(frozen=True)
+class Selection:
+    test: NeedleTest
+    commit: Commit
+    base: Commit | None
+    grids: Mapping[str, Grid]
+
+
+def choose(snapshot: Snapshot, view: View) -> Selection | None:
+    if not (tests := find_tests(snapshot)):
+        return None
+    test = tests[view.choice("test", tests, next(iter(tests)))]
+    commit = resolve(snapshot.store, view.get("commit")) if view.get("commit") else test.commits[-1]
+    base = resolve(snapshot.store, view.get("versus")) if view.get("versus") else None
+    return Selection(test, commit, base, read_grids(snapshot, test, commit, base))
+
+
+def draw(snapshot: Snapshot, view: View) -> Node:
+    top = blocks.heading("Needle", "A number is hidden in a long prompt, and the model is asked for it.")
+    if (chosen := choose(snapshot, view)) is None:
+        advice = "This takes a minute and no download. The `nightly` and `million` profiles fill the page too."
+        command = controls.command(*_FIRST_COMMAND)
+        return [top, blocks.empty_state("No needle test yet", blocks.with_code(advice), command)]
+    page = [top, _toolbar(snapshot, chosen)]
+    if not chosen.grids:
+        newest = blocks.link_button("Show the newest results", view.changed(commit=None))
+        advice = f"This test was not run at {chosen.commit.short}."
+        return [*page, blocks.empty_state("No needles at this commit", advice, newest)]
+    if chosen.test.settings.get("model") == "builtin:lookup":
+        page.append(blocks.notice("builtin:lookup checks the engine. It tells nothing about a language model."))
+    if chosen.base and chosen.base not in chosen.test.commits:
+        page.append(blocks.notice(f"This test was not run at {chosen.base.short}; choose another commit.", "doubt"))
+    page.append(_tiles(chosen))
+    if chosen.base:
+        verdicts = blocks.link_button(
+            "Verdicts", view.link("compare", base=chosen.base.short, head=chosen.commit.short)
+        )
+        note = "Orange is worse and blue is better. These are plain differences, with no allowance for noise."
+        page.append(blocks.section(f"{chosen.commit.short} against {chosen.base.short}", note, verdicts))
+    return [
+        *page,
+        *charts(chosen, view),
+        blocks.section("All squares", None, [controls.search(view, "Search squares"), controls.download(view)]),
+        grid(view, _table(chosen, view)),
+    ]
+
+
+def table(snapshot: Snapshot, view: View) -> Table:
+    chosen = choose(snapshot, view)
+    return _table(chosen, view) if chosen else Table((), ())
+
+
+def report_section(snapshot: Snapshot) -> list[Node]:
+    """The test that was run last."""
+    chosen = choose(snapshot, View())
+    if chosen is None or not chosen.grids:
+        return []
+    note = f"{_test_label(chosen.test, names_machine=False)} · commit {chosen.commit.short}"
+    return [blocks.section("Needle test", note), *charts(chosen, None)]
+
+
+def charts(chosen: Selection, view: View | None) -> list[Node]:
+    link = (lambda series: view.link("history", series=series.id, point=chosen.commit.short)) if view else None
+    cards = []
+    for measure, squares in chosen.grids.items():
+        figure = needle_figure(squares, chosen.base is not None, link)
+        height = 56 + max(34 * len(depths_of(squares)), 48)
+        chart = blocks.chart(f"needle {measure}", figure, f"{_TITLES[measure]} by context length and depth", height)
+        is_by_job = measure == "latency" and depths_of(squares) == [None]
+        note = "With nothing cached." if is_by_job else _NOTES[measure]
+        cards.append(blocks.card(chart, title=_TITLES[measure], note=note))
+    num_lengths = len({place.context_length for squares in chosen.grids.values() for place in squares})
+    is_narrow = num_lengths <= _MAX_COLUMNS_SIDE_BY_SIDE and len(cards) == len(_TITLES)
+    return [cards[0], blocks.columns(cards[1:])] if is_narrow else cards
+
+
+def _tiles(chosen: Selection) -> Node:
+    squares = chosen.grids.get("accuracy", {})
+    by_depth = {place: one for place, one in squares.items() if place.depth_percent is not None} or squares
+    scores = [square.value for square in by_depth.values() if square.value is not None]
+    num_failed = len({place.context_length for place, square in by_depth.items() if square.value is None})
+    first_miss = min((place.context_length for place, one in by_depth.items() if one.value != 1), default=None)
+    reach = [place.context_length for place in by_depth if first_miss is None or place.context_length < first_miss]
+    failures = f", and {counted(num_failed, 'failed job')}" if num_failed else ""
+    tiles = [
+        blocks.tile(
+            "Found", f"{fmean(scores):.1%}" if scores else "–", f"over {counted(len(scores), 'square')}{failures}"
+        ),
+        blocks.tile("Every needle found up to", size(max(reach)) if reach else "–", "tokens" if reach else None),
+    ]
+    for measure, label in (("latency", "Slowest first token"), ("memory", "Peak memory")):
+        if measured := [one for one in chosen.grids.get(measure, {}).items() if one[1].value is not None]:
+            place, square = max(measured, key=lambda one: one[1].value or 0)
+            tiles.append(blocks.tile(label, format_square(square), f"at {size(place.context_length)} tokens"))
+    return blocks.tiles(*tiles)
+
+
+def _table(chosen: Selection, view: View) -> Table:
+    rows: dict[Place, dict[str, Entry]] = {}
+    columns = [Column("context_length", "Context length", 140, numeric=True), Column("depth_percent", "Depth", 90)]
+    for measure, squares in chosen.grids.items():
+        name, base_name = f"{measure} ({_UNITS[measure]})", f"base {measure} ({_UNITS[measure]})"
+        columns.append(Column(name, _TITLES[measure], 160, 1, numeric=True))
+        columns += [Column(base_name, "Before", 190, 1, numeric=True)] if chosen.base else []
+        for place, square in squares.items():
+            row = rows.setdefault(place, {"context_length": Entry(place.context_length, size(place.context_length))})
+            row["depth_percent"] = Entry(place.depth_percent, depth_label(place.depth_percent))
+            href = view.link("history", series=square.series.id, point=chosen.commit.short)
+            row[name] = Entry(square.value, format_square(square), href, "broken" if square.value is None else None)
+            if square.base is not None:
+                before = format_square(square._replace(value=square.base))
+                row[base_name] = Entry(square.base, f"{before} (now {format_difference(square)})")
+    return Table(columns, list(rows.values())).sorted("depth_percent").sorted("context_length")
+
+
+def _toolbar(snapshot: Snapshot, chosen: Selection) -> Node:
+    tests, commits = find_tests(snapshot), chosen.test.commits
+    names_machine = len({test.series[0].machine.fingerprint for test in tests.values()}) > 1
+    options = {key: _test_label(test, names_machine=names_machine) for key, test in tests.items()}
+    return controls.toolbar(
+        controls.select("test", "Test", options, chosen.test.key, resets="commit versus sort q rows", grow=2),
+        controls.commit_select("commit", "Commit", commits, chosen.commit),
+        controls.commit_select("versus", "Difference from", commits, chosen.base, blank="A second commit")
+        if len(commits) > 1 or chosen.base
+        else None,
+    )
+
+
+def _test_label(test: NeedleTest, *, names_machine: bool) -> str:
+    series, settings = test.series[0], dict(test.settings)
+    rounds = settings.pop("rounds", None)
+    offload = "offload" if settings.pop("offload", None) == "on" else ""
+    source = counted(rounds, "round") if isinstance(rounds, int) else "asv"
+    return " · ".join(filter(None, [describe(settings), offload, source, series.machine.name if names_machine else ""]))
+
+
+PAGE = Page("needle", "Needle", draw, table)

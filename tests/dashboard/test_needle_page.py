@@ -1,0 +1,117 @@
+"""The Needle page, and how `compare` judges the quality metrics."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import plotly.graph_objects as go
+import pytest
+from dash import dcc, html
+from dashboard_history import MARKUP, source
+from stored_results import LATENCY, Results, sha
+
+from longwatch.benchmarks.suites import NEEDLE_JOB, QUALITY
+from longwatch.dashboard.needle_grid import find_tests
+from longwatch.dashboard.pages.needle import PAGE
+from longwatch.dashboard.report import render_report
+from longwatch.dashboard.view import View
+from longwatch.results.records import Kind, Metric
+from longwatch.results.settings import Settings
+
+
+def square(length, depth, accuracy, seconds, name="time_to_first_token"):
+    params = {"model": MARKUP, "context_length": length, "depth_percent": depth, "rounds": 2}
+    metrics = [("accuracy", "fraction", Kind.ACCURACY), (name, "seconds", Kind.LATENCY)]
+    return {
+        Metric(f"needle.{name}", params, unit, kind, kind is Kind.ACCURACY, "1", "needle", name): value
+        for (name, unit, kind), value in zip(metrics, (accuracy, seconds), strict=True)
+    }
+
+
+def cell(suite, length=4096, **values):
+    """As the asv plugin names a suite's metrics."""
+    params = {"model": "builtin:lookup", "context_length": length}
+    declared = {one.name: (one.unit, Kind(one.kind), one.higher_is_better) for one in suite.metrics}
+    return {
+        Metric(f"{suite.name}.{name}", params, *declared[name], "1", suite.name, name): value
+        for name, value in values.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def snapshot(tmp_path_factory):
+    stored, cold = Results(tmp_path_factory.mktemp("needle") / "needle.db"), "cold_time_to_first_token"
+    by_depth = {"accuracy_at_depth_10": 0, "accuracy_at_depth_90": 1}
+    stored.run(0, cell(NEEDLE_JOB, accuracy=0.5, **by_depth, cold_time_to_first_token=3, peak_memory=2**30))
+    stored.run(0, square(1000, 100, 1, 2, cold) | square(1000, 0, 1, 1) | square(8000, 0, 1, 4))
+    newer = square(1000, 100, 1, 3, cold) | square(1000, 0, 1, 1) | square(8000, 0, 0.5, 2)
+    stored.run(1, newer | square(8000, 100, f"killed {MARKUP}", None))
+    stored.run(2, {LATENCY: 1})
+    return source(stored.path).snapshot()
+
+
+def parts(snapshot, **query):
+    return [part for node in PAGE.draw(snapshot, View("needle", query)) for part in (node, *node._traverse())]
+
+
+def heatmaps(snapshot, **query):
+    figures = [part.figure for part in parts(snapshot, **query) if isinstance(part, dcc.Graph)]
+    assert MARKUP not in json.dumps(figures)
+    return [[list(row) for row in go.Figure(figure).data[0].text] for figure in figures]
+
+
+def test_the_newest_needles_show_with_depth_zero_on_top_and_a_failed_job_says_so(snapshot):
+    assert heatmaps(snapshot) == [[["100%", "50%"], ["100%", "Failed"]], [["1 s", "2 s"], ["3 s", ""]]]
+    figures = [part.children for part in parts(snapshot) if isinstance(part, html.Strong)]
+    assert figures == ["83.3%", "1,000", "3 s"]
+    rows = list(csv.reader(io.StringIO(PAGE.table(snapshot, View("needle")).to_csv())))
+    assert rows[3] == ["8000", "0", "0.5", "2.0"]
+
+
+def test_two_commits_differ_in_points_of_accuracy_and_in_ratios_of_time(snapshot):
+    assert heatmaps(snapshot, versus=sha(0)) == [[["0", "−50 pts"], ["0", "Failed"]], [["0%", "−50%"], ["+50%", ""]]]
+
+
+def test_the_asv_suite_shows_accuracy_by_depth_and_costs_by_length(snapshot):
+    key = list(find_tests(snapshot))[1]
+
+    assert heatmaps(snapshot, test=key) == [[["0%"], ["100%"], ["50%"]], [["3 s"]], [["1 GiB"]]]
+
+
+def test_a_commit_or_a_project_without_needles_says_what_to_do(snapshot, stored):
+    stored.run(0, {LATENCY: 1})
+
+    assert "No needles at this commit" in str(PAGE.draw(snapshot, View("needle", {"commit": sha(2)})))
+    assert "longwatch needle --model_name" in str(PAGE.draw(source(stored.path).snapshot(), View("needle")))
+
+
+def test_the_report_holds_the_newest_needles(snapshot):
+    report = render_report(snapshot)
+
+    assert "Accuracy by context length and depth" in report and MARKUP not in report
+
+
+@pytest.mark.parametrize(
+    ("suite", "name", "base", "head", "verdict"),
+    [
+        (NEEDLE_JOB, "accuracy", 1, 0, "regressed"),
+        (NEEDLE_JOB, "accuracy", 0, 1 / 3, "improved"),
+        (NEEDLE_JOB, "accuracy", 0, 0, "unchanged"),
+        (QUALITY, "kl_divergence", 0, 0.02, "regressed"),
+        (QUALITY, "kl_divergence", 0.01, 0.013, "regressed"),
+        (QUALITY, "kl_divergence", 0.01, 0, "improved"),
+        (QUALITY, "kl_divergence", 0, 0.0002, "unchanged"),
+        (QUALITY, "kl_divergence", 0.04, 0.042, "unchanged"),
+        (QUALITY, "perplexity_ratio", 1, 1.02, "regressed"),
+        (QUALITY, "perplexity_ratio", 1, 1.003, "unchanged"),
+        (QUALITY, "density", 0.3, 0.32, "regressed"),
+    ],
+)
+def test_quality_is_judged_in_its_own_direction_and_zero_is_a_value(stored, suite, name, base, head, verdict):
+    stored.run(0, cell(suite, **{name: (base,)}))
+    stored.run(1, cell(suite, **{name: (head,)}))
+
+    (row,) = stored.compare(settings=Settings.load(Path(__file__).parent)).rows
+
+    assert row.verdict == verdict

@@ -1,0 +1,155 @@
+"""The needle test and the quality suites on the built-in models."""
+
+import json
+import math
+import os
+import signal
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+import psutil
+import pytest
+import torch
+
+from longwatch import LLM, SamplingParams
+from longwatch.benchmarks import suites
+from longwatch.benchmarks.execution import execute
+from longwatch.benchmarks.needle import local, process
+from longwatch.benchmarks.needle.options import Options, plan_jobs
+from longwatch.benchmarks.needle.plan import JobFailed
+from longwatch.benchmarks.needle.trial import run_trial
+from longwatch.benchmarks.profile import Cell
+from longwatch.benchmarks.suite import Bench, SettingsError, Unsupported
+from longwatch.benchmarks.workloads import needle_job, quality
+from longwatch.benchmarks.workloads.rig import Rig
+from longwatch.cli import main
+from longwatch.engine import memory
+
+
+def job_of(length, model="builtin:tiny", **options):
+    (job,) = plan_jobs(Options(model=model, context_lengths=str(length), **{"rounds": 1, "num_depths": 3} | options))
+    return job
+
+
+def records_of(job):
+    return list(local.measure(job, local.load_engine(job)))
+
+
+def values_of(suite, num_samples=3, **params):
+    readings = execute(Cell(suite, {one.name: one.default for one in suite.params} | params), Bench(num_samples))
+    return {name: reading.samples for name, reading in readings.items()}
+
+
+def test_the_command_finds_every_needle_with_a_pattern_fp8_and_offload(location):
+    flags = "--model_name builtin:lookup --min_length 1000 --max_length 3000 --lengths 3 --depths 3 --rounds 1"
+    flags += " --attn_type minference --kv_cache_dtype fp8 --kv_cache_cpu --jobs 2-3"
+
+    assert main(["needle", *flags.split()]) == 0
+
+    (path,) = Path("needle").glob("*.json")
+    records = json.loads(path.read_text())
+    assert [(one["context_length"], one["depth_percent"]) for one in records] == [(3000, 0), (3000, 50), (3000, 100)]
+    assert all(one["answer"] in one["response"] and one["correct"] and one["prefill_density"] < 0.9 for one in records)
+    assert location.exists() and path.with_suffix(".svg").exists()
+
+
+def test_each_round_is_cold_once_and_then_finds_all_before_the_needle_cached():
+    records = records_of(job_of(1200, rounds=2))
+
+    assert [one["depth_percent"] for one in records] == [100, 50, 0] * 2
+    assert [one["cached_tokens"] for one in records] == pytest.approx([0, 500, 64] * 2, abs=64)
+    assert records[0]["cached_tokens"] == records[3]["cached_tokens"] == 0
+    assert [one["prefill_s"] for one in records] == [records[0]["first_token_s"]] * 3 + [
+        records[3]["first_token_s"]
+    ] * 3
+
+
+def test_together_the_haystack_is_computed_once():
+    records = records_of(job_of(2000, together=True, attn_type="sparse", sparse_config='{"window": 128}'))
+
+    assert [one["cached_tokens"] for one in records] == pytest.approx([0, 1800, 1800], abs=130)
+    assert {one["prefill_density"] for one in records} == {records[0]["attention_density"]} != {1.0}
+
+
+def test_a_job_that_cannot_fit_is_refused_by_the_trial(monkeypatch):
+    monkeypatch.setattr(memory, "free_bytes", lambda device: 2**30)
+
+    with pytest.raises(SettingsError, match=r"1,000,000 tokens does not fit.*--kv_cache_cpu"):
+        run_trial(job_of(1_000_000), 1000)
+
+
+class Crash:
+    """Whoever unpickles it is killed."""
+
+    def __reduce__(self):
+        return signal.raise_signal, (signal.SIGKILL,)
+
+
+def test_a_job_whose_process_is_killed_says_so():
+    with pytest.raises(JobFailed, match="killed by SIGKILL, perhaps for lack of memory"):
+        list(process.measure_apart(replace(job_of(1000), haystack_text=Crash())))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_job_does_not_outlive_the_command(tmp_path, number):
+    # The job's `import torch` finds this, which tells its process's number and never returns.
+    os.mkfifo(tmp_path / "started")
+    hang = "import os, time\nwith open('started', 'w') as file: file.write(str(os.getpid()))\ntime.sleep(600)"
+    (tmp_path / "torch.py").write_text(hang)
+    program = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "from longwatch.benchmarks.needle import plan, process\n"
+        "list(process.measure_apart(plan.Job(plan.Settings('builtin:tiny'), [plan.Cell(1000, 0, 0)])))"
+    )
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}) as run:
+        job = psutil.Process(int((tmp_path / "started").read_text()))
+        run.send_signal(number)
+
+    for _ in range(600):
+        if not psutil.wait_procs([job], 0.1)[1] or job.status() == psutil.STATUS_ZOMBIE:
+            return
+    job.kill()
+    pytest.fail("the job's process was left running")
+
+
+def test_the_suite_counts_each_depth_once_and_sees_a_pattern_that_drops_the_needle():
+    cell = {"model": "builtin:lookup", "context_length": 8000}
+    dense = values_of(suites.NEEDLE_JOB, **cell | {"context_length": 1000})
+    window = values_of(suites.NEEDLE_JOB, 4, **cell, attn_type="a_shape")
+
+    assert (dense["accuracy"], dense["density"]) == ([1], [1])
+    assert [window[f"accuracy_at_depth_{depth}"] for depth in (10, 50, 90)] == [[0], [0], [1]]
+    assert window["accuracy"] == [1 / 3] and len(window["cold_time_to_first_token"]) == 4
+
+
+def test_quality_is_zero_for_dense_and_for_fp8_agrees_with_the_prompts_own_log_probabilities():
+    cell = {"model": "builtin:tiny", "context_length": 1024}
+    (token_ids,) = Rig(cell, 1025, 1).prompts(1, 1024)
+
+    def predictions(kv_cache_dtype):
+        llm, prompt = LLM("builtin:tiny", kv_cache_dtype=kv_cache_dtype), {"prompt_token_ids": token_ids}
+        (output,) = llm.generate(prompt, SamplingParams(max_tokens=1, prompt_logprobs=0))
+        # The last tile starts at 896, and the 512 positions before it predict the tokens 385 to 896.
+        loss = -fmean(output.prompt_logprobs[place][token_ids[place]].logprob for place in range(385, 897))
+        return llm.logits(prompt, range(384, 896)).log_softmax(-1), loss
+
+    (dense, dense_loss), (rounded, rounded_loss) = predictions("auto"), predictions("fp8_e5m2")
+    divergence = torch.nn.functional.kl_div(rounded, dense, reduction="batchmean", log_target=True)
+
+    assert values_of(suites.QUALITY, **cell) == {"kl_divergence": [0], "perplexity_ratio": [1], "density": [1]}
+    measured = values_of(suites.QUALITY, **cell, kv_cache_dtype="fp8_e5m2")
+    assert measured["kl_divergence"] == pytest.approx([float(divergence)], rel=1e-3) and divergence > 1e-4
+    assert measured["perplexity_ratio"] == pytest.approx([math.exp(rounded_loss - dense_loss)], rel=1e-5)
+
+
+def test_a_commit_from_before_a_feature_is_skipped(monkeypatch):
+    monkeypatch.setattr(quality, "LLM", object)
+    monkeypatch.setattr(needle_job, "find_spec", lambda name: None)
+
+    for suite in (suites.QUALITY, suites.NEEDLE_JOB):
+        with pytest.raises(Unsupported):
+            values_of(suite, model="builtin:lookup", context_length=1024)
