@@ -1,8 +1,10 @@
-"""Try `longwatch serve` under overload, under kills of its worker, and over a long life. Exits 1 if a trial fails."""
+"""Try `longwatch serve` with overload, kills of its worker, a long life, or huge bodies. Exits 1 on a failure."""
 
 import argparse
 import asyncio
+import io
 import itertools
+import json
 import random
 import statistics
 import string
@@ -195,9 +197,46 @@ def try_soak(minutes: float, cpu_share: float) -> bool:
     return is_flat and not num_restarts and outcomes.keys() == {"whole", "left", "context_length_exceeded"}
 
 
+async def longest_pauses(server: Served, content: bytes) -> tuple[int, float, float]:
+    """While `content` is posted: its status, the longest gap in another client's stream, and the slowest /health."""
+    token_times, health_s = [time.monotonic()], []
+    async with connect(server) as session:
+
+        async def read_stream() -> None:
+            body = {"prompt": "Go on", "max_tokens": 100_000, "ignore_eos": True, "stream": True}
+            async with session.post("/v1/completions", json=body) as response:
+                async for _ in response.content:
+                    token_times.append(time.monotonic())
+
+        reader = asyncio.create_task(read_stream())
+        post = asyncio.ensure_future(session.post("/v1/completions", data=io.BytesIO(content)))
+        while not post.done():
+            asked_at = time.monotonic()
+            await (await session.get("/health")).read()
+            health_s.append(time.monotonic() - asked_at)
+            await asyncio.sleep(0.05)
+        reader.cancel()
+        post.result().release()
+    gaps_s = [later - earlier for earlier, later in itertools.pairwise([*token_times, time.monotonic()])]
+    return post.result().status, max(gaps_s), max(health_s)
+
+
+def try_large(model: str) -> bool:
+    size, statuses = 16 * 2**20 - 100, set()
+    prompts = {"text": letters(random.Random(0), 4096) * (size // 4096), "token ids": [100] * (size // 4)}
+    with serve("", model) as server:
+        for name, prompt in prompts.items():
+            content = json.dumps({"prompt": prompt}, separators=(",", ":")).encode()
+            status, gap_s, health_s = asyncio.run(longest_pauses(server, content))
+            print(f"16 MiB of {name}: {status}. Another stream paused for {gap_s:.2f} s, /health for {health_s:.2f} s.")
+            statuses.add(status)
+    return statuses == {400}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("trial", choices=["overload", "kills", "soak"])
+    parser.add_argument("trial", choices=["overload", "kills", "soak", "large"])
+    parser.add_argument("--model", default="builtin:tiny", help="large: one that takes over 100,000 tokens")
     parser.add_argument("--requests", type=int, default=600, help="overload: how many are sent at the high rate")
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--minutes", type=float, default=30, help="soak: its length")
@@ -207,6 +246,7 @@ def main() -> int:
         "overload": lambda: try_overload(options.requests),
         "kills": lambda: try_kills(options.kills),
         "soak": lambda: try_soak(options.minutes, options.cpu_share),
+        "large": lambda: try_large(options.model),
     }
     passed = trials[options.trial]()
     print("Passed." if passed else "FAILED.")

@@ -9,11 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from longwatch.engine.errors import EngineError
+from longwatch.server.encoder import Prompts
 from longwatch.server.errors import ApiError
 from longwatch.server.messages import HEADER_BYTES, Abort, Order
 
 logger = logging.getLogger(__name__)
-Prompts = list[list[int]]
 _LARGE_BODY_BYTES = 2**17
 
 
@@ -65,7 +65,7 @@ class Intake:
         except ApiError as error:
             result = ApiError(*error.args)  # without the traceback, whose frames hold the tokens
         except EngineError as error:
-            result = ApiError(400, str(error), "messages" if order.is_chat else "prompt")
+            result = ApiError(400, str(error), order.prompt_field)
         except BaseException as error:  # a panic in the tokenizer's Rust code is no Exception
             logger.exception("Tokenising failed.")
             result = ApiError(500, f"Tokenising failed with {type(error).__name__}: see the server's log.")

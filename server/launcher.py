@@ -27,7 +27,8 @@ class Launcher:
             ours, theirs = socket.socketpair()
             command = [sys.executable, "-P", "-m", "longwatch.server.fork_server", json.dumps(asdict(self._settings))]
             with theirs:
-                self._fork_server = subprocess.Popen(command, stdin=theirs, stdout=2, start_new_session=True), ours
+                process = subprocess.Popen(command, stdin=theirs.fileno(), stdout=2, start_new_session=True)
+            self._fork_server = process, ours
             ours.setblocking(False)
         return self._fork_server[1]
 
@@ -38,9 +39,10 @@ class Launcher:
 
     def start_worker(self) -> socket.socket:
         """The worker's channel. If no worker could start, it is found closed."""
+        control = self.start_fork_server()
         ours, theirs = socket.socketpair()
         with theirs, suppress(OSError):
-            socket.send_fds(self.start_fork_server(), [b"s"], [theirs.fileno()])
+            socket.send_fds(control, [b"s"], [theirs.fileno()])
         return ours
 
     async def end_worker(self) -> str:

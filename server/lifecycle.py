@@ -40,7 +40,7 @@ class _Server(uvicorn.Server):
         """Where uvicorn would cut off the requests that outlast the drain, they get an error first."""
         closing, deadline = asyncio.create_task(super().shutdown(sockets)), time.monotonic() + self._drain_timeout_s
         if num_unfinished := self._supervisor.num_unfinished:
-            logger.info("Finishing %d answers first. A second signal ends them with an error.", num_unfinished)
+            logger.info("Draining, with %d unfinished. A second signal ends them with an error.", num_unfinished)
         while not (closing.done() or self.is_hurried or time.monotonic() > deadline):
             await asyncio.wait([closing], timeout=0.1)
         self._supervisor.close()

@@ -33,6 +33,10 @@ class Order:
     def num_choices(self) -> int:
         return len(self.prompts) * self.n
 
+    @property
+    def prompt_field(self) -> str:
+        return "messages" if self.is_chat else "prompt"
+
 
 @dataclass(frozen=True)
 class Abort:

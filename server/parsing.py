@@ -1,5 +1,6 @@
 """Reads the body of a completion or chat request. What the engine cannot honour is refused, never ignored."""
 
+from codecs import BOM_UTF8
 from dataclasses import dataclass
 from typing import Annotated, Any
 from uuid import uuid4
@@ -70,7 +71,7 @@ class _Fields:
 
     def __init__(self, body: bytes | bytearray) -> None:
         try:
-            fields = msgspec.json.decode(body, type=dict)
+            fields = msgspec.json.decode(body.removeprefix(BOM_UTF8), type=dict)
         except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError) as error:
             message = f"The body must be a JSON object in valid Unicode, without lone surrogates ({error})."
             raise ApiError(400, message, code="invalid_json") from None
@@ -79,7 +80,10 @@ class _Fields:
     def take(self, name: str, kind: Any, default: Any = None) -> Any:
         if name not in self._left:
             return default
-        return _convert(self._left.pop(name), kind, name)
+        value = self._left.pop(name)
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:  # some languages write 16 as 16.0
+            value = int(value)
+        return _convert(value, kind, name)
 
     def refuse_rest(self) -> None:
         for name, value in self._left.items():

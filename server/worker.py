@@ -5,7 +5,6 @@ import socket
 import sys
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
 
@@ -13,15 +12,12 @@ from longwatch.engine.errors import EngineDeadError, EngineError
 from longwatch.engine.llm import LLM
 from longwatch.engine.outputs import RequestOutput
 from longwatch.engine.params import SamplingParams
-from longwatch.engine.prompts import chat_prompt, read_prompt
-from longwatch.engine.tokenizer import Tokenizer
+from longwatch.server.encoder import Encoder, Prompts
 from longwatch.server.errors import ApiError
-from longwatch.server.intake import Intake, Prompts
+from longwatch.server.intake import Intake
 from longwatch.server.messages import HEARTBEAT_S, Accepted, Failed, Order, Ready, Report, StartFailed, Token, frame
 from longwatch.server.settings import EngineSettings
 
-# Each choice has its own copy of its prompt, and making the copies holds up the next step.
-_MAX_ORDER_TOKENS = 2**21
 _WARM_UP_TOKENS = 40
 
 
@@ -50,14 +46,14 @@ class _Choice:
 
 class Worker:
     def __init__(self, llm: LLM) -> None:
-        self._llm = llm
-        self._tokenizer: Tokenizer | None = None
+        self._llm, tokenizer = llm, None
         with suppress(EngineError):
-            self._tokenizer = llm.get_tokenizer()
+            tokenizer = llm.get_tokenizer()
         stats = llm.stats()
         # An answer's last token is never computed, so it needs no slot.
         pool_length = (stats.num_blocks + stats.num_host_blocks) * llm.config.block_size + 1
         self._context_length = min(llm.config.max_model_len, pool_length)
+        self._encoder = Encoder(tokenizer, llm.config.model.vocab_size, llm.config.max_model_len, self._context_length)
         self._choices: dict[str, _Choice] = {}  # the unfinished ones, by the engine's request id
         self._request_ids: dict[str, set[str]] = {}  # of each order's unfinished choices
         self._num_preemptions = 0
@@ -72,7 +68,7 @@ class Worker:
         self._llm.reset_prefix_cache()
 
     def run(self, channel: socket.socket) -> None:
-        intake = Intake(channel, self._encode)
+        intake = Intake(channel, self._encoder.encode)
         channel.sendall(frame(Ready(os.getpid(), self._context_length)))
         while True:
             aborted, orders = intake.take(0 if self._choices else HEARTBEAT_S)
@@ -82,39 +78,6 @@ class Worker:
                 channel.sendall(self._report([self._admit(order, prompts) for order, prompts in orders]))
             outputs = self._llm.step()
             channel.sendall(self._report([self._describe(out) for out in outputs if out.request_id in self._choices]))
-
-    def _encode(self, order: Order) -> Prompts:
-        """Runs on a side thread, so it leaves the engine alone."""
-        encoded, param = [], "messages" if order.is_chat else "prompt"
-        prompt: Any
-        for prompt in order.prompts:
-            if order.is_chat:
-                prompt = chat_prompt(prompt, self._tokenizer, order.add_generation_prompt)
-            elif not isinstance(prompt, str):
-                prompt = {"prompt_token_ids": prompt}
-            if isinstance(prompt, dict):  # a long list is refused before it is walked through
-                self._check_fits(len(prompt["prompt_token_ids"]), order, param)
-            encoded.append(read_prompt(prompt, self._tokenizer, self._llm.config.model.vocab_size)[1])
-            self._check_fits(len(encoded[-1]), order, param)
-        if order.num_choices > 1 and (total := order.n * sum(map(len, encoded))) > _MAX_ORDER_TOKENS:
-            message = f"The choices' prompts come to {total} tokens, and the limit is {_MAX_ORDER_TOKENS}"
-            raise ApiError(400, f"{message}: send them as separate requests.", param)
-        return encoded
-
-    def _check_fits(self, length: int, order: Order, param: str) -> None:
-        max_tokens = None if order.shorten_to_fit else order.params.max_tokens
-        if length + (max_tokens or 1) <= self._context_length:
-            return
-        cause = " (all that its KV pool holds)" if self._context_length < self._llm.config.max_model_len else ""
-        answer = f"asks for {max_tokens} more, {length + max_tokens} in all" if max_tokens else "needs room to answer"
-        fix = f"shorten the {param}{' or lower max_tokens' if length < self._context_length else ''}"
-        raise ApiError(
-            400,
-            f"This model's maximum context length is {self._context_length} tokens{cause}, "
-            f"but the request has {length} tokens and {answer}: {fix}.",
-            param,
-            "context_length_exceeded",
-        )
 
     def _admit(self, order: Order, prompts: Prompts | ApiError) -> Accepted | Failed:
         if isinstance(prompts, ApiError):

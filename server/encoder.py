@@ -1,0 +1,92 @@
+"""Turns an order's prompts into token ids, and refuses those that cannot fit."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from longwatch.engine.prompts import chat_prompt, read_prompt
+from longwatch.engine.tokenizer import Tokenizer
+from longwatch.server.errors import ApiError
+from longwatch.server.messages import Order
+
+Prompts = list[list[int]]
+# Each choice has its own copy of its prompt, and making the copies holds up the next step.
+_MAX_ORDER_TOKENS = 2**21
+_LONG_TEXT_CHARACTERS, _PIECE_CHARACTERS = 2**20, 2**15
+_COUNTING_ERROR = 0.01  # far more than the few tokens that a cut between pieces adds
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Runs on side threads, so it has no access to the engine."""
+
+    tokenizer: Tokenizer | None
+    vocab_size: int
+    max_model_len: int
+    context_length: int  # less than `max_model_len` where the pool is smaller
+
+    def encode(self, order: Order) -> Prompts:
+        encoded, total = [], 0
+        tokenizer: Any = self.tokenizer
+        if tokenizer is not None:
+            tokenizer = _CountingFirst(tokenizer, partial(self._check_estimate, order))
+        prompt: Any
+        for prompt in order.prompts:
+            if order.is_chat:
+                prompt = chat_prompt(prompt, tokenizer, order.add_generation_prompt)
+            elif not isinstance(prompt, str):
+                self._check_length(order, len(prompt))  # before a huge list is walked through
+                prompt = {"prompt_token_ids": prompt}
+            encoded.append(token_ids := read_prompt(prompt, tokenizer, self.vocab_size)[1])
+            self._check_length(order, len(token_ids))
+            total += order.n * len(token_ids)
+            if total > _MAX_ORDER_TOKENS and order.num_choices > 1:
+                message = (
+                    f"The choices' prompts come to over {_MAX_ORDER_TOKENS} tokens: send them as separate requests."
+                )
+                raise ApiError(400, message, order.prompt_field)
+        return encoded
+
+    def _check_estimate(self, order: Order, length: int) -> None:
+        if length * (1 - _COUNTING_ERROR) > self.context_length:
+            self._check_length(order, length, "about ")
+
+    def _check_length(self, order: Order, length: int, hedge: str = "") -> None:
+        max_tokens = None if order.shorten_to_fit else order.params.max_tokens
+        if length + (max_tokens or 1) <= self.context_length:
+            return
+        cause = " (all that its KV pool holds)" if self.context_length < self.max_model_len else ""
+        answer = f"asks for {max_tokens} more, {length + max_tokens} in all" if max_tokens else "needs room to answer"
+        fix = f"shorten the {order.prompt_field}{' or lower max_tokens' if length < self.context_length else ''}"
+        raise ApiError(
+            400,
+            f"This model's maximum context length is {self.context_length} tokens{cause}, "
+            f"but the request has {hedge}{length} tokens and {answer}: {fix}.",
+            order.prompt_field,
+            "context_length_exceeded",
+        )
+
+
+@dataclass(frozen=True)
+class _CountingFirst:
+    """A tokenizer that counts a long text piece by piece before it encodes it.
+
+    Encoding many megabytes at once takes gigabytes, and keeps the interpreter from the engine for seconds.
+    """
+
+    tokenizer: Tokenizer
+    check_count: Callable[[int], None]
+
+    def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
+        if len(text) > _LONG_TEXT_CHARACTERS:
+            count = 0
+            for start in range(0, len(text), _PIECE_CHARACTERS):
+                count += len(self.tokenizer.encode(text[start : start + _PIECE_CHARACTERS], add_special_tokens=False))
+                time.sleep(0.002)  # the engine's turn
+            self.check_count(count)
+        return self.tokenizer.encode(text, add_special_tokens=add_special_tokens)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.tokenizer, name)
