@@ -24,6 +24,13 @@ _DEFAULTS = {
     Kind.DATA_COUNTER: (0.01, 0.01, 0.01),
 }
 _NOISY_DEFAULT = (0.05, 0.10, 0.10)
+# For Longwatch's own benchmarks. Here and not in our pyproject.toml, so that they hold outside the checkout too.
+_OWN_METRICS: Mapping[str, Mapping[str, Any]] = {
+    # It should be near zero, where a ratio means nothing. Less than 1,000 bytes a request is the allocator's own doing.
+    "soak.memory_growth_per_1000_requests": {"floor": 1e6},
+    # Another order of summation rounds some fp8 codes the other way, which moves it a little and means nothing.
+    "quality.kl_divergence": {"threshold": 10, "floor": 0.001},
+}
 _METRIC_KEYS = ("threshold", "floor", "better", "ignore")
 
 
@@ -64,7 +71,7 @@ class Settings:
 
     def rule(self, metric: Metric) -> Rule:
         rule = Rule(*_DEFAULTS.get(metric.kind, _NOISY_DEFAULT), metric.higher_is_better)
-        keys: dict[str, Any] = {}
+        keys = dict(_OWN_METRICS.get(metric.benchmark, {}))
         for pattern, given in self.metrics.items():
             if pattern in (metric.kind, metric.name, metric.benchmark) or fnmatchcase(metric.benchmark, pattern):
                 keys |= given

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-from pathlib import Path
 
 import plotly.graph_objects as go
 import pytest
@@ -17,7 +16,6 @@ from longwatch.dashboard.pages.needle import PAGE
 from longwatch.dashboard.report import render_report
 from longwatch.dashboard.view import View
 from longwatch.results.records import Kind, Metric
-from longwatch.results.settings import Settings
 
 
 def square(length, depth, accuracy, seconds, name="time_to_first_token"):
@@ -112,6 +110,6 @@ def test_quality_is_judged_in_its_own_direction_and_zero_is_a_value(stored, suit
     stored.run(0, cell(suite, **{name: (base,)}))
     stored.run(1, cell(suite, **{name: (head,)}))
 
-    (row,) = stored.compare(settings=Settings.load(Path(__file__).parent)).rows
+    (row,) = stored.compare().rows
 
     assert row.verdict == verdict
