@@ -74,7 +74,7 @@ def _whole_or_absent(target: SqliteFile) -> Iterator[SqliteFile]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(".partial", f"{path.name}.", path.parent) as folder:
-            draft = SqliteFile(Path(folder, path.name), LOCK_TIMEOUT_S)
+            draft = SqliteFile(Path(folder, path.name), LOCK_TIMEOUT_S, shown_as=path)
             yield draft
             draft.path.rename(path)
     except OSError as error:

@@ -115,7 +115,7 @@ triage = Table(
     Column("created_at", Double, nullable=False),
 )
 
-# Derived from the tables above, and safe to empty.
+# Analyses and webhook deliveries. Emptying it loses no result.
 cache = Table(
     "cache",
     metadata,

@@ -27,12 +27,13 @@ _ADVICE = {
 
 
 class SqliteFile:
-    def __init__(self, path: Path, lock_timeout_s: float) -> None:
+    def __init__(self, path: Path, lock_timeout_s: float, shown_as: Path | None = None) -> None:
         self.path = path
+        self._shown_as = shown_as or path
         self._lock_timeout_s = lock_timeout_s
 
     def __str__(self) -> str:
-        return str(self.path)
+        return str(self._shown_as)
 
     @cached_property
     def engine(self) -> "Engine":

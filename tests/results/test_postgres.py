@@ -81,8 +81,10 @@ def test_no_message_holds_the_password(postgres, capsys, tmp_path, url, message)
     assert message in line and "s3cret" not in line
 
 
-def test_a_url_in_the_wrong_place_is_quoted_without_its_password(postgres, capsys):
-    assert "s3cret" not in refusal(capsys, "export", postgres.url())
+@pytest.mark.parametrize("verb", ["export", "import"])
+def test_a_url_in_the_wrong_place_is_quoted_without_its_password(location, capsys, verb):
+    line = refusal(capsys, verb, "postgresql://tester:s3cret@/results")
+    assert "tester:***@" in line and "s3cret" not in line
 
 
 def test_a_missing_driver_names_the_extra(capsys, monkeypatch, tmp_path):

@@ -10,6 +10,7 @@ from typer import Argument, Exit, Option
 
 from longwatch.cli.options import Db, Project
 from longwatch.results.errors import ResultsError
+from longwatch.results.location import hide_passwords
 
 if TYPE_CHECKING:
     from longwatch.results.git import Repository
@@ -122,5 +123,5 @@ def _count(number: int, noun: str) -> str:
 
 
 def _printable(text: str) -> str:
-    """Names from a file must not steer the terminal."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    """Names from a file must not steer the terminal, and a URL that was given as a path must not show its password."""
+    return "".join(character if character.isprintable() else " " for character in hide_passwords(text))

@@ -14,7 +14,7 @@ class ReportFormat(StrEnum):
 
 Db = Annotated[
     str | None,
-    Option("--db", envvar="LONGWATCH_DB", metavar="PATH", help="A path or SQLAlchemy URL. Default: longwatch.db."),
+    Option("--db", envvar="LONGWATCH_DB", metavar="PATH", help="A path or PostgreSQL URL. Default: longwatch.db."),
 ]
 Project = Annotated[
     str | None, Option("--project", metavar="NAME", help="Default: the current folder's project, or the only one.")
