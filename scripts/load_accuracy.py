@@ -34,7 +34,7 @@ def mock(**settings: Any) -> Iterator[str]:
 
 
 def load(url: str, flags: str) -> tuple[int, list[dict[str, Any]]]:
-    common = f"--context-length 512 --output-tokens {NUM_TOKENS} --format json"
+    common = f"--context-length 512 --output-tokens {NUM_TOKENS} --repeats 3 --format json"
     command = [sys.executable, "-m", "longwatch.cli", "load", url, *common.split(), *flags.split()]
     done = subprocess.run(command, stdout=subprocess.PIPE, text=True)
     return done.returncode, json.loads(done.stdout)["cells"]

@@ -1,6 +1,7 @@
 """Measures a real llama-server with two threads and with one. Exits 1 unless `compare` calls that a regression."""
 
 import argparse
+import os
 import socket
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 LONGWATCH = [sys.executable, "-m", "longwatch.cli"]
-WORKLOAD = "--context-length 48 --output-tokens 8 --requests 2 --repeats 4"
+WORKLOAD = "--context-length 32 --output-tokens 8 --requests 1 --repeats 8"
 
 
 def measure(server: str, model: Path, threads: int, db: Path) -> int:
@@ -16,7 +17,9 @@ def measure(server: str, model: Path, threads: int, db: Path) -> int:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     serve = [server, "--model", str(model), *f"--host 127.0.0.1 --port {port} --threads {threads} -c 1024".split()]
-    with db.with_suffix(".log").open("w") as log, subprocess.Popen(serve, stdout=log, stderr=log) as process:
+    # A build with MKL leaves the prefill to that library's threads, which --threads does not limit.
+    environ, log_path = os.environ | {"MKL_NUM_THREADS": str(threads)}, db.with_suffix(".log")
+    with log_path.open("w") as log, subprocess.Popen(serve, stdout=log, stderr=log, env=environ) as process:
         try:
             filing = f"--project llama.cpp --commit threads-{threads} --pid {process.pid} --wait 60"
             load = ["load", f"http://127.0.0.1:{port}", *WORKLOAD.split(), *filing.split(), "--db", str(db)]
@@ -24,7 +27,7 @@ def measure(server: str, model: Path, threads: int, db: Path) -> int:
         finally:
             process.terminate()
     if code:
-        print(db.with_suffix(".log").read_text(errors="replace")[-2000:], file=sys.stderr)
+        print(log_path.read_text(errors="replace")[-2000:], file=sys.stderr)
     return code
 
 

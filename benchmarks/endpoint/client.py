@@ -17,6 +17,7 @@ from .errors import EndpointError
 _CONNECT_TIMEOUT_S = 15
 _LISTING_TIMEOUT_S = 30
 _MAX_BODY_BYTES = 2**28
+_MAX_BYTES_PER_TOKEN = 2**13
 _MAX_LINE_BYTES = 2**22
 _MAX_ERROR_BYTES = 2**16
 _NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
@@ -111,7 +112,7 @@ class Client:
             async with asyncio.timeout(self._timeout_s), self._open(request.route, request.body()) as response:
                 status = response.status
                 if request.stream:
-                    await _read_stream(response, transcript)
+                    await _read_stream(response, transcript, request.max_tokens)
                 else:
                     transcript.add(await _read(response, _MAX_BODY_BYTES), clock())
             problem = transcript.shortfall(request)
@@ -170,7 +171,8 @@ class Client:
             cause = where.quote(str(error.os_error))
             return f"no TLS connection to {where} ({cause}); try http://, or name its authority in SSL_CERT_FILE"
         if isinstance(error, aiohttp.ClientConnectorError):
-            cause = os.strerror(error.errno) if (error.errno or 0) > 0 else where.quote(error.strerror or "no route")
+            number = error.errno or 0
+            cause = os.strerror(number) if number > 0 else where.quote(error.strerror or "no route")
             return f"cannot connect to {where} ({cause}); check the address, and that the server is running"
         if isinstance(error, aiohttp.ConnectionTimeoutError):
             return f"cannot connect to {where} within {_CONNECT_TIMEOUT_S} s; check the address and any firewall"
@@ -190,7 +192,7 @@ async def _read(response: aiohttp.ClientResponse, limit_bytes: int) -> bytes:
     return bytes(body)
 
 
-async def _read_stream(response: aiohttp.ClientResponse, transcript: Transcript) -> None:
+async def _read_stream(response: aiohttp.ClientResponse, transcript: Transcript, max_tokens: int) -> None:
     """Server-sent events, one to a line as these servers write them. A last line without its end was cut."""
     clock, pending, start, num_bytes = asyncio.get_running_loop().time, b"", b"", 0
     async for piece in response.content.iter_any():
@@ -206,7 +208,7 @@ async def _read_stream(response: aiohttp.ClientResponse, transcript: Transcript)
                 transcript.add(data, now)
         if not transcript.num_messages and len(start) < _MAX_ERROR_BYTES:
             start += piece
-        if len(pending) > _MAX_LINE_BYTES or num_bytes > _MAX_BODY_BYTES:
-            raise BadMessage("the server sent more than any answer can hold", "")
+        if len(pending) > _MAX_LINE_BYTES or num_bytes > _MAX_LINE_BYTES + max_tokens * _MAX_BYTES_PER_TOKEN:
+            raise BadMessage("the server sent far more than was asked for", f"over {num_bytes >> 20} MiB")
     if not transcript.num_messages and response.content_type != "text/event-stream":
         raise BadMessage("the server did not stream its answer as server-sent events", error_text(start))

@@ -101,9 +101,12 @@ class CellResult:
         figures = []
         for name, measure in LATENCIES.items():
             pools = [[value for one in _completed(repeat) for value in measure(one)] for repeat in self.repeats]
+            everything = [value for pool in pools for value in pool]
             for percent in (50, 99):
+                figure = Figure(f"{name}_p{percent}", "seconds", "latency", "ok")
                 samples = [percentile(pool, percent) for pool in pools if pool]
-                figures.append(self._figure(Figure(f"{name}_p{percent}", "seconds", "latency", "ok"), samples))
+                # Not the median of the repeats, in which one stall would not show.
+                figures.append(self._figure(figure, samples, percentile(everything, percent) if samples else None))
         return figures
 
     def _throughputs(self) -> list[Figure]:
@@ -141,13 +144,14 @@ class CellResult:
         ]
         return [Figure(*one[:3], "failed", reason=self.obstacle) for one in figures] if self.obstacle else figures
 
-    def _figure(self, figure: Figure, samples: Sequence[float]) -> Figure:
+    def _figure(self, figure: Figure, samples: Sequence[float], value: float | None = None) -> Figure:
+        if value is None and samples:
+            value = median(samples)
         if self.failure:
-            of_completed = median(samples) if samples else None
-            return figure._replace(status="failed", reason=self.failure, of_completed=of_completed)
-        if not samples or min(samples) <= 0:
+            return figure._replace(status="failed", reason=self.failure, of_completed=value)
+        if not value:
             return figure._replace(status="skipped", reason="the answers' tokens did not arrive one after another")
-        return figure._replace(value=median(samples), samples=tuple(samples))
+        return figure._replace(value=value, samples=tuple(samples))
 
 
 def percentile(values: Sequence[float], percent: int) -> float:

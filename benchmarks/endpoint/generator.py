@@ -1,8 +1,8 @@
 """Runs a plan against a server, one cell at a time, and returns plain data."""
 
 import asyncio
-from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self
 
 from .answer import Outcome, Request
@@ -86,9 +86,12 @@ class LoadGenerator:
         arrivals = poisson_arrivals(count, cell.request_rate, plan.seed) if cell.request_rate else None
         template = replace(self.counter.template, max_tokens=plan.output_tokens)
         limit = cell.concurrency or plan.max_concurrency or count
-        with self.memory.sampled() if self.memory else nullcontext([]) as totals:
-            traffic = await send(self.counter.client, template, chats, arrivals, limit)
-        return Repeat(traffic, max(totals) if self.memory and self.memory.is_running else None)
+        sending = partial(send, self.counter.client, template, chats, arrivals, limit)
+        if self.memory is None:
+            return Repeat(await sending())
+        with self.memory.sampled() as totals:
+            traffic = await sending()
+        return Repeat(traffic, max(totals) if self.memory.is_running else None)
 
 
 async def _wait_until_served(

@@ -13,7 +13,7 @@ SUITE = "endpoint"
 # Raise it when a change to the prompts, the traffic or a definition moves the figures; that starts new series.
 REVISION = 1
 
-_REQUESTS_PER_CLIENT = 4
+_REQUESTS_PER_CLIENT = 2
 _TRAFFIC_S = 10
 _MIN_ARRIVALS = 8
 _MAX_HELD_TOKENS = 500_000_000  # A repeat's prompts are built before it starts.
@@ -38,7 +38,7 @@ class Plan:
     cells: tuple[LoadCell, ...]
     output_tokens: int = 32
     num_requests: int | None = None
-    num_repeats: int = 3
+    num_repeats: int = 5
     max_concurrency: int | None = None
     shared_prefix: int = 0
     turns: int = 1

@@ -14,7 +14,7 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
-from longwatch.dashboard.wording import describe, size
+from longwatch.dashboard.wording import describe, shorten, size
 from longwatch.results.records import Commit, Series, Status, canonical_json
 from longwatch.results.reports.text import reason_summary
 from longwatch.results.revisions import resolve
@@ -77,8 +77,8 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     if versus and not overlay:
         page.append(blocks.notice(f"This workload was not measured at {versus.short}; overlay another."))
     if failed := _failures(points):
-        rates = ", ".join(map(size, failed))
-        warning = f"Requests failed at {rates} a second. A cross covers only the whole answers, which flatters it."
+        rate, reason = next(iter(failed.items()))
+        warning = f"At {size(rate)} requests a second: {shorten(reason, 200)}. A cross shows only the whole answers."
         page.append(blocks.notice(warning, "broken"))
     return [
         *page,

@@ -118,6 +118,10 @@ def test_a_message_of_the_wrong_shape_is_an_error(message):
     assert complete(streaming(message)).outcome is Outcome.ERROR
 
 
+def test_a_stream_without_end_is_dropped():
+    assert "far more than was asked for" in complete(streaming(*[b": " + b"x" * 2**20 + b"\n"] * 6)).problem
+
+
 def test_greetings_and_pings_are_no_tokens_but_reasoning_and_split_events_are():
     event = f"data:{json.dumps(delta(content='é'), ensure_ascii=False)}\n\n".encode()
     middle = event.index("é".encode()) + 1

@@ -47,7 +47,7 @@ def test_a_bare_url_prints_a_short_sweep_and_stores_nothing(capsys, tmp_path):
     assert load(mock, "") == 0
     printed = capsys.readouterr()
     assert [line.split()[0] for line in printed.out.splitlines()[2:]] == ["128", "512"]
-    assert len(mock.measured) == 24 and "Nothing was stored" in printed.err
+    assert len(mock.measured) == 20 and "Nothing was stored" in printed.err
     assert not list(tmp_path.iterdir())
 
 
@@ -72,7 +72,7 @@ def test_versions_on_different_ports_are_one_series_with_a_sample_for_each_repea
     assert row["basis"] == "samples" and row["ratio"] > 0
     store = Store.open()
     assert [commit.hash for commit in store.commits] == ["0.10.0", "0.9.1"]
-    assert len(store.series) == 14 and len(store.observations()[0].samples) == 3
+    assert len(store.series) == 14 and len(store.observations()[0].samples) == 5
 
 
 @pytest.mark.parametrize("fault", ["short", "429"])

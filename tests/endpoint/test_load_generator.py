@@ -20,7 +20,8 @@ ALONE = LoadCell(64, concurrency=1)
 
 
 def measure(mock, cell=ALONE, wait_s=0, **settings):
-    plan = Plan((cell,), **{"output_tokens": 6, "num_repeats": 2, **settings})
+    usual = {"output_tokens": 6, "num_repeats": 2, "num_requests": 4 * (cell.concurrency or 1)}
+    plan = Plan((cell,), **usual | settings)
 
     async def run():
         async with mock.serving() as url, Client(Endpoint.parse(url, {}), timeout_s=5) as client:
@@ -69,7 +70,7 @@ def test_time_in_a_queue_counts_wherever_the_request_waits(slots, max_concurrenc
         free_at = start + 0.2
         waits.append(start + 0.1 - arrival)
     assert max(waits) > 1.5
-    assert [found[f"time_to_first_token_p{p}"] for p in (50, 99)] == pytest.approx(np.percentile(waits, [50, 99]))
+    assert [found[f"time_to_first_token_p{p}"] for p in (50, 99)] == pytest.approx(np.percentile(2 * waits, [50, 99]))
     assert found["request_throughput"] == pytest.approx(12 / free_at)
 
 
@@ -151,3 +152,14 @@ def test_waiting_outlasts_a_server_that_is_still_loading(lists_its_model):
     with pytest.raises(EndpointError, match=r"503 \(Loading model\); if it is still starting, pass --wait"):
         measure(Mock(override=loading), wait_s=2)
     assert not measure(Mock(override=loading), wait_s=6).failure
+
+
+def test_one_stall_in_one_repeat_shows_in_the_p99():
+    async def stall_once(request):
+        if len(mock.measured) == 5:
+            await asyncio.sleep(4)
+
+    mock = Mock(first_token_s=0.1, override=stall_once)
+    p50, p99 = measure(mock, num_repeats=3).figures[:2]
+    assert (p50.value, p99.value) == pytest.approx(np.percentile([0.1] * 11 + [4.1], [50, 99]))
+    assert p99.samples == pytest.approx((0.1, np.percentile([0.1] * 3 + [4.1], 99), 0.1))

@@ -43,9 +43,9 @@ def load(
     jobs: Jobs = None,
     output_tokens: Annotated[int, _count("Tokens in each answer.")] = 32,
     requests: Annotated[
-        int | None, _count("Requests a repeat. Default: 4 a client, or 10 seconds of arrivals and at least 8.")
+        int | None, _count("Requests a repeat. Default: 2 a client, or 10 seconds of arrivals and at least 8.")
     ] = None,
-    repeats: Annotated[int, _count("How often each cell is measured.", 1, 1000)] = 3,
+    repeats: Annotated[int, _count("How often each cell is measured.", 1, 1000)] = 5,
     shared_prefix: Annotated[int, _count("Tokens that the prompts of one repeat start with in common.", 0)] = 0,
     turns: Annotated[int, _count("Make each request a chat that grows over this many turns.")] = 1,
     turn_tokens: Annotated[int, _count("Tokens that the user adds in each later turn.")] = 64,
@@ -108,8 +108,9 @@ def load(
         extra_body=_json_object(extra_body),
     )
     memory = None if pid is None else ServerMemory(pid)
-    filing = choose_filing(project, commit, repo, db)
-    recorder = filing and Recorder(db, filing, server_machine(endpoint, machine, remote=remote), jobs or "")
+    recorder = None
+    if filing := choose_filing(project, commit, repo, db):
+        recorder = Recorder(db, filing, server_machine(endpoint, machine, remote=remote), jobs or "")
     if not run_plan(endpoint, plan, model, memory, recorder, output_format, timeout_s=timeout, wait_s=wait):
         raise Exit(1)
 

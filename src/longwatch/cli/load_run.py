@@ -1,9 +1,10 @@
 """Runs a load plan, and stores each cell as soon as it is finished."""
 
 import asyncio
+import resource
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 from longwatch.benchmarks.endpoint.address import Endpoint
@@ -81,6 +82,7 @@ def run_plan(
                     if results[-1].was_client_busy:
                         _say("This client's own core was nearly full, so that cell's times may be too long.")
 
+    _allow_many_connections()
     try:
         asyncio.run(measure())
     except KeyboardInterrupt:
@@ -92,6 +94,13 @@ def run_plan(
     if recorder is None:
         _say("Nothing was stored; --project and --commit keep the results for `compare` and the dashboard.")
     return not any(result.failure for result in results)
+
+
+def _allow_many_connections() -> None:
+    """An overloaded server can hold more requests open than the usual limit of 1,024 files."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _measurement(figure: Figure, result: CellResult, version: str) -> Measurement:
