@@ -59,6 +59,7 @@ async def _serve(listener: socket.socket, settings: ServerSettings, launcher: La
     url, supervisor = url_of(listener), Supervisor(settings, launcher)
     server = _Server(settings, supervisor)
     gc.freeze()  # or a collection walks through every imported module between two tokens
+    gc.set_threshold(700)  # each closed connection is a cycle, and the command line's setting lets thousands pile up
 
     def announce() -> None:
         logger.info("Serving %s at %s/v1 (Ctrl-C stops it).", settings.model_name, url)
