@@ -35,7 +35,7 @@ class Backend(Protocol):
         """[T, in] -> [T, out]."""
 
     def rms_norm(self, x: Tensor, gain: Tensor, eps: float) -> Tensor:
-        """Normalise contiguous x [..., N] along its last axis; gain is [N]."""
+        """Normalise x, [T, N] or heads [T, H, N], along its last axis into a contiguous result; gain is [N]."""
 
     def add_rms_norm(self, residual: Tensor, x: Tensor, multiplier: float, gain: Tensor, eps: float) -> Tensor:
         """Add multiplier * x to residual [T, N] in place, and return the normalised sum."""

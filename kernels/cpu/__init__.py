@@ -7,6 +7,7 @@ from longwatch.kernels.cpu.decode import attend_singles
 from longwatch.kernels.cpu.matmul import embed, linear, pack_weight
 from longwatch.kernels.cpu.pointwise import add_rms_norm, gated_silu, rms_norm, rope, write_kv
 from longwatch.kernels.cpu.prefill import attend_tiles, score_key_blocks
+from longwatch.kernels.cpu.recording import empty
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex
@@ -34,7 +35,7 @@ def activation_dtype(dtype: torch.dtype) -> torch.dtype:
 def attention(
     q: Tensor, kv: PagedKV, layout: Layout, scale: float, index: SparseIndex | None = None
 ) -> tuple[Tensor, Tensor]:
-    out, log_sum = q.new_empty(q.shape), q.new_empty(q.shape[:2])
+    out, log_sum = empty(*q.shape), empty(*q.shape[:2])
     if layout.dense.count:
         attend_tiles(q, kv, layout, scale, layout.dense, None, out, log_sum)
     if layout.sparse.count:

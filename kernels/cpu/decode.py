@@ -6,27 +6,18 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from longwatch.kernels.cpu.gather import LOWEST, SPAN, AttentionJob, attention_job, gather, read_tile
-from longwatch.kernels.cpu.jit import Kernel
-from longwatch.kernels.cpu.product import product
-from longwatch.kernels.cpu.simd import (
-    LANES,
-    address_of,
-    exp,
-    floats,
-    fma,
-    lane_max,
-    lane_sum,
-    load,
-    maximum,
-    splat,
-    store,
-)
-from longwatch.kernels.cpu.storage import read, write
+from longwatch.kernels.cpu.gather import LOWEST, AttentionJob, attention_job, find_run, read_tile
+from longwatch.kernels.cpu.jit import Kernel, helper
+from longwatch.kernels.cpu.pointwise import cache_kind
+from longwatch.kernels.cpu.recording import empty
+from longwatch.kernels.cpu.scan import BUNDLE, RUNS_AHEAD, Shape, address_of_loop, score_runs, weigh_runs
+from longwatch.kernels.cpu.simd import LANES, address_of, call, exp, floats, fma, int64s, load, maximum, splat, store
+from longwatch.kernels.cpu.storage import item_bytes, read, write
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 
-SPLIT = 8 * SPAN
+SPLIT = 256
+MAX_RUN = 16  # keeps the look ahead short where blocks are long
 MAX_PARTIAL_FLOATS = 2**20
 
 
@@ -37,15 +28,24 @@ def attend_singles(q: Tensor, kv: PagedKV, layout: Layout, scale: float, out: Te
     # A split's partial result is the weighted sum of values, the peak score and the total weight.
     partial_floats = num_heads * num_splits * (head_dim + 2 * LANES)
     batch = min(max(MAX_PARTIAL_FLOATS // partial_floats, 1), tiles.count)
-    partials = q.new_empty(batch * partial_floats)
-    results = {"out": out.data_ptr(), "log_sum": log_sum.data_ptr(), "partials": partials.data_ptr()}
+    partials = empty(batch * partial_floats)
+    group = num_heads // kv.num_kv_heads
+    shape = Shape(cache_kind(kv), head_dim, -(-group // -(-group // BUNDLE)))  # the fewest bundles, of equal size
+    fields = {
+        "out": out.data_ptr(),
+        "log_sum": log_sum.data_ptr(),
+        "partials": partials.data_ptr(),
+        "num_splits": num_splits,
+        "num_members": shape.num_members,
+        "score_runs": address_of_loop(score_runs, shape),
+        "weigh_runs": address_of_loop(weigh_runs, shape),
+    }
     for first in range(0, tiles.count, batch):
         count = min(batch, tiles.count - first)
-        job = attention_job(q, kv, layout, scale, tiles.table[first:], num_splits=num_splits, **results)
-        num_scratch = SPAN * job.width + num_heads * (job.width + SPLIT)
-        _attend_split(
-            job, count * job.num_kv_heads * num_splits, 4 * count * num_keys * num_heads * head_dim, num_scratch
-        )
+        job = attention_job(q, kv, layout, scale, tiles.table[first:], **fields)
+        num_scratch = BUNDLE * (job.width + SPLIT) + 2 * LANES + 6 * (2 * SPLIT + RUNS_AHEAD)
+        work = 4 * count * num_keys * num_heads * head_dim
+        _attend_split(job, count * job.num_kv_heads * num_splits, work, num_scratch)
         _merge_splits(job, count, count * partial_floats)
 
 
@@ -59,48 +59,65 @@ def _attend_split(job: AttentionJob, item: int, scratch: Any) -> None:
     if num_keys <= 0:
         return
     width, group = job.width, job.num_heads // job.num_kv_heads
-    vectors, queries = scratch, scratch + SPAN * width
-    weights = queries + group * width
-    for member in range(group):
-        query = floats(job.q) + (row * job.q_stride + (kv_head * group + member) * job.head_dim)
-        for i in range(0, width, LANES):
-            store(queries + (member * width + i), read(query + i, job.head_dim - i) * splat(job.scale))
+    vectors, scores = scratch, scratch + BUNDLE * width  # the vectors are first the queries, and then the sums
+    peaks = scores + BUNDLE * SPLIT
+    totals, runs = peaks + LANES, address_of(peaks + 2 * LANES)
+    num_runs = _list_runs(job, int64s(runs), table, kv_head, start, start + num_keys)
+    for first in range(0, group, job.num_members):
+        first_head = kv_head * group + min(first, group - job.num_members)  # the last bundle may repeat a head
+        for member in range(job.num_members):
+            query = floats(job.q) + (row * job.q_stride + (first_head + member) * job.head_dim)
+            for i in range(0, width, LANES):
+                store(vectors + (member * width + i), read(query + i, job.head_dim - i) * splat(job.scale))
+        call(job.score_runs, (runs, num_runs, address_of(scores), address_of(vectors)))
+        _exponentiate(scores, num_keys * BUNDLE, peaks, totals)
+        for i in range(0, job.num_members * width, LANES):
+            store(vectors + i, splat(0))
+        call(job.weigh_runs, (runs + 24 * num_runs, num_runs, address_of(scores), address_of(vectors)))
+        for member in range(job.num_members):
+            result = (number * job.num_heads + first_head + member) * job.num_splits + split
+            partial = floats(job.partials) + result * (width + 2)
+            for i in range(0, width, LANES):
+                store(partial + i, load(vectors + (member * width + i)))
+            partial[width], partial[width + 1] = peaks[member], totals[member]
 
-    for first in range(0, num_keys, SPAN):
-        count = min(SPAN, num_keys - first)
-        gather(job, vectors, job.keys, job.key_scales, table, kv_head, start + first, count)
-        for member in range(group):
-            query = queries + member * width
-            for key in range(count):
-                dot = splat(0)
-                for i in range(0, width, LANES):
-                    dot = fma(load(query + i), load(vectors + (key * width + i)), dot)
-                weights[member * SPLIT + first + key] = lane_sum(dot)
 
-    stride = job.num_splits * (width + 2)
-    partials = floats(job.partials) + ((number * job.num_heads + kv_head * group) * stride + split * (width + 2))
-    for member in range(group):
-        scores = weights + member * SPLIT
-        for key in range(num_keys, (num_keys + LANES - 1) // LANES * LANES):
-            scores[key] = -math.inf
-        peaks, totals = splat(LOWEST), splat(0)
-        for key in range(0, num_keys, LANES):
-            peaks = maximum(load(scores + key), peaks)
-        peak = lane_max(peaks)
-        for key in range(0, num_keys, LANES):
-            weight = exp(load(scores + key) - splat(peak))
-            store(scores + key, weight)
-            totals = totals + weight
-        partials[member * stride + width] = peak
-        partials[member * stride + width + 1] = lane_sum(totals)
+@helper
+def _list_runs(job: AttentionJob, runs: Any, table: int, kv_head: int, start: int, stop: int) -> int:
+    """List the runs of keys and then those of values, so that looking ahead passes from one to the other."""
+    row_bytes, word = job.head_dim * item_bytes(job.kind), 0
+    for stored, scales in ((job.keys, job.key_scales), (job.values, job.value_scales)):
+        position = start
+        while position < stop:
+            slot, count = find_run(job, table, kv_head, position, min(stop, position + MAX_RUN))
+            runs[word], runs[word + 1], runs[word + 2] = stored + slot * row_bytes, scales + 4 * slot, count
+            position, word = position + count, word + 3
+    for padding in range(word, word + 3 * RUNS_AHEAD):
+        runs[padding] = runs[padding - 3]
+    return word // 6
 
-    for first in range(0, num_keys, SPAN):
-        count = min(SPAN, num_keys - first)
-        gather(job, vectors, job.values, job.value_scales, table, kv_head, start + first, count)
-        for i in range(0, width, LANES):
-            product(
-                partials + i, stride, weights + first, SPLIT, 1, address_of(vectors + i), width, group, count, first > 0
-            )
+
+@helper
+def _exponentiate(scores: Any, count: int, peaks: Any, totals: Any) -> None:
+    """Turn `count` scores of a bundle into exp(score - peak), and note each member's peak and total."""
+    for i in range(count, (count + LANES - 1) // LANES * LANES):
+        scores[i] = -math.inf
+    peak, total = splat(LOWEST), splat(0)
+    for i in range(0, count, LANES):
+        peak = maximum(load(scores + i), peak)
+    store(peaks, peak)
+    for lane in range(BUNDLE, LANES):
+        peaks[lane % BUNDLE] = max(peaks[lane % BUNDLE], peaks[lane])
+    for lane in range(BUNDLE, LANES):
+        peaks[lane] = peaks[lane % BUNDLE]
+    peak = load(peaks)
+    for i in range(0, count, LANES):
+        weight = exp(load(scores + i) - peak)
+        store(scores + i, weight)
+        total = total + weight
+    store(totals, total)
+    for lane in range(BUNDLE, LANES):
+        totals[lane % BUNDLE] += totals[lane]
 
 
 @Kernel

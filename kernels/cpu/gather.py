@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from longwatch.kernels.cpu.jit import helper
-from longwatch.kernels.cpu.pointwise import cache_fields, token_stride
-from longwatch.kernels.cpu.simd import LANES, floats, int64s, splat, store
-from longwatch.kernels.cpu.storage import item_bytes, read_as
+from longwatch.kernels.cpu.pointwise import cache_fields, cache_kind, token_stride
+from longwatch.kernels.cpu.scan import Shape, address_of_loop, widen_run
+from longwatch.kernels.cpu.simd import LANES, address_of, call, int64s
+from longwatch.kernels.cpu.storage import item_bytes
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 
@@ -25,6 +26,7 @@ class AttentionJob(NamedTuple):
     key_start: int
     key_stop: int
     width: int  # of a gathered vector: the head size, padded with zeros to whole lanes
+    widen_run: int
     keys: int
     values: int
     key_scales: int
@@ -46,6 +48,9 @@ class AttentionJob(NamedTuple):
     probe_stride: int = 0
     partials: int = 0
     num_splits: int = 0
+    num_members: int = 0
+    score_runs: int = 0
+    weigh_runs: int = 0
 
 
 def attention_job(q: Tensor, kv: PagedKV, layout: Layout, scale: float, tiles: Tensor, **rest: int) -> AttentionJob:
@@ -61,6 +66,7 @@ def attention_job(q: Tensor, kv: PagedKV, layout: Layout, scale: float, tiles: T
         layout.keys.start,
         layout.keys.stop,
         -(-head_dim // LANES) * LANES,
+        address_of_loop(widen_run, Shape(cache_kind(kv), head_dim)),
         *cache_fields(kv),
         **rest,
     )
@@ -73,18 +79,23 @@ def read_tile(job: AttentionJob, number: int) -> tuple[int, int, int, int]:
 
 
 @helper
+def find_run(job: AttentionJob, table: int, head: int, start: int, stop: int) -> tuple[int, int]:
+    """The slot of position `start`, counted over all blocks and heads, and how many before `stop` lie with it."""
+    entry, offset = divmod(start, job.block_size)
+    slot = (int64s(job.block_tables)[table + entry] * job.num_kv_heads + head) * job.block_size + offset
+    return slot, min(job.block_size - offset, stop - start)
+
+
+@helper
 def gather(
     job: AttentionJob, out: Any, stored: int, scales: int, table: int, head: int, start: int, count: int
 ) -> None:
     """Widen the vectors at `count` positions from `start` into out [count, width]. No other slot is read."""
-    size = item_bytes(job.kind)
-    entry, offset = divmod(start, job.block_size)
-    for row in range(count):
-        if offset == job.block_size:
-            entry, offset = entry + 1, 0
-        number = (int64s(job.block_tables)[table + entry] * job.num_kv_heads + head) * job.block_size + offset
-        scale = splat(floats(scales)[number]) if scales else splat(1)
-        source = stored + number * job.head_dim * size
-        for i in range(0, job.head_dim, LANES):
-            store(out + (row * job.width + i), read_as(source + i * size, job.head_dim - i, job.kind) * scale)
-        offset += 1
+    row_bytes, stop = job.head_dim * item_bytes(job.kind), start + count
+    slot, length = find_run(job, table, head, start, stop)
+    while length:
+        start += length
+        next_slot, next_length = find_run(job, table, head, start, stop) if start < stop else (slot, 0)
+        vectors, ahead = stored + slot * row_bytes, stored + next_slot * row_bytes
+        call(job.widen_run, (address_of(out), vectors, scales + 4 * slot, length, ahead))
+        out, slot, length = out + length * job.width, next_slot, next_length

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from longwatch.kernels.cpu.jit import Kernel, helper
+from longwatch.kernels.cpu.recording import empty
 from longwatch.kernels.cpu.simd import LANES, exp, floats, fma, int64s, lane_max, lane_sum, maximum, splat
 from longwatch.kernels.cpu.storage import KINDS, item_bytes, read, write, write_as
 from longwatch.kernels.fp8 import MIN_SCALE
@@ -37,6 +38,8 @@ class NormJob(NamedTuple):
     gain: int
     eps: float
     width: int
+    token_rows: int
+    token_stride: int
 
 
 def rms_norm(x: Tensor, gain: Tensor, eps: float) -> Tensor:
@@ -49,9 +52,10 @@ def add_rms_norm(residual: Tensor, x: Tensor, multiplier: float, gain: Tensor, e
 
 
 def _launch_norm(x: Tensor, addend: int, multiplier: float, gain: Tensor, eps: float) -> Tensor:
-    out, width = torch.empty_like(x), gain.shape[0]
+    out, width = empty(*x.shape), gain.shape[0]
     assert x.shape[-1] == width
-    job = NormJob(out.data_ptr(), _address(x), addend, float(multiplier), _address(gain), float(eps), width)
+    start, *rows = (x.data_ptr(), x.shape[1], token_stride(x)) if x.ndim == 3 else (_address(x), 1, width)
+    job = NormJob(out.data_ptr(), start, addend, float(multiplier), _address(gain), float(eps), width, *rows)
     _norm(job, x.numel() // width, x.numel() * ELEMENT_WORK)
     return out
 
@@ -59,7 +63,8 @@ def _launch_norm(x: Tensor, addend: int, multiplier: float, gain: Tensor, eps: f
 @Kernel
 def _norm(job: NormJob, row: int, scratch: Any) -> None:
     start, width = row * job.width, job.width
-    x, squares = floats(job.x) + start, splat(0)
+    token, head = divmod(row, job.token_rows)
+    x, squares = floats(job.x) + (token * job.token_stride + head * width), splat(0)
     for i in range(0, width, LANES):
         value = read(x + i, width - i)
         if job.addend:
@@ -115,7 +120,7 @@ class SiluJob(NamedTuple):
 
 def gated_silu(gate_up: Tensor) -> Tensor:
     num_tokens, width = gate_up.shape[0], gate_up.shape[1] // 2
-    out = gate_up.new_empty(num_tokens, width)
+    out = empty(num_tokens, width)
     _silu(SiluJob(out.data_ptr(), _address(gate_up), width), num_tokens, gate_up.numel() * ELEMENT_WORK)
     return out
 
@@ -146,11 +151,15 @@ class WriteJob(NamedTuple):
     head_dim: int
 
 
+def cache_kind(kv: PagedKV) -> int:
+    return KINDS[kv.fp8.dtype if kv.fp8 else kv.keys.dtype]
+
+
 def cache_fields(kv: PagedKV) -> tuple[int, int, int, int, int, int, int, int]:
     """The last fields of every job that touches the cache. Without fp8 the scales' addresses are 0."""
     _, num_kv_heads, block_size, head_dim = kv.keys.shape
     key_scales, value_scales = (0 if t is None else t.data_ptr() for t in (kv.key_scales, kv.value_scales))
-    kind = KINDS[kv.fp8.dtype if kv.fp8 else kv.keys.dtype]
+    kind = cache_kind(kv)
     return kv.keys.data_ptr(), kv.values.data_ptr(), key_scales, value_scales, kind, num_kv_heads, block_size, head_dim
 
 

@@ -11,8 +11,20 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from longwatch.kernels.cpu.simd import FLOATS, constant, emit_fma, emit_load, emit_splat, emit_store, pointer
-from longwatch.kernels.cpu.storage import BF16, F16, F32, ITEM_BYTES, STORED_AS, emit_widen
+from longwatch.kernels.cpu.simd import (
+    FLOATS,
+    constant,
+    emit_fma,
+    emit_load,
+    emit_prefetch,
+    emit_splat,
+    emit_store,
+    pointer,
+)
+from longwatch.kernels.cpu.storage import BF16, F16, F32, ITEM_BYTES, emit_read_weights
+
+# 16-bit panels are weights that stream from memory. The hardware alone does not look far enough ahead.
+PREFETCH_BYTES = 2048
 
 
 def _define(kind: int) -> Any:
@@ -66,7 +78,9 @@ def _emit_row_groups(builder: Any, kind: int, group: int, first_row: Any, *argum
             address = builder.inttoptr(
                 builder.add(panel, builder.mul(step.index, panel_stride_bytes)), cgutils.voidptr_t
             )
-            right = emit_widen(builder, emit_load(builder, address, STORED_AS[kind]), kind)
+            if kind != F32:
+                emit_prefetch(builder, builder.gep(address, [number(PREFETCH_BYTES)]))
+            right = emit_read_weights(builder, address, kind)
             offset = builder.mul(step.index, depth_stride)
             for total, source in zip(sums, sources, strict=True):
                 factor = emit_splat(builder, builder.load(builder.gep(source, [offset])))

@@ -7,7 +7,7 @@ lane's result never depends on the other lanes.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -45,12 +45,13 @@ def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
 
         # Numba reads the number of arguments from the Python signature.
         definitions: list[Callable[..., Any]] = [
+            lambda _: (signature, generate),
             lambda _, a: (signature, generate),
             lambda _, a, b: (signature, generate),
             lambda _, a, b, c: (signature, generate),
             lambda _, a, b, c, d: (signature, generate),
         ]
-        return intrinsic(definitions[len(signature.args) - 1])
+        return intrinsic(definitions[len(signature.args)])
 
     return decorate
 
@@ -75,6 +76,19 @@ def emit_load(builder: Any, source: Any, kind: Any = FLOATS) -> Any:
 
 def emit_store(builder: Any, target: Any, value: Any) -> None:
     builder.store(value, builder.bitcast(target, value.type.as_pointer()), align=1)
+
+
+def emit_prefetch(builder: Any, source: Any) -> None:
+    """Ask for a cache line that will be read soon. Any address is safe."""
+    flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # for reading, to be kept close, data
+    signature = ir.FunctionType(ir.VoidType(), [source.type, *(flag.type for flag in flags)])
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), [source, *flags])
+
+
+def emit_shuffle(builder: Any, a: Any, b: Any, lanes: Iterable[int]) -> Any:
+    """These lanes of a and b laid end to end."""
+    chosen = list(lanes)
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(ir.IntType(32), len(chosen)), chosen))
 
 
 def emit_max(builder: Any, a: Any, b: Any) -> Any:
@@ -102,12 +116,11 @@ def _emit_exp(builder: Any, x: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", x, constant(FLOATS, -60.0)), constant(FLOATS, 0.0), result)
 
 
-def _emit_fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    while (half := value.type.count // 2) > 0:
-        lanes = ir.VectorType(ir.IntType(32), half)
-        low, high = (ir.Constant(lanes, list(range(start, start + half))) for start in (0, half))
-        value = combine(builder.shuffle_vector(value, value, low), builder.shuffle_vector(value, value, high))
-    return builder.extract_element(value, ir.IntType(32)(0))
+def emit_fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any], num_lanes: int = 1) -> Any:
+    """Combine the two halves of a vector until so many lanes are left."""
+    while (half := value.type.count // 2) >= num_lanes:
+        value = combine(*(emit_shuffle(builder, value, value, range(start, start + half)) for start in (0, half)))
+    return builder.extract_element(value, ir.IntType(32)(0)) if num_lanes == 1 else value
 
 
 splat = instruction(vector(types.float32))(emit_splat)
@@ -120,12 +133,12 @@ exp = instruction(vector(vector))(_emit_exp)
 
 @instruction(types.float32(vector))
 def lane_sum(builder: Any, value: Any) -> Any:
-    return _emit_fold(builder, value, builder.fadd)
+    return emit_fold(builder, value, builder.fadd)
 
 
 @instruction(types.float32(vector))
 def lane_max(builder: Any, value: Any) -> Any:
-    return _emit_fold(builder, value, lambda a, b: emit_max(builder, a, b))
+    return emit_fold(builder, value, lambda a, b: emit_max(builder, a, b))
 
 
 @instruction(vector(vector, types.int32))
@@ -135,11 +148,17 @@ def hide_first(builder: Any, value: Any, count: Any) -> Any:
     return builder.select(hidden, constant(FLOATS, -math.inf), value)
 
 
-@instruction(types.int64(types.int64[::1]))
-def claim(builder: Any, counter: Any) -> Any:
-    """Atomically take the next number from a one-element array."""
-    data_field = 4
-    return builder.atomic_rmw("add", builder.extract_value(counter, data_field), ir.IntType(64)(1), "monotonic")
+@intrinsic
+def call(_: Any, function: Any, arguments: Any) -> Any:
+    """Call the C function at an address with a tuple of 64-bit integers."""
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        words = cgutils.unpack_tuple(builder, values[1])
+        signature = ir.FunctionType(ir.VoidType(), [word.type for word in words])
+        builder.call(builder.inttoptr(values[0], signature.as_pointer()), words)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.UniTuple(types.int64, len(arguments))), generate
 
 
 def _pointer_cast(numba_type: Any, llvm_type: Any) -> Any:

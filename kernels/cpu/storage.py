@@ -16,6 +16,7 @@ from longwatch.kernels.cpu.simd import (
     constant,
     emit_load,
     emit_min,
+    emit_shuffle,
     emit_store,
     instruction,
     vector,
@@ -34,20 +35,31 @@ _BYTES, _SHORTS = (ir.VectorType(ir.IntType(bits), LANES) for bits in (8, 16))
 _HALVES = ir.VectorType(ir.HalfType(), LANES)
 STORED_AS = {F32: FLOATS, BF16: _SHORTS, F16: _SHORTS, E4M3: _BYTES, E5M2: _BYTES}
 ITEM_BYTES = (4, 2, 2, 1, 1)
+E4M3_SHORTFALL = 256.0
 
 
-def emit_widen(builder: Any, stored: Any, kind: int) -> Any:
+def emit_widen_bits(builder: Any, stored: Any, kind: int) -> Any:
+    """To float32. e4m3 comes out E4M3_SHORTFALL times too small, which its scale can make up for at no cost."""
     if kind == F32:
         return stored
     if kind == BF16:
         return builder.bitcast(builder.shl(builder.zext(stored, INTS), constant(INTS, 16)), FLOATS)
     if kind == E5M2:  # the high byte of a half
         stored = builder.shl(builder.zext(stored, _SHORTS), constant(_SHORTS, 8))
-    if kind == E4M3:  # a half whose top exponent bit is clear, and so 256 times too small
+    if kind == E4M3:  # a half whose top exponent bit is clear
         stored = builder.shl(builder.sext(stored, _SHORTS), constant(_SHORTS, 7))
         stored = builder.and_(stored, constant(_SHORTS, ~0x4000))
-    wide = builder.fpext(builder.bitcast(stored, _HALVES), FLOATS)
-    return builder.fmul(wide, constant(FLOATS, 256.0)) if kind == E4M3 else wide
+    return builder.fpext(builder.bitcast(stored, _HALVES), FLOATS)
+
+
+def emit_read_weights(builder: Any, source: Any, kind: int) -> Any:
+    """One line of a panel. In bfloat16, lanes i and i + 8 share 32 bits, so a shift and a mask widen them all."""
+    if kind != BF16:
+        return emit_widen_bits(builder, emit_load(builder, source, STORED_AS[kind]), kind)
+    pairs = emit_load(builder, source, ir.VectorType(ir.IntType(32), LANES // 2))
+    low = builder.shl(pairs, ir.Constant(pairs.type, [16] * (LANES // 2)))
+    high = builder.and_(pairs, ir.Constant(pairs.type, [~0xFFFF] * (LANES // 2)))
+    return builder.bitcast(emit_shuffle(builder, low, high, range(LANES)), FLOATS)
 
 
 def _emit_drop_bits(builder: Any, bits: Any, count: int) -> Any:
@@ -86,23 +98,6 @@ def _emit_for_kind(builder: Any, kind: Any, emit: Callable[[int], None]) -> None
             emit(candidate)
 
 
-def _emit_read(builder: Any, address: Any, count: Any, kind: Any = F32) -> Any:
-    result = cgutils.alloca_once_value(builder, constant(FLOATS, 0.0))
-
-    def emit(kind: int) -> None:
-        source = builder.inttoptr(address, cgutils.voidptr_t)
-        with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
-            with whole:
-                builder.store(emit_widen(builder, emit_load(builder, source, STORED_AS[kind]), kind), result)
-            with part:
-                padded = cgutils.alloca_once_value(builder, constant(STORED_AS[kind], 0))
-                cgutils.raw_memcpy(builder, padded, source, count, ITEM_BYTES[kind])
-                builder.store(emit_widen(builder, builder.load(padded), kind), result)
-
-    _emit_for_kind(builder, kind, emit)
-    return builder.load(result)
-
-
 def _emit_write(builder: Any, address: Any, value: Any, count: Any, kind: Any = F32) -> None:
     def emit(kind: int) -> None:
         target, stored = builder.inttoptr(address, cgutils.voidptr_t), _emit_narrow(builder, value, kind)
@@ -116,18 +111,34 @@ def _emit_write(builder: Any, address: Any, value: Any, count: Any, kind: Any = 
 
 
 # These touch at most `count` elements, so rows of any length are safe; missing lanes read as 0.
-read_as = instruction(vector(types.int64, types.int64, types.int64))(_emit_read)  # (address, count, kind)
 write_as = instruction(types.none(types.int64, vector, types.int64, types.int64))(_emit_write)
 
 
 @instruction(vector(types.CPointer(types.float32), types.int64))
 def read(builder: Any, source: Any, count: Any) -> Any:
-    return _emit_read(builder, builder.ptrtoint(source, count.type), count)
+    result, padded = (cgutils.alloca_once(builder, FLOATS) for _ in range(2))
+    with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
+        with whole:
+            builder.store(emit_load(builder, source), result)
+        with part:
+            builder.store(constant(FLOATS, 0.0), padded)
+            cgutils.raw_memcpy(builder, padded, source, count, ITEM_BYTES[F32])
+            builder.store(builder.load(padded), result)
+    return builder.load(result)
 
 
 @instruction(types.none(types.CPointer(types.float32), vector, types.int64))
 def write(builder: Any, target: Any, value: Any, count: Any) -> None:
     _emit_write(builder, builder.ptrtoint(target, count.type), value, count)
+
+
+def _weight_reader(kind: int) -> Any:
+    return instruction(vector(types.int64))(
+        lambda builder, address: emit_read_weights(builder, builder.inttoptr(address, cgutils.voidptr_t), kind)
+    )
+
+
+read_bf16_weights, read_f16_weights = _weight_reader(BF16), _weight_reader(F16)
 
 
 @helper

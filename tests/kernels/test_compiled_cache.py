@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import longwatch
+from longwatch.kernels.cpu import pointwise
+from longwatch.kernels.cpu.compiled_cache import cache_folder
 
 PROGRAM = """
 import torch
@@ -15,13 +17,15 @@ print(round(cpu.gated_silu(torch.tensor([[1.0, 1.0]])).item(), 3), cpu.pointwise
 """
 
 
-def test_checkouts_share_compiled_kernels_until_a_helper_in_another_file_changes(tmp_path):
-    def run(name, edit=lambda source: source):
+def test_checkouts_share_a_compiled_kernel_until_a_file_that_it_is_made_of_changes(tmp_path):
+    def run(name, *edits):
         package = tmp_path / name / "longwatch"
         shutil.copytree(Path(longwatch.__file__).parent / "kernels", package / "kernels")
         (package / "__init__.py").touch()
-        helper = package / "kernels/cpu/simd.py"
-        helper.write_text(edit(helper.read_text()))
+        for file, old, new in edits:
+            source = (package / "kernels" / file).read_text()
+            assert old in source
+            (package / "kernels" / file).write_text(source.replace(old, new))
         settings = {"PYTHONPATH": str(package.parent), "LONGWATCH_CACHE": str(tmp_path / "cache")}
         result = subprocess.run(
             [sys.executable, "-c", PROGRAM], env=os.environ | settings, capture_output=True, text=True
@@ -30,9 +34,15 @@ def test_checkouts_share_compiled_kernels_until_a_helper_in_another_file_changes
         return result.stdout.split()
 
     assert run("first") == ["0.731", "0"]
-    assert run("same code elsewhere") == ["0.731", "1"]
-    # With + turned into -, the sigmoid becomes 1 / (1 - exp(-x)).
-    assert run("edited", lambda source: source.replace('(operator.add, "fadd")', '(operator.add, "fsub")')) == [
-        "1.582",
-        "0",
+    assert run("unrelated edits", ("fp8.py", "The two", "Both"), ("cpu/decode.py", "SPLIT = ", "SPLIT = 2 * ")) == [
+        "0.731",
+        "1",
     ]
+    # With + turned into -, the sigmoid becomes 1 / (1 - exp(-x)).
+    assert run("edited", ("cpu/simd.py", '(operator.add, "fadd")', '(operator.add, "fsub")')) == ["1.582", "0"]
+
+
+def test_a_constant_from_outside_the_package_is_part_of_the_key(monkeypatch):
+    before = cache_folder.__wrapped__("longwatch.kernels.cpu.decode")
+    monkeypatch.setattr(pointwise, "MIN_SCALE", 1.0)
+    assert cache_folder.__wrapped__("longwatch.kernels.cpu.decode") != before

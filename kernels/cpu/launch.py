@@ -1,0 +1,110 @@
+"""Runs a program, a row of compiled kernels, in one native call on torch's number of threads.
+
+A program is its stages end to end. A stage is 8-byte words: a function's address, its number of work items, its job's
+size in bytes, and the job. Threads draw tickets for the items of all stages in order, and start an item once those of
+all earlier stages are finished. A thread thus waits only for work that is under way, so none has to show up.
+"""
+
+import threading
+import time
+from functools import lru_cache
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from longwatch.kernels.cpu.compiled_cache import DiskCache
+from longwatch.kernels.cpu.simd import call, instruction, int64s
+
+# Below this many multiply-adds, waking other threads costs more than it saves.
+MIN_PARALLEL_WORK = 200_000
+CLOCK = time.CLOCK_MONOTONIC
+_HEADER_BYTES = 24
+_CACHE_LINE_BYTES = 128
+_SPINS_BEFORE_YIELDING = 2000
+_WORD, _INT = ir.IntType(64), ir.IntType(32)
+
+helper = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def run_program(program: bytes, work: int, num_scratch: int, end_times: int = 0) -> None:
+    """`work` is the largest stage's. `end_times` is 0, or the address of a `timespec` for each stage."""
+    num_threads = _follow_torch(threading.get_ident(), torch.get_num_threads())
+    _run(program, num_threads if work >= MIN_PARALLEL_WORK else 1, num_scratch, end_times)
+
+
+@lru_cache(maxsize=1)
+def _follow_torch(caller: int, num_threads: int) -> int:
+    """Numba's thread count is per calling thread, and slow to set."""
+    usable = min(num_threads, numba.config.NUMBA_NUM_THREADS)
+    numba.set_num_threads(usable)
+    if torch.get_num_threads() != num_threads:  # Numba's start-up resets the OpenMP runtime that both share
+        torch.set_num_threads(num_threads)
+    return usable
+
+
+@instruction(types.int64(types.int64))
+def _count_up(builder: Any, counter: Any) -> Any:
+    """Add 1 at this address, and return the number that was there."""
+    return builder.atomic_rmw("add", builder.inttoptr(counter, _WORD.as_pointer()), _WORD(1), "acq_rel")
+
+
+@instruction(types.int64(types.int64))
+def _read_count(builder: Any, counter: Any) -> Any:
+    return builder.load_atomic(builder.inttoptr(counter, _WORD.as_pointer()), "acquire", 8)
+
+
+def _emit_libc_call(builder: Any, name: str, *arguments: Any) -> None:
+    signature = ir.FunctionType(_INT, [argument.type for argument in arguments])
+    builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+@instruction(types.none())
+def _yield_core(builder: Any) -> None:
+    _emit_libc_call(builder, "sched_yield")
+
+
+@instruction(types.none(types.int64))
+def _note_time(builder: Any, target: Any) -> None:
+    _emit_libc_call(builder, "clock_gettime", _INT(CLOCK), builder.inttoptr(target, cgutils.voidptr_t))
+
+
+@helper
+def _work(program: np.ndarray, counters: np.ndarray, scratch: np.ndarray, end_times: int) -> None:
+    stage, drawn = np.int64(program.ctypes.data), np.int64(counters.ctypes.data)
+    end, finished = stage + len(program), drawn + _CACHE_LINE_BYTES
+    aligned_scratch = (np.int64(scratch.ctypes.data) + 63) // 64 * 64
+    ticket, first, number = _count_up(drawn), 0, 0
+    while stage < end:
+        header = int64s(stage)
+        stop = first + header[1]
+        while ticket < stop:
+            spins = 0
+            while _read_count(finished) < first:
+                spins += 1
+                if spins > _SPINS_BEFORE_YIELDING:  # the thread that is waited for may need this very core
+                    _yield_core()
+            call(header[0], (stage + _HEADER_BYTES, ticket - first, aligned_scratch))
+            if _count_up(finished) == stop - 1 and end_times:
+                _note_time(end_times + 16 * number)
+            ticket = _count_up(drawn)
+        stage, first, number = stage + _HEADER_BYTES + header[2], stop, number + 1
+
+
+@numba.njit(parallel=True, nogil=True)
+def _run(program: bytes, num_threads: int, num_scratch: int, end_times: int) -> None:
+    counters, words = np.empty(_CACHE_LINE_BYTES // 4, np.int64), np.frombuffer(program, np.uint8)
+    counters[0] = counters[_CACHE_LINE_BYTES // 8] = 0
+    scratch = np.empty((num_threads, num_scratch + 32), np.float32)
+    if num_threads == 1:
+        _work(words, counters, scratch[0], end_times)
+    else:
+        for thread in numba.prange(num_threads):
+            _work(words, counters, scratch[thread], end_times)
+
+
+_run._cache = DiskCache(_run.py_func)
