@@ -48,10 +48,19 @@ class Model:
         self, token_ids: Tensor, positions: Tensor, wanted: Tensor, attend: Attend, clock: PhaseClock
     ) -> Tensor:
         """The final hidden states of the `wanted` rows."""
-        config, ops, eps = self.config, self._backend, self.config.norm_eps
+        return self.run_layers(*self.prepare(token_ids, positions), wanted, attend, clock)
+
+    def prepare(self, token_ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The embedded tokens, and RoPE's cos and sin."""
         angles = positions.float()[:, None] * self._frequencies  # [T, D/2]
-        cos, sin = angles.cos() * self._rope_gain, angles.sin() * self._rope_gain
-        residual = ops.embed(token_ids, self._embedding) * config.embedding_multiplier
+        residual = self._backend.embed(token_ids, self._embedding) * self.config.embedding_multiplier
+        return residual, angles.cos() * self._rope_gain, angles.sin() * self._rope_gain
+
+    def run_layers(
+        self, residual: Tensor, cos: Tensor, sin: Tensor, wanted: Tensor | None, attend: Attend, clock: PhaseClock
+    ) -> Tensor:
+        """None wants every row. Then only the back end may compute here, since `replay.py` repeats nothing else."""
+        config, ops, eps = self.config, self._backend, self.config.norm_eps
         x = ops.rms_norm(residual, self._first_gain, eps)
         head_counts = [config.num_heads, config.num_kv_heads, config.num_kv_heads]
 
@@ -64,10 +73,10 @@ class Model:
         for number, layer in enumerate(self._layers):
             q, k, v = linear(x, layer.qkv).view(x.shape[0], -1, config.head_dim).split_with_sizes(head_counts, 1)
             if layer.qk_gains:
-                q, k = (ops.rms_norm(h.contiguous(), gain, eps) for h, gain in zip((q, k), layer.qk_gains, strict=True))
+                q, k = (ops.rms_norm(h, gain, eps) for h, gain in zip((q, k), layer.qk_gains, strict=True))
             ops.rope(q, k, cos, sin)
             x = attend(number, q, k, v).flatten(1)  # [T, H * D]
-            if layer is self._layers[-1]:  # the other rows were needed only for their K and V
+            if wanted is not None and layer is self._layers[-1]:  # the other rows were needed only for their K and V
                 x, residual = x[wanted], residual[wanted]
                 if not len(wanted):
                     return residual

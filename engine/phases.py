@@ -34,6 +34,11 @@ class PhaseClock:
             self.seconds[phase] += now - self._last
             self._last = now
 
+    def charge(self, phase: str, seconds: float) -> None:
+        """Give a phase some of the time since the previous lap, which native code has measured."""
+        self.seconds[phase] += seconds
+        self._last += seconds
+
     def stop(self) -> None:
         self.lap("other")
         if self._use_events:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from longwatch.engine.kv_cache import KVCache
+from longwatch.engine.config import EngineConfig
+from longwatch.engine.kv_cache import Group, KVCache
 from longwatch.engine.model import Model
 from longwatch.engine.phases import PhaseClock
 from longwatch.engine.sampler import LOGIT_ROWS, Choice, Draw, choose, unpack
@@ -16,8 +17,13 @@ from longwatch.kernels.layout import Chunk, upload
 
 
 class Runner:
-    def __init__(self, model: Model, cache: KVCache, clock: PhaseClock, device: torch.device) -> None:
-        self.model, self.cache, self._clock, self._device = model, cache, clock, device
+    def __init__(self, model: Model, cache: KVCache, clock: PhaseClock, config: EngineConfig) -> None:
+        self.model, self.cache, self._clock, self._device = model, cache, clock, config.device
+        self._replay = None
+        if config.backend == "cpu":  # only then is Numba wanted
+            from longwatch.engine.replay import DecodeReplay
+
+            self._replay = DecodeReplay(model, cache.layers, clock)
 
     @torch.inference_mode()
     def run(self, step: Step, draws: Sequence[Sequence[Draw]], carried: Sequence[dict[int, Any]]) -> list[Choice]:
@@ -35,10 +41,7 @@ class Runner:
             token_ids += request.token_ids[start : positions.stop]
         rows = [first + draw.position - 1 for first, own in zip(first_rows, draws, strict=True) for draw in own]
 
-        groups = self.cache.prepare(*chunks, step.moves)
-        tokens, wanted = upload([np.array(token_ids, np.int64), np.array(rows, np.int64)], self._device)
-        all_positions = torch.cat([group.layout.positions for group in groups])
-        hidden = self.model.forward(tokens, all_positions, wanted, partial(self.cache.attend, groups), self._clock)
+        hidden = self._forward(token_ids, rows, self.cache.prepare(*chunks, step.moves))
         return self._choose(hidden, [draw for own in draws for draw in own]) if rows else []
 
     def device_is_alive(self) -> bool:
@@ -49,6 +52,13 @@ class Runner:
         except RuntimeError:
             return False
         return True
+
+    def _forward(self, token_ids: list[int], rows: list[int], groups: list[Group]) -> torch.Tensor:
+        tokens, wanted = upload([np.array(token_ids, np.int64), np.array(rows, np.int64)], self._device)
+        if self._replay and not groups[-1].streamed and self._replay.takes(groups[0].layout, rows):
+            return self._replay.forward(tokens, groups[0].layout)
+        positions = torch.cat([group.layout.positions for group in groups])
+        return self.model.forward(tokens, positions, wanted, partial(self.cache.attend, groups), self._clock)
 
     def _choose(self, hidden: torch.Tensor, draws: list[Draw]) -> list[Choice]:
         slices = [slice(start, start + LOGIT_ROWS) for start in range(0, len(draws), LOGIT_ROWS)]

@@ -34,13 +34,14 @@ class Draw:
 class Choice:
     token_id: int
     logprob: float
-    rank: int
+    rank: int  # 0 if nobody asked for log-probabilities
     alternatives: list[tuple[int, float]]  # the likeliest tokens, in order
 
 
 def choose(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
     """The draws' results, flat and still on the device, so that a whole step's reach the host together."""
-    tokens = logits.argmax(-1)
+    # On a CPU, NumPy's argmax is vectorised and torch's is not.
+    tokens = torch.from_numpy(logits.numpy().argmax(-1)) if logits.is_cpu else logits.argmax(-1)
     sampled = [n for n, d in enumerate(draws) if d.known_token is None and d.params.temperature >= MIN_TEMPERATURE]
     if sampled:
         (rows,) = upload([np.array(sampled)], logits.device)
@@ -50,7 +51,8 @@ def choose(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
         tokens[pairs[:, 0]] = pairs[:, 1]
     logprobs = logits.log_softmax(-1)
     chosen = logprobs.gather(1, tokens[:, None])
-    parts = [tokens, chosen, (logprobs > chosen).sum(-1) + 1]
+    wants_ranks = any(draw.num_alternatives is not None for draw in draws)
+    parts = [tokens, chosen, (logprobs > chosen).sum(-1) + 1 if wants_ranks else torch.zeros_like(tokens)]
     for count, numbers in _by_num_alternatives(draws).items():
         (rows,) = upload([np.array(numbers)], logits.device)
         parts += logprobs[rows].topk(count)
