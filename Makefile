@@ -9,7 +9,7 @@ TORCH := torch$(if $(shell command -v nvidia-smi),===,==)$(TORCH_VERSION)
 # A CUDA build of torch brings its own Triton; this one is for the CPU build.
 TRITON := triton==3.9.0
 
-.PHONY: gpu-check install run test
+.PHONY: gpu-check install peers run test
 
 install: .venv/installed
 
@@ -26,6 +26,13 @@ install: .venv/installed
 run: install
 	$(BIN)/longwatch run || test $$? = 1
 	@if test -t 0 && test -t 1; then $(BIN)/longwatch dashboard; else echo "To see the results: $(BIN)/longwatch dashboard"; fi
+
+# llama.cpp is compiled here, for this CPU: a ready-made build would be no fair peer. Flags go in PEERS_FLAGS.
+peers: install
+	@$(BIN)/python -c 'import gguf, llama_cpp' 2>/dev/null || { \
+		echo "Compiling llama.cpp, once; it needs a C++ compiler and takes 10 to 20 minutes on 2 cores." >&2; \
+		CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(PIP) --no-binary llama-cpp-python --editable '.[peers]'; }
+	$(BIN)/longwatch peers $(PEERS_FLAGS)
 
 test: install
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from longwatch.results.records import Params, canonical_json
 AXES = ("context_length", "batch_size", "concurrency", "request_rate")
 FEATURES = ("attn_type", "kv_cache_dtype")
 # What a feature is held against, wherever that was measured.
-_PLAIN_SETTINGS: Params = {"attn_type": "dense", "kv_cache_dtype": "auto", "batch_size": 1}
+_PLAIN_SETTINGS: Params = {"attn_type": "dense", "kv_cache_dtype": "auto", "batch_size": 1, "engine": "longwatch"}
 # One commit's times can differ by this much by chance.
 _CLEAR_GAIN = 0.9
 

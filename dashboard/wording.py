@@ -12,6 +12,7 @@ from longwatch.results.records import Cell, Commit, Metric, Params, Series
 # In the order in which they are said.
 _PARAM_PHRASES = {
     "model": "{}",
+    "engine": "{}",
     "context_length": "{} tokens",
     "batch_size": "batch {}",
     "attn_type": "{}",

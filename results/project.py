@@ -7,6 +7,9 @@ from typing import Any
 
 from longwatch.results.errors import ResultsError
 
+# The comparison with other engines is a project of its own, so that their times never raise an alert about a commit.
+PEERS_PROJECT = "longwatch-peers"
+
 
 def folder_project(folder: Path | None = None) -> str | None:
     """The name in the nearest `asv.conf.json` or `pyproject.toml`, or else that of the repository's folder."""

@@ -11,6 +11,7 @@ from longwatch.dashboard.wording import param_phrases, size, title
 from longwatch.results.units import format_value
 
 _MAX_TICKS = 8
+_PEER_MARKS = {"llama.cpp": ("x-thin-open", "longdash"), "transformers": ("asterisk-open", "dashdot")}
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,12 @@ def scaling_figure(
     link: Callable[[int], str] | None = None,
     overlay_name: str = "",
     crossover: float | None = None,
+    peers: Sequence[Curve] = (),
 ) -> Figure:
     """Log-log, so that a power law is a straight line. Each legend entry gives its fitted exponent."""
     curves = [curve for line in lines for curve in (line.curve, line.overlay) if curve]
     positions = sorted({x for curve in curves for x in curve.points})
+    curves += peers
     ticks = positions[:: len(positions) // _MAX_TICKS + 1]
     data = [_trace(line.curve, line.label, line.style_index, unit, link) for line in lines]
     for line in lines:
@@ -41,6 +44,7 @@ def scaling_figure(
             ghost["marker"] |= {"symbol": f"{ghost['marker']['symbol']}-open", "size": 10}
             ghost["line"] |= {"dash": "dot", "width": 1.25}
             data.append(ghost | {"showlegend": False, "legendgroup": style.plain(line.label)})
+    data += [_peer_trace(curve, unit) for curve in peers]
     if any(line.overlay for line in lines):
         key = {"color": style.NEUTRAL, "symbol": "circle-open", "size": 10}
         dotted = {"color": style.NEUTRAL, "dash": "dot", "width": 1.25}
@@ -72,6 +76,15 @@ def _trace(curve: Curve, label: str, index: int, unit: str, link: Callable[[int]
         ],
         "customdata": [link(reading.series_id) if link else None for reading in readings],
     }
+
+
+def _peer_trace(curve: Curve, unit: str) -> dict[str, Any]:
+    """In grey, so that colour stays with our own settings."""
+    label = curve.settings["engine"]
+    symbol, dash = _PEER_MARKS.get(label.partition(",")[0], ("cross-thin-open", "dash"))
+    marker = {"color": style.NEUTRAL, "symbol": symbol, "size": 9, "line": {"width": 2}}
+    line = {"color": style.NEUTRAL, "width": 1.5, "dash": dash}
+    return _trace(curve, label, 0, unit, None) | {"marker": marker, "line": line}
 
 
 def _crossover(position: float) -> dict[str, Any]:

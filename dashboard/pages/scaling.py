@@ -14,6 +14,7 @@ from longwatch.dashboard.pages.scaling_charts import (
     find_subjects,
     read_sweep,
 )
+from longwatch.dashboard.peers import peer_curves
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.sweeps import FEATURES, Effect, departures, find_curves, find_effects
 from longwatch.dashboard.table import Table
@@ -51,11 +52,13 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     axis = view.choice("axis", sweep.axes, sweep.axes[0])
     axes = {name: title(name) for name in sweep.axes}
     note = "In the legends, nᵏ is the fitted growth: n¹ is linear, n² quadratic. Click a point for its history."
+    if peers := peer_curves(snapshot.store, subjects[sweep.subject][0]):
+        note += " Other engines, in grey, are as “make peers” last measured them on this hardware."
     switch = controls.segments("axis", "Axis", axes, axis) if len(axes) > 1 else None
     return [
         *page,
         blocks.section(f"Against {title(axis).lower()}", note, switch),
-        blocks.columns(charts(sweep, view, axis, list(sweep.metrics)[:_MAX_CHARTS], overlay)),
+        blocks.columns(charts(sweep, view, axis, list(sweep.metrics)[:_MAX_CHARTS], overlay, peers)),
         *effects(sweep),
         blocks.section("All cells", None, [controls.search(view, "Search cells"), controls.download(view)]),
         grid(view, cells_table(sweep, view)),

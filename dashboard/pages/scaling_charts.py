@@ -113,7 +113,14 @@ def read_sweep(snapshot: Snapshot, subject: Subject, series: Sequence[Series], c
     return Sweep(subject, commit, metrics, readings, find_axes(all_params), baseline(all_params))
 
 
-def charts(sweep: Sweep, view: View | None, axis: str, metrics: Sequence[str], overlay: Sweep | None = None) -> Node:
+def charts(
+    sweep: Sweep,
+    view: View | None,
+    axis: str,
+    metrics: Sequence[str],
+    overlay: Sweep | None = None,
+    peers: Mapping[str, Sequence[Curve]] | None = None,
+) -> Node:
     """A card for each metric. A variant has the same colour and marker in all of them."""
     variants = _variants(sweep, axis)
     link = (lambda series_id: view.link("history", series=series_id)) if view else None
@@ -132,7 +139,8 @@ def charts(sweep: Sweep, view: View | None, axis: str, metrics: Sequence[str], o
         has_crossover = series.kind is Kind.LATENCY and name == next(iter(sweep.metrics)) and axis == AXES[0]
         effects = find_effects([line.curve for line in lines], sweep.base) if has_crossover else []
         crossover = next((one.crossover for one in effects if "attn_type" in one.switched), None)
-        figure = scaling_figure(lines, series.unit, link, overlay.commit.short if overlay else "", crossover)
+        others = [curve for curve in (peers or {}).get(name, ()) if curve.axis == axis]
+        figure = scaling_figure(lines, series.unit, link, overlay.commit.short if overlay else "", crossover, others)
         chart = blocks.chart(f"{axis} {name}", figure, f"{metric_title(series)} against {title(axis).lower()}")
         cards.append(blocks.card(chart, title=metric_title(series)))
     return cards
@@ -165,7 +173,7 @@ def cells_table(sweep: Sweep, view: View | None) -> Table:
 
 def variant_label(settings: Params, base: Params) -> str:
     """Attention and KV type are always named, since they are the point; other settings only where unusual."""
-    always = {name: settings[name] for name in (*FEATURES, AXES[0]) if name in settings}
+    always = {name: settings[name] for name in ("engine", *FEATURES, AXES[0]) if name in settings}
     if always.get("kv_cache_dtype") == "auto":
         del always["kv_cache_dtype"]
     return describe(always | departures(settings, base)) or "baseline"

@@ -34,6 +34,7 @@ COMMANDS = {
     "needle": "needle:needle",
     "patterns": "patterns:patterns",
     "load": "load:load",
+    "peers": "peers:peers",
     "generate": "generate:generate",
     "serve": "serve:serve",
 }

@@ -1,0 +1,160 @@
+"""The comparison with other engines: it times only what agrees with us, and judges and stores what it timed."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from longwatch.benchmarks.peers import engines, limits
+from longwatch.benchmarks.peers.cases import (
+    DECODE,
+    LLAMA_CPP,
+    OURS,
+    PREFILL,
+    TRANSFORMERS,
+    Load,
+    choose_cases,
+)
+from longwatch.benchmarks.peers.limits import Limits
+from longwatch.benchmarks.peers.race import DECODE_ROUNDS, Entry, Outcome, Race
+from longwatch.benchmarks.peers.report import table
+from longwatch.benchmarks.peers.tuning import Option, best_settings
+from longwatch.benchmarks.peers.worker import PeerFailure, Stopwatch, Worker
+from longwatch.cli import main
+from longwatch.cli.peers import measurements
+from longwatch.dashboard.peers import peer_curves
+from longwatch.engine.builtin import tiny_weights
+from longwatch.engine.source import BUILTINS
+from longwatch.results.database import Database
+from longwatch.results.project import PEERS_PROJECT
+from longwatch.results.records import Commit, Machine, Measurement, Metric, Run
+from longwatch.results.store import Store
+from longwatch.results.writer import Writer
+
+TINY = BUILTINS["builtin:tiny"]
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    weights = {name: tensor.bfloat16() for name, tensor in tiny_weights(TINY).items() if not name.endswith("bias")}
+    save_file(weights, folder / "model.safetensors")
+    config = {"model_type": "llama", "vocab_size": 258, "hidden_size": 128, "intermediate_size": 256, "head_dim": 64}
+    config |= {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+    (folder / "config.json").write_text(json.dumps(config))
+    return str(folder)
+
+
+@pytest.fixture
+def race(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "_STREAM_BYTES", 2**16)
+    monkeypatch.setattr(limits, "_MATRIX_SIZE", 32)
+    return Race(torch.get_num_threads(), tmp_path, print, lambda name: Stopwatch())
+
+
+def small_cases(model, peer):
+    cases = choose_cases("prefill-512,decode-512,memory-8000", peer, 3)
+    return [replace(case, load=Load(model, 70, 2)) for case in cases]
+
+
+def outcome(name, ours, transformers, llama_cpp=None, model=None):
+    (case,) = choose_cases(name, TRANSFORMERS, model=model)
+    values = {OURS: ours, TRANSFORMERS: transformers, LLAMA_CPP: llama_cpp}
+    return Outcome(case, {engine: Entry([value]) for engine, value in values.items() if value}, Limits(5e10, 2e10))
+
+
+@pytest.mark.parametrize("peer", [TRANSFORMERS, LLAMA_CPP])
+def test_a_peer_agrees_with_us_and_gets_as_many_samples(race, model, peer):
+    if peer == LLAMA_CPP:
+        pytest.importorskip("llama_cpp", reason="needs the extra `peers`")
+    outcomes = list(race.run(small_cases(model, peer)))
+    counts = [{engine: len(entry.samples) for engine, entry in one.entries.items()} for one in outcomes]
+    assert counts == [{OURS: count, peer: count} for count in (3, DECODE_ROUNDS, 1)]
+    assert outcomes[0].entries[peer].logprob_error < (1e-4 if peer == TRANSFORMERS else 0.1)
+
+
+def test_a_peer_that_computes_something_else_is_never_timed(race, model, monkeypatch):
+    forward = engines.Transformers._forward
+    monkeypatch.setattr(engines.Transformers, "_forward", lambda *arguments: forward(*arguments) * 1.5)
+    with pytest.raises(PeerFailure, match="nats from our log-probabilities"):
+        next(race.run(small_cases(model, TRANSFORMERS)))
+
+
+def test_a_worker_reports_an_error_and_its_own_death():
+    worker = Worker("peer")
+    assert worker.peak_bytes() > 2**20
+    with pytest.raises(PeerFailure, match="peer failed: AttributeError"):
+        worker.decode_s(1)
+    worker._process.kill()
+    with pytest.raises(PeerFailure, match="ended with code -9"):
+        worker.peak_bytes()
+    worker.close()
+
+
+def test_prefill_and_decode_each_get_their_best_settings():
+    choices = [Option("attention", ("flash", "plain", "other"), True), Option("ubatch", (512, 128), False)]
+
+    def trial(settings):
+        prefill = {"flash": 1.0, "plain": 1.3, "other": 0.995}[settings["attention"]] * (settings["ubatch"] / 512)
+        return {PREFILL: prefill, DECODE: {"flash": 1.0, "plain": 0.7, "other": 0.9}[settings["attention"]]}
+
+    assert best_settings(choices, trial) == {
+        PREFILL: {"attention": "flash", "ubatch": 128},
+        DECODE: {"attention": "plain", "ubatch": 128},
+    }
+
+
+@pytest.mark.parametrize(
+    ("measured", "expected"),
+    [
+        (("prefill-512", 1.0, 2.0, 1.1), "2.00×, 1.10× | 1.2× the faster peer: MISSED"),
+        (("prefill-512", 1.0, 1.25, 3.0), "1.25×, 3.00× | 1.2× the faster peer: met"),
+        (("prefill-512", 1.0, 2.0), "2.00×, – | 1.2× the faster peer: not run"),
+        (("batch-16", 0.1, 0.4, 0.09), "3× transformers: met; 1× llama.cpp: MISSED"),
+        (("memory-8000", 5e8, 1e9), "0.50×, – | 0.6× transformers: met"),
+        (("memory-8000", 7e8, 1e9), "0.6× transformers: MISSED"),
+    ],
+)
+def test_the_table_judges_each_target(measured, expected):
+    assert expected in table([outcome(*measured)])
+
+
+def test_the_least_time_of_a_decode_step_is_that_of_reading_weights_and_cache_once():
+    (case,) = choose_cases("decode-8000", TRANSFORMERS)
+    weights = sum(t.numel() for name, t in tiny_weights(TINY).items() if t.ndim == 2 and "embed" not in name)
+    assert Limits(1e30, 1.0).least_time_s(case, TINY, 1.0) == 4 * weights + 8000 * 2 * 2 * 2 * (64 + 4)
+
+
+def test_the_scaling_page_gets_each_peers_latest_values_for_its_model_and_hardware(tmp_path):
+    database, here, there = Database(tmp_path / "db", create=True), Machine("1", "here"), Machine("2", "there")
+    ours = Metric(f"inference.{PREFILL}", {"model": "m", "context_length": 512}, suite="inference", name=PREFILL)
+    runs = [
+        (here, outcome("prefill-512", 1, 9, model="m")),
+        (here, outcome("prefill-512", 1, 2, model="m")),
+        (here, outcome("prefill-2048", 1, 8, model="m")),
+        (here, outcome("prefill-8000", 1, 5, model="another")),
+        (there, outcome("prefill-8000", 1, 5, model="m")),
+    ]
+    Writer(database).import_runs([(Run("demo", Commit("a"), here), [Measurement(ours, 1.0)])])
+    for number, (machine, one) in enumerate(runs):
+        run = Run(PEERS_PROJECT, Commit(str(number)), machine, "2 threads")
+        Writer(database).import_runs([(run, measurements(one))])
+    store = Store(database, "demo")
+    ((curve,),) = peer_curves(store, *store.series.values()).values()
+    assert (curve.settings["engine"], curve.points) == ("transformers, 2 threads", {512: 2, 2048: 8})
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--cases", "prefill-1"], "Unknown case 'prefill-1': choose from prefill-512"),
+        (["--against", "vllm"], "Unknown peer 'vllm'"),
+        (["--against", TRANSFORMERS, "--threads", "9999"], "is more than this machine's"),
+        (["--against", TRANSFORMERS, "--model", "builtin:tiny"], "The peers cannot load 'builtin:tiny'"),
+    ],
+)
+def test_bad_input_is_refused_in_one_line(flags, message, tmp_path, capsys):
+    assert main(["peers", "--db", str(tmp_path / "db"), *flags]) == 2
+    assert message in capsys.readouterr().err
