@@ -8,6 +8,7 @@ from .plan import Job
 # gives 1, and a fixed share of the attention mass about a half.
 _DENSITY_LAWS = {"sparse": (1_000, 0.5), "a_shape": (2_200, 1.0), "minference": (14_000, 1.0)}
 _USUAL_ANSWER_TOKENS = 8
+_PROMPT_BYTES_PER_TOKEN = 200  # a few copies of the prompt as Python lists, its block keys, and the sparse index
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,8 @@ def estimate(job: Job, trial: Trial) -> Estimate:
         seconds += len(depths) * (flops(max(length - 64, 0), length, 1) / rate + trial.decode_s * _USUAL_ANSWER_TOKENS)
     kv_bytes = job.max_length * trial.kv_bytes_per_token
     pool_bytes = min(kv_bytes, trial.max_pool_bytes)
-    return Estimate(trial.base_bytes + pool_bytes, kv_bytes - pool_bytes, seconds)
+    memory_bytes = trial.base_bytes + pool_bytes + length * _PROMPT_BYTES_PER_TOKEN
+    return Estimate(memory_bytes, kv_bytes - pool_bytes, seconds)
 
 
 def _density(attn_type: str, length: int, trial: Trial) -> float:

@@ -6,9 +6,9 @@ from html import escape
 from .plan import Settings
 from .summary import Column, Square, figure_rows, format_duration
 
-_MARGIN, _LEFT, _TOP = 20, 112, 98
+_MARGIN, _LEFT, _TOP = 20, 118, 98
 _ROW, _FIGURE_ROW, _GAP = 42, 20, 3
-_MIN_COLUMN, _MIN_WIDTH = 72, 460
+_MIN_COLUMN, _MIN_WIDTH = 76, 460
 # Missed, half found and found. They differ in lightness too, and every square says its count.
 _COLOURS = ((240, 140, 84), (247, 222, 160), (168, 224, 208))
 _STYLE = (

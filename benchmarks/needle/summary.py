@@ -1,6 +1,6 @@
 """A run's records, gathered by length and depth for the table and the heatmap."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -37,11 +37,11 @@ class Column:
 
 
 def summarise(records: Iterable[Record]) -> list[Column]:
-    by_length = grouped(records, "context_length")
+    by_length = _grouped(records, "context_length")
     return [_column(length, by_length[length]) for length in sorted(by_length)]
 
 
-def grouped(records: Iterable[Record], field: str) -> dict[int, list[Record]]:
+def _grouped(records: Iterable[Record], field: str) -> dict[int, list[Record]]:
     groups: dict[int, list[Record]] = {}
     for record in records:
         groups.setdefault(record[field], []).append(record)
@@ -59,10 +59,16 @@ def _column(length: int, records: Sequence[Record]) -> Column:
 
     squares: dict[float, Square] = {
         depth: Square(sum(one["correct"] for one in found), len(found), median(one["first_token_s"] for one in found))
-        for depth, found in grouped(records, "depth_percent").items()
+        for depth, found in _grouped(records, "depth_percent").items()
     }
-    figures = map(prefill, ("prefill_s", "prefill_cpu_s", "prefill_density"))
-    return Column(length, squares, next(figures), next(figures), next(figures), peak_memory(records))
+    return Column(
+        length,
+        squares,
+        prefill("prefill_s"),
+        prefill("prefill_cpu_s"),
+        prefill("prefill_density"),
+        peak_memory(records),
+    )
 
 
 def format_duration(seconds: float) -> str:
@@ -78,9 +84,9 @@ def format_size(num_bytes: float) -> str:
 
 def figure_rows(columns: Sequence[Column]) -> dict[str, list[str]]:
     """Each length's own figures as text, by their title. Those that nothing measured are left out."""
-    rows = {
+    rows: dict[str, list[tuple[float | None, Callable[[float], str]]]] = {
         "Prefill": [(one.prefill_s, format_duration) for one in columns],
-        "Its CPU time": [(one.prefill_cpu_s, format_duration) for one in columns],
+        "Prefill CPU": [(one.prefill_cpu_s, format_duration) for one in columns],
         "Density": [(one.density, "{:.2g}".format) for one in columns],
         "Peak memory": [(one.peak_memory_bytes, format_size) for one in columns],
     }

@@ -36,7 +36,7 @@ def needle_figure(grid: Grid, is_difference: bool, link: Callable[[Series], str]
         places = ([Place(length, depth) for length in lengths] for depth in depths)
         return [[make(place, grid[place]) if place in grid else None for place in row] for row in places]
 
-    label = format_difference if is_difference else format_square
+    label = _format_difference if is_difference else format_square
     trace = {
         "type": "heatmap",
         "z": each(lambda _, square: shade(square)),
@@ -55,7 +55,11 @@ def needle_figure(grid: Grid, is_difference: bool, link: Callable[[Series], str]
     }
     across, down = (
         style.axis(
-            tickvals=list(range(len(ticks))), ticktext=ticks, title={"text": name, "standoff": 8}, showgrid=False
+            tickvals=list(range(len(ticks))),
+            ticktext=ticks,
+            title={"text": name, "standoff": 8},
+            showgrid=False,
+            ticks="",
         )
         for name, ticks in (("Context length", list(map(size, lengths))), ("Depth", list(map(depth_label, depths))))
     )
@@ -77,13 +81,13 @@ def format_square(square: Square) -> str:
     return f"{square.value:.0%}" if is_accuracy else format_value(square.value, square.series.unit)
 
 
-def format_difference(square: Square) -> str:
+def _format_difference(square: Square) -> str:
     if square.value is None or square.base is None:
-        return "Failed" if square.value is None else "New"
+        return "Failed" if square.value is None else "–"
     if square.series.kind is not Kind.ACCURACY:
         return percent(ratio_of(square.base, square.value))
     points = round(100 * (square.value - square.base))
-    return f"{points:+} pts".replace("-", "−") if points else "0"
+    return f"{points:+} pts".replace("-", "−") if points else "same"
 
 
 def _gain(square: Square) -> float:

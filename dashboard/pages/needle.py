@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from longwatch.dashboard.figures.needle import depth_label, depths_of, format_difference, format_square, needle_figure
+from longwatch.dashboard.figures.needle import depth_label, depths_of, format_square, needle_figure
 from longwatch.dashboard.needle_grid import Grid, NeedleTest, Place, find_tests, read_grids
 from longwatch.dashboard.pages.page import Page
 from longwatch.dashboard.snapshot import Snapshot
@@ -48,7 +48,7 @@ def choose(snapshot: Snapshot, view: View) -> Selection | None:
 def draw(snapshot: Snapshot, view: View) -> Node:
     top = blocks.heading("Needle", "A number is hidden in a long prompt, and the model is asked for it.")
     if (chosen := choose(snapshot, view)) is None:
-        advice = "This takes a minute and no download. The `nightly` and `million` profiles fill the page too."
+        advice = "This one needs no download. The `nightly` and `million` profiles fill the page too."
         command = controls.command(*_FIRST_COMMAND)
         return [top, blocks.empty_state("No needle test yet", blocks.with_code(advice), command)]
     page = [top, _toolbar(snapshot, chosen)]
@@ -130,16 +130,15 @@ def _table(chosen: Selection, view: View) -> Table:
     columns = [Column("context_length", "Context length", 140, numeric=True), Column("depth_percent", "Depth", 90)]
     for measure, squares in chosen.grids.items():
         name, base_name = f"{measure} ({_UNITS[measure]})", f"base {measure} ({_UNITS[measure]})"
-        columns.append(Column(name, _TITLES[measure], 160, 1, numeric=True))
-        columns += [Column(base_name, "Before", 190, 1, numeric=True)] if chosen.base else []
+        columns.append(Column(name, _TITLES[measure], 150, 1, numeric=True))
+        columns += [Column(base_name, "Before", 110, 1, numeric=True)] if chosen.base else []
         for place, square in squares.items():
             row = rows.setdefault(place, {"context_length": Entry(place.context_length, size(place.context_length))})
             row["depth_percent"] = Entry(place.depth_percent, depth_label(place.depth_percent))
             href = view.link("history", series=square.series.id, point=chosen.commit.short)
             row[name] = Entry(square.value, format_square(square), href, "broken" if square.value is None else None)
             if square.base is not None:
-                before = format_square(square._replace(value=square.base))
-                row[base_name] = Entry(square.base, f"{before} (now {format_difference(square)})")
+                row[base_name] = Entry(square.base, format_square(square._replace(value=square.base)))
     return Table(columns, list(rows.values())).sorted("depth_percent").sorted("context_length")
 
 

@@ -68,7 +68,10 @@ def test_the_newest_needles_show_with_depth_zero_on_top_and_a_failed_job_says_so
 
 
 def test_two_commits_differ_in_points_of_accuracy_and_in_ratios_of_time(snapshot):
-    assert heatmaps(snapshot, versus=sha(0)) == [[["0", "−50 pts"], ["0", "Failed"]], [["0%", "−50%"], ["+50%", ""]]]
+    assert heatmaps(snapshot, versus=sha(0)) == [
+        [["same", "−50 pts"], ["same", "Failed"]],
+        [["0%", "−50%"], ["+50%", ""]],
+    ]
 
 
 def test_the_asv_suite_shows_accuracy_by_depth_and_costs_by_length(snapshot):

@@ -229,4 +229,4 @@ def test_the_estimate_counts_each_depths_uncached_work_and_what_is_offloaded():
     # A whole prefill is 4e9 operations outside attention and 16e9 in it. Its second half is 2e9 and 12e9.
     assert together.seconds == pytest.approx(10, abs=1)
     assert apart.seconds - together.seconds == pytest.approx(7 + 10)
-    assert (apart.memory_bytes, apart.offloaded_bytes) == (2**30 + 2**21, 4016 * 1024 - 2**21)
+    assert (apart.memory_bytes, apart.offloaded_bytes) == (2**30 + 2**21 + 4000 * 200, 4016 * 1024 - 2**21)

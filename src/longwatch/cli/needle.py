@@ -90,7 +90,7 @@ def needle(
     )
     try:
         if url is None:
-            jobs, archive = planning.plan_jobs(options), Archive.for_engine(project, commit, machine, db)
+            planned, archive = planning.plan_jobs(options), Archive.for_engine(project, commit, machine, db)
             measure: Measure = measure_apart
         else:
             from longwatch.benchmarks.endpoint.address import Endpoint
@@ -100,10 +100,12 @@ def needle(
             endpoint = Endpoint.parse(url, os.environ)
             archive, route = Archive.for_endpoint(endpoint, project, commit, machine, db), route_of(endpoint, url)
             served = served_model(endpoint, route, model)
-            jobs = planning.plan_jobs(replace(options, model=served.name, url=route), served.max_length)
+            planned = planning.plan_jobs(replace(options, model=served.name, url=route), served.max_length)
             measure = partial(measure_remote, endpoint)
-        name = planning.default_run_name(jobs[0], archive.origin["commit"]) if run_name is None else run_name
-        num_failed = NeedleRun(ResultFile(output_path, name, jobs[0].settings), archive, measure, rounds).run(jobs)
+        name = planning.default_run_name(planned[0], archive.origin["commit"]) if run_name is None else run_name
+        num_failed = NeedleRun(ResultFile(output_path, name, planned[0].settings), archive, measure, rounds).run(
+            planned
+        )
     except SettingsError as error:
         raise ResultsError(str(error)) from None
     raise Exit(int(num_failed > 0))
