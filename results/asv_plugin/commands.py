@@ -14,7 +14,7 @@ from asv.commands import find, run
 from asv.console import log
 
 from longwatch.results.asv_plugin import workspace
-from longwatch.results.asv_plugin.budget import OutOfTime
+from longwatch.results.asv_plugin.budget import Budget, OutOfTime
 from longwatch.results.asv_plugin.console import say
 from longwatch.results.asv_plugin.machine import as_asv_machine, this_machine
 from longwatch.results.asv_plugin.new_commits import new_commits
@@ -83,6 +83,7 @@ def asv_run(
 def asv_find(session: Session, **options: Any) -> int:
     if _measures_working_tree(session.conf, options):
         raise ResultsError("An existing environment cannot change commit, so `asv find` would blame the wrong one.")
+    session.budget = Budget()  # half a search names no commit
     _resolve_range(session, options["range_spec"])
     session.warn_if_dirty()
     with _hooks(Recorder(session, stores=not options.get("skip_save"))):
@@ -181,6 +182,8 @@ def _why_unstored(session: Session, options: dict[str, Any]) -> str:
 
 def _resolve_range(session: Session, range_spec: Any, *, resume: bool = False, pool: bool = False) -> Any:
     """The commits, or the range as it is where asv needs no help with it."""
+    if range_spec in ("NEW", "ALL") and session.repository and workspace.is_shallow(session.repository.root):
+        say(f"Warning: this clone is shallow, so {range_spec} may miss commits: run `git fetch --unshallow`.")
     if range_spec == "NEW":
         new = new_commits(session, resume=resume, pool=pool)
         session.details["new"] = new.spans

@@ -2,8 +2,9 @@
 
 import logging
 import os
+import secrets
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ from longwatch.results.errors import ResultsError
 LOCAL = "local"
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _CONNECT_TIMEOUT_S = 10
+_MAX_STARTS = 3
 
 
 @contextmanager
@@ -21,6 +23,8 @@ def connected(address: str) -> Iterator[None]:
     """`address` is HOST:PORT, "auto" for the cluster that this machine is a node of, or "local" for a new one."""
     host = None if address in (LOCAL, "auto") else _reachable_host(address)
     _configure(is_loopback=address == LOCAL or host in _LOOPBACK)
+    if address == LOCAL:  # other users of this machine stay out, and no token is left in the home folder
+        os.environ.update(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=secrets.token_hex(32))
     import ray
 
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
@@ -28,10 +32,10 @@ def connected(address: str) -> Iterator[None]:
         try:
             if address == LOCAL:
                 with local_nodes() as options:
-                    ray.init(LOCAL, **options, **quiet)
+                    patiently(lambda: ray.init(LOCAL, **options, **quiet))
             else:
                 ray.init(address, **quiet)
-        except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        except Exception as error:  # some of Ray's have no class of their own
             raise ResultsError(f"Cannot use the Ray cluster {address!r}: {error}") from None
         yield
     finally:
@@ -54,6 +58,17 @@ def local_nodes() -> Iterator[dict[str, Any]]:
             "num_cpus": 1,  # only a count for Ray, which starts an idle process for each. A cell has every core
             "object_store_memory": 200 << 20,
         }
+
+
+def patiently(start_node: Callable[[], Any]) -> Any:
+    """A node gives its own processes a fixed time to start, which a busy machine can miss."""
+    for _ in range(_MAX_STARTS - 1):
+        try:
+            return start_node()
+        except Exception as error:
+            if "timed out during startup" not in str(error):
+                raise
+    return start_node()
 
 
 def _configure(*, is_loopback: bool) -> None:

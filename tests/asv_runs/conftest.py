@@ -8,7 +8,7 @@ from longwatch.cli import main
 
 @pytest.fixture(autouse=True)
 def settings_of_its_own(tmp_path, monkeypatch):
-    for name in ("DB", "PROFILE", "MODEL", "JOBS", "SHARD", "MACHINE"):
+    for name in ("DB", "PROFILE", "MODEL", "JOBS", "SHARD", "MACHINE", "TIME_BUDGET"):
         monkeypatch.delenv(f"LONGWATCH_{name}", raising=False)
     monkeypatch.setenv("TOY_LOG", os.fspath(tmp_path / "samples.log"))
 

@@ -261,7 +261,8 @@ def test_a_range_in_a_shallow_clone_says_how_to_fetch_the_history(toy, longwatch
 
     assert code == 2
     assert "git fetch --unshallow" in err
-    assert longwatch("run", "--jobs", "0-1")[0] == 0
+    code, _, err = longwatch("run", "NEW", "--jobs", "0-1")
+    assert (code, "NEW may miss commits" in err) == (0, True)
     assert Project(tmp_path / "shallow").rows("toy.latency")[0]["value"] == 2
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+from longwatch.benchmarks.cost import estimated_s
 from longwatch.benchmarks.profile import load_profile
 from longwatch.benchmarks.selection import selected_profile
 from longwatch.benchmarks.suite import SettingsError
@@ -17,7 +18,7 @@ def nightly_cells(**variables):
     return [(cell.suite.name, cell.label) for cell in profile.cells]
 
 
-@pytest.mark.parametrize("name", ["smoke", "default", "nightly"])
+@pytest.mark.parametrize("name", ["smoke", "default", "nightly", "nightly-gpu"])
 def test_each_built_in_profile_varies_every_setting(name):
     cells = [cell for cell in load_profile(name).cells if cell.suite.name == "inference"]
 
@@ -91,6 +92,25 @@ def test_job_ranges_and_shards_each_cover_every_cell_once(name, parts):
 
     assert all(shares)
     assert sorted(cell for share in shares for cell in share) == sorted(nightly_cells())
+
+
+def test_shards_are_balanced_by_time_and_another_model_moves_no_cell():
+    def shares(**variables):
+        shards = ({"LONGWATCH_PROFILE": "nightly", "LONGWATCH_SHARD": f"{number}/3"} for number in (1, 2, 3))
+        return [selected_profile(shard | variables).cells for shard in shards]
+
+    def without_model(cells):
+        return [(cell.suite.name, {**cell.params, "model": None}) for cell in cells]
+
+    seconds = [sum(estimated_s(cell.suite, cell.params, 3) for cell in cells) for cells in shares()]
+    assert max(seconds) < 1.1 * min(seconds)
+    assert [*map(without_model, shares(LONGWATCH_MODEL="builtin:tiny"))] == [*map(without_model, shares())]
+
+
+def test_the_nightly_profile_is_estimated_at_well_under_two_hours():
+    profile = load_profile("nightly")
+
+    assert sum(estimated_s(cell.suite, cell.params, profile.num_samples) for cell in profile.cells) < 80 * 60
 
 
 def test_a_cell_keeps_its_shard_under_a_job_range():
