@@ -4,7 +4,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -75,15 +75,14 @@ class Race:
         for load in by_load:
             _check_model(sources[load.model], load)
         torch.set_num_threads(self.num_threads)
-        gauge = Gauge()
+        gauge, reference_for = Gauge(), cache(Reference)
         try:
-            for source in sources.values():
-                reference = Reference(source)
-                for load in sorted(load for load in by_load if sources[load.model] is source):
-                    if by_load[load][0].metric == START:
-                        yield self._run_commands(by_load[load][0], source, gauge)
-                    else:
-                        yield from self._run_load(by_load[load], reference, gauge)
+            for load in sorted(by_load):
+                source, own = sources[load.model], by_load[load]
+                if own[0].metric == START:
+                    yield self._run_commands(own[0], source, gauge)
+                else:
+                    yield from self._run_load(own, reference_for(source), gauge)
         finally:
             self._close_workers()
 
@@ -132,7 +131,8 @@ class Race:
         for lane in lanes_of(DECODE, MEMORY):
             if not samples[PREFILL, lane]:
                 prefill(lane)
-        for number in range(DECODE_ROUNDS):
+        for number in range(DECODE_ROUNDS if lanes_of(DECODE) else 0):
+            gauge.measure()
             for lane in _in_turn(lanes_of(DECODE), number):
                 samples[DECODE, lane].append(statistics.mean(workers[lane].decode_s(DECODE_STEPS)))
         yield from outcomes(DECODE)

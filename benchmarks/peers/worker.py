@@ -1,9 +1,10 @@
 """Keeps an engine loaded in a process of its own, which sleeps on a pipe while the others are timed."""
 
-import multiprocessing
 import signal
+import subprocess
+import sys
 from contextlib import suppress
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, Pipe
 from time import perf_counter
 from typing import Any
 
@@ -57,10 +58,10 @@ class Worker:
     """Has the methods of a `Stopwatch`, which it runs in the other process."""
 
     def __init__(self, name: str) -> None:
-        context = multiprocessing.get_context("spawn")
-        self._name, (self._pipe, far_end) = name, context.Pipe()
-        self._process = context.Process(target=_serve, args=(far_end,), daemon=True)
-        self._process.start()
+        self._name, (self._pipe, far_end) = name, Pipe()
+        # Not multiprocessing's own start, which would run the main module again. The table has standard output.
+        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({far_end.fileno()})"]
+        self._process = subprocess.Popen(command, pass_fds=[far_end.fileno()], stdout=subprocess.DEVNULL)
         far_end.close()
 
     def __getattr__(self, method: str) -> Any:
@@ -69,8 +70,7 @@ class Worker:
                 self._pipe.send((method, arguments))
                 problem, result = self._pipe.recv()
             except (EOFError, OSError):
-                self._process.join(10)
-                problem, result = f"its process ended with code {self._process.exitcode}", None
+                problem, result = f"its process ended with code {self._process.wait()}", None
             if problem:
                 raise PeerFailure(f"{self._name} failed: {problem}")
             return result
@@ -79,13 +79,13 @@ class Worker:
 
     def close(self) -> None:
         self._process.kill()
-        self._process.join()
+        self._process.wait()
         self._pipe.close()
 
 
-def _serve(pipe: Connection) -> None:
+def serve(descriptor: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
-    stopwatch = Stopwatch()
+    pipe, stopwatch = Connection(descriptor), Stopwatch()
     with suppress(EOFError, OSError):  # the parent is gone
         while True:
             method, arguments = pipe.recv()
