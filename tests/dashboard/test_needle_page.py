@@ -116,3 +116,13 @@ def test_quality_is_judged_in_its_own_direction_and_zero_is_a_value(stored, suit
     (row,) = stored.compare().rows
 
     assert row.verdict == verdict
+
+
+def test_a_history_alerts_when_accuracy_falls_to_zero_and_when_kl_leaves_it(stored):
+    metrics = [*cell(NEEDLE_JOB, accuracy=None), *cell(QUALITY, kl_divergence=None)]
+    stored.history(dict(zip(metrics, ([1] * 10 + [0] * 3, [0] * 10 + [0.02] * 3), strict=True)))
+
+    (alert,) = stored.regressions().alerts
+
+    assert alert.commit.hash == sha(10)
+    assert {shift.series.name for shift in alert.shifts} == {"accuracy", "kl_divergence"}
