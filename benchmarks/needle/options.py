@@ -24,6 +24,7 @@ from .plan import (
 from .prompts import CITIES
 
 _DEFAULT_MAX_LENGTH = 100_000
+_ENDPOINT_MARGIN = 32  # where counting is costly one prompt a round is fitted, and the others may be a little longer
 _ATTN_TYPES = ("dense", "sparse", "minference", "a_shape")
 _KV_CACHE_DTYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2")
 _ENGINE_FLAGS = {
@@ -90,7 +91,8 @@ def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
         url=options.url,
         max_tokens=options.max_tokens,
     )
-    limit = ((served_length or math.inf) if options.url else _own_length(options.model)) - settings.answer_tokens
+    limit = (served_length or math.inf) - _ENDPOINT_MARGIN if options.url else _own_length(options.model)
+    limit -= settings.answer_tokens
     lengths = job_slice(_lengths(options, limit), options.jobs)
     if max(lengths) > limit and not options.extend_context:
         raise SettingsError(

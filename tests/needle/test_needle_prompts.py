@@ -64,6 +64,12 @@ def test_only_a_length_past_the_models_own_extends_the_context():
     assert [job.extend_context for job in jobs] == [False, True]
 
 
+def test_the_default_grid_leaves_a_server_room_for_the_answer_and_for_an_inexact_count():
+    jobs = plan_jobs(Options(model="any", url="http://127.0.0.1/v1/completions"), served_length=4096)
+
+    assert jobs[-1].context_length == 4096 - 48 - 32
+
+
 @pytest.mark.parametrize("tokenizer", [ByteTokenizer(), Subwords()], ids=["bytes", "subwords"])
 @pytest.mark.parametrize("length", [777, 20_001])
 def test_a_prompt_has_its_exact_length_and_one_needle_between_sentences_at_its_depth(tokenizer, length):
