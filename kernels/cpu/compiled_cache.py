@@ -12,6 +12,8 @@ from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 from platformdirs import user_cache_path
 
 
@@ -27,6 +29,30 @@ def cache_folder(module: str) -> Path:
         digest.update(f"{source}{numbers}".encode())
         names += sorted(set(re.findall(r"(?m)^from (longwatch\.kernels\.cpu\.\w+) import", source)) - set(names))
     return Path(os.environ.get("LONGWATCH_CACHE") or user_cache_path("longwatch")) / "numba" / digest.hexdigest()[:20]
+
+
+@global_compiler_lock
+def address_of_function(module: str, name: str, define: Callable[[Any], None]) -> int:
+    """Of the LLVM function that `define`, of `module`, adds to an LLVM module. The code lasts as long as the process.
+
+    Even a small one is worth keeping on disk: compiling anything makes 40 MiB of LLVM resident.
+    """
+    codegen, folder = cpu_target.target_context.codegen(), cache_folder(module)
+    file = caching.IndexDataCacheFile(str(folder), name, folder.name)
+    with suppress(Exception):  # absent or damaged
+        return int(codegen.unserialize_library(file.load(codegen.magic_tuple())).get_pointer_to_function(name))
+    library = codegen.create_library(name)
+    library.enable_object_caching()
+    define(code := library.create_ir_module(name))
+    library.add_ir_module(code)
+    address = int(library.get_pointer_to_function(name))
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            file.save(codegen.magic_tuple(), library.serialize_using_object_code())
+        except Exception:
+            file.flush()
+    return address
 
 
 class _Locator(caching._CacheLocator):

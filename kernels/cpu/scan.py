@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import cpu_target
 
+from longwatch.kernels.cpu.compiled_cache import address_of_function
 from longwatch.kernels.cpu.simd import (
     FLOATS,
     INTS,
@@ -99,12 +98,7 @@ def weigh_runs(builder: Any, shape: Shape, runs: Any, num_runs: Any, weights: An
 def address_of_loop(loop: Callable[..., None], shape: Shape) -> int:
     """One of the loops above as a C function, whose arguments are those after `shape`, all 64-bit integers."""
     name = "_".join(map(str, [loop.__name__, *shape]))
-    with global_compiler_lock:
-        library = cpu_target.target_context.codegen().create_library(name)
-        module = library.create_ir_module(name)
-        define_loop(module, name, loop, shape)
-        library.add_ir_module(module)
-        return int(library.get_pointer_to_function(name))  # the code stays for the life of the process
+    return address_of_function(__name__, name, lambda module: define_loop(module, name, loop, shape))
 
 
 def define_loop(module: Any, name: str, loop: Callable[..., None], shape: Shape) -> None:

@@ -1,13 +1,16 @@
 """Machine code on disk must follow the sources, or a benchmark would time another commit's kernels."""
 
+import ctypes
 import os
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from llvmlite import ir
+
 import longwatch
-from longwatch.kernels.cpu import pointwise
+from longwatch.kernels.cpu import compiled_cache, pointwise
 from longwatch.kernels.cpu.compiled_cache import cache_folder
 
 PROGRAM = """
@@ -40,6 +43,24 @@ def test_checkouts_share_a_compiled_kernel_until_a_file_that_it_is_made_of_chang
     ]
     # With + turned into -, the sigmoid becomes 1 / (1 - exp(-x)).
     assert run("edited", ("cpu/simd.py", '(operator.add, "fadd")', '(operator.add, "fsub")')) == ["1.582", "0"]
+
+
+def test_a_plain_llvm_function_is_compiled_once_and_again_if_its_file_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.setattr(compiled_cache, "cache_folder", lambda module: tmp_path)
+    modules = []
+
+    def define(module):
+        modules.append(module)
+        function = ir.Function(module, ir.FunctionType(ir.IntType(64), []), "seven")
+        ir.IRBuilder(function.append_basic_block()).ret(ir.IntType(64)(7))
+
+    def call():
+        return ctypes.CFUNCTYPE(ctypes.c_int64)(compiled_cache.address_of_function("any", "seven", define))()
+
+    assert (call(), call(), len(modules)) == (7, 7, 1)
+    for file in tmp_path.iterdir():
+        file.write_bytes(b"damaged")
+    assert (call(), len(modules)) == (7, 2)
 
 
 def test_a_constant_from_outside_the_package_is_part_of_the_key(monkeypatch):
