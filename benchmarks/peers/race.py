@@ -104,7 +104,9 @@ class Race:
         prompts = reference.prompts(load.batch_size, load.length)
         lanes = self._choose_lanes(cases, source, prompts)
         if any(case.metric == MEMORY for case in cases):
-            self._close_workers()  # a process's peak never falls
+            # A process's peak never falls, so the trials and any compiling of our kernels happen in others.
+            self._load_lanes([lanes[case][0] for case in cases if case.metric == MEMORY], load, reference)
+            self._close_workers()
         workers, errors = self._load_lanes([lane for own in lanes.values() for lane in own], load, reference)
         samples: dict[tuple[str, Lane], list[float]] = defaultdict(list)
 

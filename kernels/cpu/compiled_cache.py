@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core import caching
+from numba.core import caching, event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from platformdirs import user_cache_path
@@ -45,7 +45,8 @@ def address_of_function(module: str, name: str, define: Callable[[Any], None]) -
     library.enable_object_caching()
     define(code := library.create_ir_module(name))
     library.add_ir_module(code)
-    address = int(library.get_pointer_to_function(name))
+    with event.trigger_event("numba:run_pass", {"name": name}):  # tells a benchmark that this process has compiled
+        address = int(library.get_pointer_to_function(name))
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         try:

@@ -76,7 +76,8 @@ def changed_pins(root: Path, base: str, head: str) -> list[str]:
     for line in diff.splitlines():
         if line[:1] in pins and not line[1:].lstrip().startswith("#"):
             pins[line[0]].update(re.findall(r"([A-Za-z][\w.-]*)(?:\[[\w,-]*\])? ?([=~<>!]=? ?\d[\w.*+,<>=!~]*)", line))
-    return sorted({name.lower() for name, version in pins["-"] ^ pins["+"] if re.match(r"[=~!]=|[<>]", version)})
+    changed = (name for name, version in pins["-"] ^ pins["+"] if re.match(r"[=~!]=|[<>]", version))
+    return sorted({re.sub(r"[-_.]+", "-", name.lower()) for name in changed})  # pip takes these spellings for one
 
 
 def _git(root: Path, *arguments: str) -> subprocess.CompletedProcess[str]:

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from llvmlite import ir
+from numba.core import event
 
 import longwatch
 from longwatch.kernels.cpu import compiled_cache, pointwise
@@ -57,7 +58,9 @@ def test_a_plain_llvm_function_is_compiled_once_and_again_if_its_file_is_damaged
     def call():
         return ctypes.CFUNCTYPE(ctypes.c_int64)(compiled_cache.address_of_function("any", "seven", define))()
 
-    assert (call(), call(), len(modules)) == (7, 7, 1)
+    with event.install_recorder("numba:run_pass") as seen:  # what the benchmarks watch, to start such a process afresh
+        assert (call(), call(), len(modules)) == (7, 7, 1)
+    assert [one.is_start for _, one in seen.buffer] == [True, False]
     for file in tmp_path.iterdir():
         file.write_bytes(b"damaged")
     assert (call(), len(modules)) == (7, 2)

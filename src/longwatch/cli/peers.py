@@ -82,7 +82,8 @@ def measurements(outcome: "Outcome") -> list["Measurement"]:
         if case.metric != START:
             params |= {"context_length": case.load.length, "batch_size": case.load.batch_size}
             params |= {"attn_type": "dense", "kv_cache_dtype": "auto", **(entry.settings if engine == OURS else {})}
-        details = {"case": case.name, "settings": dict(entry.settings), "limits": asdict(outcome.limits)}
+        details: dict[str, object] = {"case": case.name, "settings": dict(entry.settings)}
+        details["limits"] = asdict(outcome.limits)
         details |= {"least_time_s": outcome.least_time_s} if engine == OURS else {"logprob_error": entry.logprob_error}
         metric = Metric(f"peers.{case.metric}", params, unit, kind, suite="peers", name=case.metric)
         found.append(Measurement(metric, samples=tuple(entry.samples), details=details))
