@@ -17,7 +17,7 @@ def measure(server: str, model: Path, threads: int, db: Path) -> int:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
     serve = [server, "--model", str(model), *f"--host 127.0.0.1 --port {port} --threads {threads} -c 1024".split()]
-    # A build with MKL leaves the prefill to that library's threads, which --threads does not limit.
+    # A build with MKL has that library's threads as well.
     environ, log_path = os.environ | {"MKL_NUM_THREADS": str(threads)}, db.with_suffix(".log")
     with log_path.open("w") as log, subprocess.Popen(serve, stdout=log, stderr=log, env=environ) as process:
         try:
