@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from itertools import groupby, pairwise, takewhile
 from statistics import median
 
 from longwatch.results.analysis import Progress, analyse
@@ -19,7 +19,7 @@ from longwatch.results.store import Store
 from longwatch.results.triage import apply_triage
 
 _WINDOW = 5  # Points on each side of a commit that stand for the levels around it.
-_ALIKE = 2  # Two machines saw the same change if its sizes on them are within this factor.
+_ALIKE = 2  # Two series show the same change if its sizes in them are within this factor.
 _MIN_PROBE_CHANGE = math.log(1.03)
 _PROBE_SHARE = 0.5  # The probe explains a shift that is up to twice its own.
 
@@ -102,30 +102,34 @@ def _values(store: Store, series_ids: Sequence[int], hashes: Sequence[str]) -> d
 
 
 def _with_causes(store: Store, shifts: list[Shift]) -> list[Shift]:
-    """Runners that take turns each see one regression at the next commit that they measure. The first names it."""
+    """Runners and shards each see one regression at the next commit that they measure. The first names it."""
     position = store.line_position
-    earlier: dict[tuple[str, bool], list[Shift]] = defaultdict(list)
+    earlier: dict[str, list[Shift]] = defaultdict(list)
     traced = []
     for _, group in groupby(sorted(shifts, key=lambda one: position[one.commit.hash]), lambda one: one.commit.hash):
         here = list(group)
-        # What moved together on one machine has one cause, though another machine may have seen only some of it.
+        # What moved together on one machine has one cause, though others may have seen only some of it.
         causes: dict[Hashable, Commit] = {}
         for shift in here:
-            for other in earlier[shift.series.key, shift.after is None]:
-                if _explains(other, shift, position):
-                    causes.setdefault(_occasion(shift), other.blamed)
+            if cause := _cause_in_gap(shift, earlier[shift.series.benchmark], position):
+                causes.setdefault(_occasion(shift), cause)
         for shift in here:
             traced.append(replace(shift, cause=causes.get(_occasion(shift))))
-            earlier[shift.series.key, shift.after is None].append(traced[-1])
+            earlier[shift.series.benchmark].append(traced[-1])
     return traced
 
 
-def _explains(earlier: Shift, shift: Shift, position: Mapping[str, int]) -> bool:
-    if shift.last_good is None or earlier.series.id == shift.series.id:
-        return False
-    is_in_gap = position[shift.last_good.hash] < position[earlier.blamed.hash]
-    has_lasted = earlier.fixed_in is None or position[earlier.fixed_in.hash] > position[shift.commit.hash]
-    return is_in_gap and has_lasted and earlier.size <= _ALIKE * shift.size and shift.size <= _ALIKE * earlier.size
+def _cause_in_gap(shift: Shift, earlier: Sequence[Shift], position: Mapping[str, int]) -> Commit | None:
+    """Where a like change began among the commits that the shift's series lacks, and lasted. `earlier` is in order."""
+    if shift.last_good is None:
+        return None
+    good, bad = position[shift.last_good.hash], position[shift.commit.hash]
+    for other in takewhile(lambda one: position[one.commit.hash] > good, reversed(earlier)):
+        has_lasted = other.fixed_in is None or position[other.fixed_in.hash] > bad
+        is_alike = other.size <= _ALIKE * shift.size and shift.size <= _ALIKE * other.size
+        if has_lasted and is_alike and other.series.id != shift.series.id and position[other.blamed.hash] > good:
+            return other.blamed
+    return None
 
 
 def _occasion(shift: Shift) -> Hashable:

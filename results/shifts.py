@@ -34,7 +34,7 @@ class Shift:
     """One series got worse at one commit. A failure has a `reason`, and no values.
 
     `confidence` is None where the history is too short to give one. A slow drift has a `drift_end`. `cause` is
-    an earlier commit, which this series lacks, where other hardware showed the same change.
+    an earlier commit, which this series lacks, where other hardware or another cell showed the same change.
     """
 
     series: Series

@@ -87,7 +87,7 @@ jobs:
         run: longwatch pull
       - name: Merge the shards, and list the missing cells
         if: ${{ !cancelled() }}
-        run: longwatch import shards | sed 's/^/    /' | tee -a "$GITHUB_STEP_SUMMARY"
+        run: longwatch import shards 2>&1 | sed 's/^/    /' | tee -a "$GITHUB_STEP_SUMMARY"
       - name: Store the history
         if: ${{ !cancelled() }}
         run: longwatch push

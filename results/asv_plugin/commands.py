@@ -123,7 +123,6 @@ def _as_command(original: Callable[..., Any], wrapper: Callable[..., int]) -> Ca
             say(f"longwatch: {error_line(error)}")
             sys.exit(_EXIT_BAD_INPUT)
         except KeyboardInterrupt:
-            say("Interrupted. Finished cells are stored, and `longwatch run --resume` measures the rest.")
             sys.exit(_EXIT_INTERRUPTED)
 
     return command

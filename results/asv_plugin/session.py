@@ -82,8 +82,12 @@ class Session:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         self._exits.__exit__(kind, error, traceback)
+        if isinstance(error, KeyboardInterrupt) or (isinstance(error, UserError) and str(error) == "Interrupted."):
+            if self.source == "asv":
+                say("Interrupted. Finished cells are stored, and `longwatch run --resume` measures the rest.")
+            raise KeyboardInterrupt
         if isinstance(error, UserError):
-            raise KeyboardInterrupt if str(error) == "Interrupted." else ResultsError(str(error))
+            raise ResultsError(str(error))
 
     @cached_property
     def database(self) -> Database:

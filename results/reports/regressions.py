@@ -99,7 +99,7 @@ def _cells(shift: Shift, labels: Labels, explanation: Explanation | None) -> lis
     series, is_failure = shift.series, shift.after is None
     remarks = [
         reason_summary(shift.reason) if is_failure else str(explanation or ""),
-        f"first measured on this machine at {shift.commit.short}" if shift.cause else "",
+        f"not measured until {shift.commit.short}" if shift.cause else "",
         f"a slow drift, up to {shift.drift_end.short}" if shift.drift_end else "",
         f"fixed in {shift.fixed_in.short}" if shift.fixed_in else "",
     ]

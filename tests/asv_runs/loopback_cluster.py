@@ -14,6 +14,7 @@ with local_nodes() as options:
     os.environ["TOY_NODE"] = "survivor"
     patiently(lambda: cluster.add_node(**options, _system_config=quick, no_monitor=True, include_log_monitor=False))
     os.environ["TOY_NODE"] = "doomed"
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # with one core, it is other hardware
     doomed = patiently(lambda: cluster.add_node(**options))
     print(cluster.address, flush=True)
     if sys.stdin.readline():

@@ -136,8 +136,9 @@ def test_an_ordinary_benchmark_and_what_it_started_end_with_the_run(tmp_path, mo
             time.sleep(0.05)
         processes = [psutil.Process(int(pid)) for pid in project.samples_taken()[0]]
         asv.send_signal(how)
-        asv.communicate()
+        _, err = asv.communicate()
 
     while any(map(is_alive, processes)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert [is_alive(process) for process in processes] == [False] * 3
+    assert ("--resume" in err) == (how == signal.SIGINT)

@@ -20,10 +20,11 @@ from longwatch.results.records import RunStatus
 
 needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="needs the optional extra 'ray'")
 
-# The doomed node never finishes a cell, and the other waits until it has begun one.
+# The doomed node finishes one cell and hangs in its second. The other waits for that.
 WAITS_FOR_THE_KILL = """node, flag = os.environ.get("TOY_NODE"), os.environ["TOY_LOG"] + ".doomed"
-    if node == "doomed": open(flag, "w").close(); time.sleep(300)
-    any(not node or os.path.exists(flag) or time.sleep(0.05) for _ in range(6000))
+    if node == "doomed" and number == 0 and os.path.exists(flag + ".once"): open(flag, "w").close(); time.sleep(300)
+    if node == "doomed": open(flag + ".once", "w").close(); node = "released"
+    any(node != "survivor" or os.path.exists(flag) or time.sleep(0.05) for _ in range(6000))
     assert not node or not __file__.startswith(os.environ["TOY_ROOT"])"""
 
 
@@ -54,7 +55,7 @@ def wait_for_file(path, process):
 
 def cells(path):
     rows = (row for row in export_rows(Database(path)) if row["kind"] != "probe")
-    fields = ("commit", "fingerprint", "environment", "benchmark", "params", "status", "samples")
+    fields = ("commit", "environment", "benchmark", "params", "status", "samples")
     return sorted(str([row[field] for field in fields]) for row in rows)
 
 
@@ -69,6 +70,7 @@ def addresses_and_commands(process):
 
 
 @needs_ray
+@pytest.mark.skipif(sys.platform != "linux", reason="gives one node fewer cores, which needs Linux")
 def test_two_nodes_of_which_one_is_killed_midway_give_the_cells_of_a_serial_run(toy, longwatch, monkeypatch):
     toy.write({"mine.toml": "[[toy]]\ncontext_length = [1, 2, 3]\n"})
     toy.commit_toy("10 * length + number"), toy.commit_toy("20 * length", before=WAITS_FOR_THE_KILL)
@@ -90,7 +92,11 @@ def test_two_nodes_of_which_one_is_killed_midway_give_the_cells_of_a_serial_run(
     assert run.returncode == 0, err
     assert err.count("trying again") == 1
     assert len(cells("serial.db")) == 18 and cells("longwatch.db") == cells("serial.db")
-    assert [(run.status, len(run.planned)) for run in toy.store().runs()] == [(RunStatus.COMPLETE, 3)] * 2
+    store, num_cores = toy.store(), len(os.sched_getaffinity(0))
+    assert {run.status for run in store.runs()} == {RunStatus.COMPLETE}
+    cores = [run.machine.hardware["cores"] for run in store.runs() for _ in store.cell_outcomes(run)]
+    assert sorted(cores) == [1] + [num_cores] * 5
+    assert longwatch("run", "NEW", "--profile", "mine.toml", "--ray", address)[2] == "No new commit to measure.\n"
     assert {row["details"]["node"] for row in toy.rows("toy.latency")} == {socket.gethostname()}
 
 

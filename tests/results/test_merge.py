@@ -178,6 +178,12 @@ def test_runners_that_take_turns_raise_one_alert_for_one_regression_and_it_can_b
     assert [main(["regressions"]), main(["accept", sha(2)]), main(["regressions"])] == [1, 0, 0]
 
 
+def test_a_shard_that_missed_the_bad_commit_raises_no_second_alert(stored):
+    stored.history({SHORT: [1, 2, 2], LONG: [3, None, 7]})
+
+    assert [(alert.commit.hash, len(alert.shifts)) for alert in stored.regressions().alerts] == [(sha(1), 2)]
+
+
 def test_a_much_larger_change_on_other_hardware_is_an_alert_of_its_own(stored):
     for at, seconds in [(0, 1), (1, 1.2)]:
         stored.run(at, {LATENCY: seconds})
