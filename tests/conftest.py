@@ -6,6 +6,8 @@ import pytest
 # Triton reads this when it is first imported, which transformers may do before the Triton tests are collected.
 if not shutil.which("nvidia-smi"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
+# Test files run side by side, and a compute thread that spins would take the other's core.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def pytest_generate_tests(metafunc):

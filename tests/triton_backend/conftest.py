@@ -25,25 +25,11 @@ def device(request):
     return request.param
 
 
-@pytest.fixture(scope="session", autouse=True)
-def compiler(request, tmp_path_factory):
-    """The compiler needs a process without the interpreter. It starts early, to work while the other tests run."""
-    if not any("compiled" in item.fixturenames for item in request.session.items):
-        yield None
-        return
-    folder, script = tmp_path_factory.mktemp("compiler"), Path(__file__).parents[2] / "scripts" / "compile_kernels.py"
-    command = [sys.executable, script, "--matrix", "ci", "--format", "json"]
-    with open(folder / "out", "w") as out, open(folder / "err", "w") as err:
-        process = subprocess.Popen(command, stdout=out, stderr=err, env=os.environ | {"TRITON_INTERPRET": "0"})
-    yield process, folder
-    process.kill()
-    process.wait()
-
-
 @pytest.fixture(scope="session")
-def compiled(compiler):
-    process, folder = compiler
-    process.wait()
-    report = (folder / "out").read_text()
-    assert report, (folder / "err").read_text()
-    return json.loads(report)
+def compiled():
+    """The compiler needs a process without the interpreter."""
+    script = Path(__file__).parents[2] / "scripts" / "compile_kernels.py"
+    command = [sys.executable, script, "--matrix", "ci", "--format", "json"]
+    process = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TRITON_INTERPRET": "0"})
+    assert process.stdout, process.stderr
+    return json.loads(process.stdout)
