@@ -51,7 +51,7 @@ def back_up(source: Backend, destination: str | None = None) -> Backend:
 
 
 def _target(source: Backend, destination: str | None) -> Backend:
-    destination = destination or os.fspath(source.path.parent if source.path else ".")
+    destination = destination or (str(source.path.parent) if source.path else ".")
     target = open_backend(destination)
     if target.path is None or not (target.path.is_dir() or destination.endswith(os.sep)):
         return target
@@ -69,7 +69,7 @@ def _whole_or_absent(target: SqliteFile) -> Iterator[SqliteFile]:
     """A backup that was cut short must never pass for one."""
     path = target.path
     # SQLite would apply a log that another database has left behind to the copy.
-    if taken := [name for name in (path, f"{path}-wal") if os.path.lexists(name)]:
+    if taken := [name for name in (str(path), f"{path}-wal") if os.path.lexists(name)]:
         raise DatabaseError(f"{taken[0]} exists, and a backup overwrites nothing; move it away, or name a new file")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

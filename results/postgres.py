@@ -33,7 +33,7 @@ class PostgresDatabase:
 
     def __init__(self, location: str) -> None:
         self._given = _parse(location)
-        self._url = self._given.set(query=_DEFAULT_OPTIONS | dict(self._given.query))
+        self._url = self._given.set(query={**_DEFAULT_OPTIONS, **self._given.query})
         if self._url.get_driver_name() == "psycopg":
             require("postgres", "psycopg")
         self.name = self._url.database or "postgres"

@@ -27,7 +27,7 @@ def record_rounds(duration_s: float) -> list[Round]:
 
 
 def _round(sampling_s: float) -> Round:
-    command = [sys.executable, "-P", Path(__file__).with_name("fixed_work.py")]
+    command = [sys.executable, "-P", str(Path(__file__).with_name("fixed_work.py"))]
     # OpenBLAS's idle threads would otherwise go on spinning far into the other process's turn.
     variables = os.environ | {"OPENBLAS_THREAD_TIMEOUT": "18"}
     with ExitStack() as stack:
