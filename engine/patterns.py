@@ -15,6 +15,7 @@ from longwatch.kernels.sparse import HeadPattern, Sparsity
 ATTN_TYPES = ("dense", "sparse", "minference", "a_shape")
 TOP_BLOCKS = 100  # of a block-sparse head. A pattern file does not state it.
 _MAX_KEY_BLOCK = 64
+_ALL_KEYS = 2**40  # more than any context has, and safe in a tensor
 # Each key of `sparse_config`, with its least value.
 _LEAST = {"mass": 0, "sinks": 0, "window": 0, "min_length": 0, "tile": 1, "key_block": 1, "probe_stride": 1, "spans": 1}
 _LEAST_OF_HEADS = {"columns": 0, "diagonals": 0, "top_blocks": 0}
@@ -73,6 +74,8 @@ def _check_settings(settings: Mapping[str, Any] | None) -> dict[str, Any]:
     for key, value in (settings or {}).items():
         name = f"sparse_config[{check_choice('A key of sparse_config', key, least)!r}]"
         chosen[key] = check_number(name, value, 0, 1) if key == "mass" else check_int(name, value, least[key])
+        if key in ("sinks", "window"):
+            chosen[key] = min(chosen[key], _ALL_KEYS)
     return chosen
 
 

@@ -65,6 +65,14 @@ def test_a_full_budget_of_any_kind_equals_dense(small, tmp_path):
     assert llm.stats().attention_density == 1
 
 
+@pytest.mark.parametrize("attn_type", ["sparse", "minference"])
+@pytest.mark.parametrize("key", ["sinks", "window"])
+def test_sinks_or_a_window_past_64_bits_keep_every_key(small, attn_type, key):
+    llm = engine(small, attn_type=attn_type, sparse_config=SMALL_TILES | {key: 10**30})
+    assert_same_answers(answers(llm, prompt(40)), alone(small, prompt(40)), 1e-4)
+    assert llm.stats().attention_density == 1
+
+
 def test_an_interrupted_search_resumes_and_finds_the_heads_that_retrieve(tmp_path, monkeypatch, capsys):
     searched, search_layer = [], PatternSearch._search_layer
 
