@@ -7,6 +7,8 @@ from contextlib import suppress
 
 from longwatch.engine.errors import EngineError
 
+_MAX_PROBE_GAP_S = 3600
+
 
 def listen(host: str, port: int, client_timeout_s: float) -> socket.socket:
     """Connections inherit the options that are set here."""
@@ -21,6 +23,10 @@ def listen(host: str, port: int, client_timeout_s: float) -> socket.socket:
     if hasattr(socket, "TCP_USER_TIMEOUT"):
         # The kernel then drops a client that has vanished or stopped reading, with whatever is buffered for it.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, int(1000 * client_timeout_s))
+        # That needs something to be under way. Probes are, while a client waits for a whole answer or has sent nothing.
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+            listener.setsockopt(socket.IPPROTO_TCP, option, max(int(min(client_timeout_s / 2, _MAX_PROBE_GAP_S)), 1))
     # The usual soft limit of 1,024 descriptors would refuse connections before the queue could answer 429.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):

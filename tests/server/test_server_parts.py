@@ -13,6 +13,7 @@ from longwatch.engine.tokenizer import ByteTokenizer
 from longwatch.server.encoder import Encoder
 from longwatch.server.errors import ApiError
 from longwatch.server.launcher import Launcher
+from longwatch.server.listener import listen
 from longwatch.server.messages import Accepted, Report, StartFailed, Token, frame
 from longwatch.server.parsing import read_call
 from longwatch.server.responses import _event
@@ -191,3 +192,14 @@ def test_a_first_worker_that_cannot_start_ends_the_server_with_its_reason(capsys
     monkeypatch.setattr(Launcher, "pid", os.getpid())
     assert main(["serve", "builtin:tiny", "--port", "0"]) == 2
     assert capsys.readouterr().err == "longwatch: The weights do not fit.\n"
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="needs Linux's socket options")
+@pytest.mark.parametrize(("client_timeout_s", "gap_s"), [(1, 1), (60, 30), (86_400, 3600)])
+def test_a_quiet_connection_is_probed_within_the_client_timeout(client_timeout_s, gap_s):
+    with listen("127.0.0.1", 0, client_timeout_s) as listener, socket.create_connection(listener.getsockname()):
+        connection, _ = listener.accept()
+        with connection:
+            assert connection.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+            for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
+                assert connection.getsockopt(socket.IPPROTO_TCP, option) == gap_s
