@@ -47,13 +47,18 @@ async def send(
     async def converse(turns: Sequence[str], due: float | None) -> None:
         nonlocal has_stalled
         history: list[Message] = []
+        last_tokens = 0
         async with room:
             for text in turns:
                 if has_stalled:
                     return
                 history.append({"role": "user", "content": text})
                 request = replace(template, prompt=text if isinstance(template.prompt, str) else history)
-                exchange = Exchange(clock() if due is None else due, await client.complete(request))
+                arrived_at, answer = clock() if due is None else due, await client.complete(request)
+                if answer.ok and answer.prompt_tokens and answer.prompt_tokens <= last_tokens:
+                    problem = f"the chat grew, but the server cut its history to {answer.prompt_tokens:,} tokens"
+                    answer = replace(answer, outcome=Outcome.TRUNCATED, problem=problem)
+                exchange, last_tokens = Exchange(arrived_at, answer), answer.prompt_tokens or 0
                 exchanges.append(exchange)
                 if not exchange.answer.ok:
                     has_stalled |= exchange.answer.outcome is Outcome.TIMED_OUT

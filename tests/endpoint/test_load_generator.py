@@ -118,6 +118,12 @@ def test_a_chat_grows_by_the_servers_answer_and_the_next_message():
     assert values(result)["time_to_first_token_p99"] == pytest.approx(0.1)
 
 
+def test_a_server_that_cuts_a_growing_history_in_silence_fails_the_cell():
+    result = measure(Mock(counts_up_to=80), turns=3, turn_tokens=20, num_requests=1, num_repeats=1)
+    assert "cut its history to 80 tokens" in result.failure
+    assert values(result)["truncated"] == 1 and values(result)["time_to_first_token_p50"] is None
+
+
 @pytest.mark.parametrize(
     ("fault", "counted"), [("short", "truncated"), ("cut", "truncated"), ("garbage", "errors"), ("500", "errors")]
 )
