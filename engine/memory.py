@@ -156,6 +156,17 @@ def check_whole_prompt_fits(config: EngineConfig, plan: MemoryPlan, num_tokens: 
         )
 
 
+def check_search_fits(config: EngineConfig) -> None:
+    """A pattern search holds one layer's activations, K and V for its whole prompt."""
+    length, model = config.max_model_len, config.model
+    need = _workspace_bytes(config, length)[0] + length // config.block_size * config.block_bytes // model.num_layers
+    if need > (free := free_bytes(config.device)):
+        raise EngineError(
+            f"A search at {length:,} tokens needs {format_bytes(need)}, but {config.device} has {format_bytes(free)} "
+            "free: lower its length."
+        )
+
+
 def _workspace_bytes(config: EngineConfig, num_tokens: int) -> tuple[int, int]:
     """An upper estimate for a step: a fixed part, and the sparse index's part for each block of context."""
     model, sparsity = config.model, config.sparsity

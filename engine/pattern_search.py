@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from longwatch.engine import config as settings
-from longwatch.engine.memory import check_weights_fit
+from longwatch.engine.memory import check_search_fits, check_weights_fit
 from longwatch.engine.model import Model
 from longwatch.engine.patterns import TOP_BLOCKS, choose_sparsity
 from longwatch.engine.phases import PhaseClock
@@ -36,6 +36,7 @@ class PatternSearch:
         check_weights_fit(config)
         self._backend, self._sparsity, self._budget = load_backend(backend), sparsity, budget
         self._network, self._tokens = Model(source, config, self._backend), torch.tensor(token_ids, device=chosen)
+        check_search_fits(config)
         self._table = range(-(-length // _BLOCK_SIZE))  # one layer's K and V at a time
         self._kv = PagedKV.empty(len(self._table), model.num_kv_heads, _BLOCK_SIZE, model.head_dim, dtype, chosen)
 

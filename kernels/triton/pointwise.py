@@ -14,7 +14,7 @@ _ELEMENTS = 1024  # for one program, unless a single row is longer
 
 
 def rms_norm(x: Tensor, gain: Tensor, eps: float, card: Card | None = None) -> Tensor:
-    return _normalise(x.contiguous(), None, 0.0, gain, eps, card)
+    return _normalise(x, None, 0.0, gain, eps, card)
 
 
 def add_rms_norm(

@@ -101,6 +101,12 @@ def test_an_interrupted_search_resumes_and_finds_the_heads_that_retrieve(tmp_pat
     assert output.outputs[0].text == needle.answer
 
 
+def test_a_search_that_would_run_out_of_memory_is_refused(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("longwatch.engine.memory.free_host_bytes", lambda: 2**24)
+    assert main([*SEARCH, str(tmp_path / "file.json")]) == 2
+    assert "A search at 4,096 tokens needs" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
