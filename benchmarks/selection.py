@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from .job_range import job_range
 from .profile import Cell, Profile, load_profile
 from .suite import SettingsError
 
@@ -30,15 +31,8 @@ def selected_profile(environ: Mapping[str, str]) -> Profile:
 def _job_lengths(profile: Profile, jobs: str) -> set[int | None]:
     """None stands for the cells with no context length. They go with job 0, so that job ranges cover every cell."""
     lengths = profile.context_lengths
-    match = re.fullmatch(r"\s*([0-9]{1,9})\s*-\s*([0-9]{1,9})\s*", jobs)
-    num_jobs = max(len(lengths), 1)
-    if not match or int(match[1]) >= min(int(match[2]), num_jobs):
-        raise SettingsError(
-            f"Bad job range {jobs!r}: --jobs (LONGWATCH_JOBS) takes A-B with A below B, a half-open slice of the"
-            f" profile's context lengths {lengths}, so 0-{num_jobs} is all of them."
-        )
-    start, stop = int(match[1]), int(match[2])
-    return {*lengths[start:stop], *([None] if start == 0 else [])}
+    chosen = job_range(jobs, lengths)
+    return {*lengths[chosen], *([None] if chosen.start == 0 else [])}
 
 
 def _shard_cells(profile: Profile, shard: str) -> list[Cell]:

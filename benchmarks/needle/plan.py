@@ -5,12 +5,11 @@ This folder has no `__init__.py`, which keeps asv's discovery out of it.
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..suite import SettingsError
+from ..job_range import job_range
 
 # Raise it when a change to the prompts could move a result. Results of two revisions never merge.
 REVISION = 1
@@ -99,16 +98,7 @@ def evenly_spaced(first: int, last: int, count: int) -> list[int]:
 
 def job_slice(lengths: Sequence[int], jobs: str | None) -> list[int]:
     """The distinct lengths of the half-open slice A-B."""
-    start, stop = 0, len(lengths)
-    if jobs is not None:
-        match = re.fullmatch(r"\s*([0-9]{1,9})\s*-\s*([0-9]{1,9})\s*", jobs)
-        if not match or int(match[1]) >= min(int(match[2]), stop):
-            raise SettingsError(
-                f"Bad job range {jobs!r}: --jobs takes A-B with A below B, a half-open slice of the {stop} context"
-                f" lengths, so 0-{stop} is all of them."
-            )
-        start, stop = int(match[1]), int(match[2])
-    return list(dict.fromkeys(lengths[start:stop]))
+    return list(dict.fromkeys(lengths if jobs is None else lengths[job_range(jobs, lengths)]))
 
 
 def digest(content: object) -> str:

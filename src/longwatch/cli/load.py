@@ -10,6 +10,8 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from longwatch.benchmarks.endpoint.errors import EndpointError
+from longwatch.benchmarks.job_range import job_range
+from longwatch.benchmarks.suite import SettingsError
 from longwatch.cli.options import Db, Format, Jobs, ReportFormat
 
 _MAX_TOKENS = 2**24
@@ -143,15 +145,10 @@ def _rates(lists: list[str]) -> list[float]:
 
 
 def _job_lengths(lengths: list[int], jobs: str | None) -> list[int]:
-    if not jobs:
-        return lengths
-    match = re.fullmatch(r"\s*([0-9]{1,9})\s*-\s*([0-9]{1,9})\s*", jobs)
-    if chosen := match and lengths[int(match[1]) : int(match[2])]:
-        return chosen
-    raise EndpointError(
-        f"--jobs {jobs!r} selects nothing: it takes A-B, a half-open slice of the context lengths {lengths}, "
-        f"so 0-{len(lengths)} is all of them"
-    )
+    try:
+        return lengths[job_range(jobs, lengths)] if jobs else lengths
+    except SettingsError as error:
+        raise EndpointError(str(error)) from None
 
 
 def _json_object(text: str | None) -> dict[str, Any]:
