@@ -8,6 +8,7 @@ from typing import Any
 
 from longwatch.dashboard.sweeps import baseline, departures, is_number
 from longwatch.results.records import Cell, Commit, Metric, Params, Series
+from longwatch.results.reports.text import counted
 
 # In the order in which they are said.
 _PARAM_PHRASES = {
@@ -73,10 +74,6 @@ def percent(ratio: float | None) -> str:
         return f"{ratio:,.0f}×" if ratio >= 100 else f"{ratio:.1f}×"
     change = 100 * (ratio - 1)
     return "0%" if abs(change) < 0.05 else f"{change:+.{0 if abs(change) >= 9.95 else 1}f}%".replace("-", "−")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('series') else 's'}"
 
 
 def span(elapsed: timedelta) -> str:

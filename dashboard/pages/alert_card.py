@@ -9,8 +9,8 @@ from longwatch.dashboard.figures.sparkline import HEIGHT, WIDTH, sparkline
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets.blocks import Node, breakable, commit_link, link_button, tag
-from longwatch.dashboard.wording import counted, day, metric_title, percent
-from longwatch.results.reports.text import reason_summary
+from longwatch.dashboard.wording import day, metric_title, percent
+from longwatch.results.reports.text import counted, reason_summary
 from longwatch.results.shifts import Alert, Shift, State
 from longwatch.results.units import format_change
 

@@ -14,12 +14,12 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
-from longwatch.dashboard.wording import counted, metric_title, percent
+from longwatch.dashboard.wording import metric_title, percent
 from longwatch.results.compare import Comparison, Row
 from longwatch.results.estimate import Basis
 from longwatch.results.records import Commit, Kind, Series
 from longwatch.results.reports.comparison import headline
-from longwatch.results.reports.text import reason_summary
+from longwatch.results.reports.text import counted, reason_summary
 from longwatch.results.revisions import resolve
 from longwatch.results.settings import EXACT_KINDS
 from longwatch.results.units import format_change, format_params, format_ratio, format_value

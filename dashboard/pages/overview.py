@@ -8,8 +8,9 @@ from dash import html
 from longwatch.dashboard.snapshot import Health, Snapshot
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets.blocks import Node, notice, tag, tile, tiles, with_code
-from longwatch.dashboard.wording import ago, counted, day, minute, span
+from longwatch.dashboard.wording import ago, day, minute, span
 from longwatch.results.records import RunStatus, Status
+from longwatch.results.reports.text import counted
 
 _MAX_MACHINE_NOTES = 2
 

@@ -9,8 +9,9 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
-from longwatch.dashboard.wording import counted, day, minute, percent, shorten
+from longwatch.dashboard.wording import day, minute, percent, shorten
 from longwatch.results.records import Commit, Observation, Point, Run, Series, ratio_of
+from longwatch.results.reports.text import counted
 from longwatch.results.units import format_params, format_value
 
 _MAX_SAMPLES = 40

@@ -6,8 +6,9 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
-from longwatch.dashboard.wording import counted, metric_title
+from longwatch.dashboard.wording import metric_title
 from longwatch.results.records import Kind, Point, Series
+from longwatch.results.reports.text import counted
 from longwatch.results.settings import UNJUDGED_KINDS, category
 from longwatch.results.units import format_params, format_value
 

@@ -4,9 +4,10 @@ import sys
 
 from asv.console import log
 
+from longwatch.results.reports.text import printable
+
 
 def say(message: str) -> None:
     log.flush()  # asv leaves its last line open
     # A benchmark's output is quoted here, and must not steer the terminal.
-    text = "".join(character if character.isprintable() or character == "\n" else " " for character in message)
-    print(text, file=sys.stderr, flush=True)
+    print(printable(message, keep="\n"), file=sys.stderr, flush=True)

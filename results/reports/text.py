@@ -11,10 +11,19 @@ MAX_MARKDOWN_LENGTH = 60_000
 _MAX_FIELD_LENGTH = 300
 
 
+def printable(text: str, keep: str = "") -> str:
+    """With a space for each character that could steer a terminal, but for those in `keep`."""
+    return "".join(letter if letter.isprintable() or letter in keep else " " for letter in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 or noun.endswith('series') else 's'}"
+
+
 def one_line(text: str) -> str:
     """Without line breaks or a terminal's control codes, and of bounded length."""
     if not text.isprintable():
-        text = " ".join("".join(letter if letter.isprintable() else " " for letter in text).split())
+        text = " ".join(printable(text).split())
     return text if len(text) <= _MAX_FIELD_LENGTH else text[: _MAX_FIELD_LENGTH - 1] + "…"
 
 

@@ -13,6 +13,7 @@ from longwatch.benchmarks.endpoint.errors import EndpointError
 from longwatch.engine.errors import EngineError
 from longwatch.results.errors import ResultsError, error_line
 from longwatch.results.location import hide_passwords
+from longwatch.results.reports.text import printable
 
 # Verb, and the "module:function" that runs it, in the order of the help text.
 COMMANDS = {
@@ -96,6 +97,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _refuse(message: str) -> int:
-    line = "".join(character if character.isprintable() else " " for character in " ".join(message.split()))
+    line = printable(" ".join(message.split()))
     print(f"longwatch: {hide_passwords(line)}", file=sys.stderr)
     return _EXIT_BAD_INPUT

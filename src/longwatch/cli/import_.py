@@ -11,6 +11,7 @@ from typer import Argument, Exit, Option
 from longwatch.cli.options import Db, Project
 from longwatch.results.errors import ResultsError
 from longwatch.results.location import hide_passwords
+from longwatch.results.reports.text import counted, printable
 
 if TYPE_CHECKING:
     from longwatch.results.git import Repository
@@ -70,7 +71,7 @@ def import_(
         gc.set_threshold(*thresholds)
     if report.projects:
         print(
-            f"Imported {_count(report.num_added, 'new measurement')} from {_count(report.num_files, 'file')}"
+            f"Imported {counted(report.num_added, 'new measurement')} from {counted(report.num_files, 'file')}"
             f" into {_printable(', '.join(sorted(report.projects)))}"
             + (f"; {report.num_known:,} already stored." if report.num_known else ".")
         )
@@ -78,7 +79,7 @@ def import_(
         print(render_gaps(report.gaps))
     if report.num_broken:
         if report.num_files:
-            print(f"longwatch: stored nothing from {_count(report.num_broken, 'file')} named above", file=sys.stderr)
+            print(f"longwatch: stored nothing from {counted(report.num_broken, 'file')} named above", file=sys.stderr)
         raise Exit(2)
     if not report.projects:
         raise ResultsError(f"found no measurements in {', '.join(map(str, paths[:3]))}; see `longwatch import --help`")
@@ -118,10 +119,6 @@ def _encoding(name: str | None) -> str | None:
         raise ResultsError(f"unknown --encoding {name!r}; use a name such as cp1252 or shift_jis") from None
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _printable(text: str) -> str:
     """Names from a file must not steer the terminal, and a URL that was given as a path must not show its password."""
-    return "".join(character if character.isprintable() else " " for character in hide_passwords(text))
+    return printable(hide_passwords(text))

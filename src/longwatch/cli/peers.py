@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Exit, Option
 
 from longwatch.benchmarks.peers.cases import CASES, LLAMA_CPP, MEMORY, OURS, PEERS, START, choose_cases
-from longwatch.cli.extras import require
 from longwatch.cli.options import Db, MachineName
+from longwatch.results.extras import require
 
 if TYPE_CHECKING:
     from longwatch.benchmarks.peers.race import Outcome
