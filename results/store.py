@@ -241,7 +241,7 @@ class Store:
         """Every decision ever made, oldest first."""
         rows = self._query(
             "SELECT commit_hash, last_good_hash, series_ids, accepted, note, created_at FROM triage"
-            " WHERE project_id = :project ORDER BY id"
+            " WHERE project_id = :project ORDER BY created_at, id"  # a merge can bring an older decision later
         )
         return [
             Triage(commit, last_good, frozenset(json.loads(ids)), bool(accepted), note, datetime.fromtimestamp(at, UTC))

@@ -128,6 +128,17 @@ def test_an_accepted_alert_stays_accepted_although_its_series_gets_another_id(fo
     assert [(alert.state, alert.note) for alert in ours.regressions().alerts] == [(State.ACCEPTED, "Meant")]
 
 
+def test_the_newest_decision_holds_although_an_older_one_is_merged_after_it(folder):
+    theirs, ours = Results(folder / "theirs.db"), Results(folder / "longwatch.db")
+    for results, accepted in ((theirs, True), (ours, False)):
+        results.history({STEPS: [1, 2]})
+        decide(results.store, results.regressions().alerts[0], accepted=accepted)
+
+    assert [main(["import", "theirs.db"]), main(["import", "longwatch.db", "--db", "theirs.db"])] == [0, 0]
+
+    assert [results.regressions().alerts[0].state for results in (ours, theirs)] == [State.CONFIRMED] * 2
+
+
 def test_two_runners_that_push_at_once_lose_no_row_and_a_push_of_nothing_new_adds_no_commit(clone, monkeypatch):
     shard("../a.db", [SHORT], [], {SHORT: 1}), shard("../b.db", [LONG], [], {LONG: 3}, at=1)
     assert (main(["pull"]), Path("longwatch.db").exists()) == (0, False)
