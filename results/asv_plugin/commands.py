@@ -16,6 +16,7 @@ from asv.console import log
 from longwatch.results.asv_plugin import workspace
 from longwatch.results.asv_plugin.budget import Budget, OutOfTime
 from longwatch.results.asv_plugin.console import say
+from longwatch.results.asv_plugin.installed import InstalledPackage
 from longwatch.results.asv_plugin.machine import as_asv_machine, this_machine
 from longwatch.results.asv_plugin.new_commits import new_commits
 from longwatch.results.asv_plugin.observer import replaced
@@ -188,6 +189,8 @@ def _resolve_range(session: Session, range_spec: Any, *, resume: bool = False, p
         session.details["new"] = new.spans
         return new.hashes
     is_git_range = isinstance(range_spec, str) and range_spec not in _ASV_RANGES and "HASHFILE:" not in range_spec
+    if (is_git_range or range_spec == "TAGS") and isinstance(session.asv_repo, InstalledPackage):
+        return [session.asv_repo.get_hash_from_name(range_spec)]  # refuses any other before a database is made
     return (
         workspace.commits_in(session.repository.root, range_spec) if is_git_range and session.repository else range_spec
     )

@@ -55,6 +55,13 @@ def test_other_commits_need_a_checkout(location, longwatch):
     assert code == 2 and "asv.conf.json" in err
 
 
+@pytest.mark.parametrize("commits", ["HEAD~3..HEAD", "TAGS"])
+def test_a_refused_range_leaves_no_database(location, longwatch, monkeypatch, commits):
+    monkeypatch.setattr("longwatch.results.asv_plugin.session.check_settings", lambda command: {})  # needs the model
+    code, _, err = longwatch("run", commits)
+    assert code == 2 and "only the installed Longwatch" in err and not location.exists()
+
+
 def test_our_own_metrics_keep_their_floors_outside_the_checkout(stored):
     growth = Metric("soak.memory_growth_per_1000_requests", unit="bytes", kind=Kind.MEMORY)
     stored.history({growth: [1e5, 5e5, 5e6]})
