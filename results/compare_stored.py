@@ -93,10 +93,18 @@ def _runs(store: Store, commit: Commit) -> list[Run]:
             return runs
         raise ResultsError("no working-tree run is stored; make one with `asv run --python=same`")
     if commit.hash not in store.run_ids:
-        raise ResultsError(
-            f"no results for {commit.short}; measure it with `longwatch run {commit.short}^!`, or pass --run"
-        )
+        raise ResultsError(f"no results for {commit.short}; {_how_to_measure(store, commit)}")
     return store.runs(store.run_ids[commit.hash])
+
+
+def _how_to_measure(store: Store, commit: Commit) -> str:
+    """In the way that the project's other commits were."""
+    sources = {run.source for run in store.runs()}
+    if not sources or sources & {"asv", "compare", "bisect"}:
+        return f"measure it with `longwatch run {commit.short}^!`, or pass --run"
+    if verb := min(sources & {"load", "needle", "peers"}, default=None):
+        return f"measure it with `longwatch {verb}` and --commit {commit.short}"
+    return "store its results with `longwatch import`"
 
 
 def _run_notes(base_runs: Sequence[Run], head_runs: Sequence[Run]) -> list[str]:

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from stored_results import LATENCY, MEMORY, STEPS, Results, ToyRepository, metric, noisy, sha
+from stored_results import LATENCY, MEMORY, STEPS, Results, ToyRepository, commit, metric, noisy, sha
 
 from longwatch.cli import COMMANDS, main
 from longwatch.results.export import unguard_formula
@@ -178,3 +178,11 @@ def test_a_reader_that_leaves_early_causes_no_error_and_no_claim_of_a_regression
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+@pytest.mark.parametrize(("source", "verb"), [("asv", "run"), ("load", "load"), ("csv", "import")])
+def test_a_commit_without_results_is_to_be_measured_as_the_others_were(stored, longwatch, source, verb):
+    stored.run(0, {LATENCY: 1}, source=source)
+    stored.writer.record_commits("demo", [commit(1)])
+    code, _, err = longwatch("compare", sha(0), sha(1))
+    assert code == 2 and f"`longwatch {verb}" in err
