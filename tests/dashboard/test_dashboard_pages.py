@@ -82,6 +82,16 @@ def names(figure):
     return [trace.get("name") for trace in figure["data"]]
 
 
+def test_a_history_merged_into_postgresql_has_the_same_alerts_and_charts(snapshot, database, postgres):
+    url = postgres.new_schema()
+    assert main(["import", str(database), "--db", url]) == 0
+    merged = source(url).snapshot()
+    assert [one.commit for one in merged.regressions.alerts] == [one.commit for one in snapshot.regressions.alerts]
+    for path in BY_PATH:
+        assert text(draw(merged, path)) and len(figures(draw(merged, path))) == len(figures(draw(snapshot, path)))
+    assert [row["benchmark"] for row in rows(merged, "")] == [row["benchmark"] for row in rows(snapshot, "")]
+
+
 def test_home_lists_the_same_alerts_as_the_command_line(snapshot, database, capsys):
     main(["regressions", "--db", str(database), "--format", "json"])
     printed = [(row["commit"], row["benchmark"], row["state"]) for row in json.loads(capsys.readouterr().out)["rows"]]
