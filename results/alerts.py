@@ -14,12 +14,11 @@ from longwatch.results.estimate import machine_change, relative_change
 from longwatch.results.explain import Explanation, Move, explain, witnesses
 from longwatch.results.records import Commit, Kind, Machine
 from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, Settings
-from longwatch.results.shifts import Alert, MachineChange, Shift, State, shifts_of
+from longwatch.results.shifts import ALIKE, Alert, MachineChange, Shift, State, shifts_of
 from longwatch.results.store import Store
 from longwatch.results.triage import apply_triage
 
 _WINDOW = 5  # Points on each side of a commit that stand for the levels around it.
-_ALIKE = 2  # Two series show the same change if its sizes in them are within this factor.
 _MIN_PROBE_CHANGE = math.log(1.03)
 _PROBE_SHARE = 0.5  # The probe explains a shift that is up to twice its own.
 
@@ -126,7 +125,7 @@ def _cause_in_gap(shift: Shift, earlier: Sequence[Shift], position: Mapping[str,
     good, bad = position[shift.last_good.hash], position[shift.commit.hash]
     for other in takewhile(lambda one: position[one.commit.hash] > good, reversed(earlier)):
         has_lasted = other.fixed_in is None or position[other.fixed_in.hash] > bad
-        is_alike = other.size <= _ALIKE * shift.size and shift.size <= _ALIKE * other.size
+        is_alike = other.size <= ALIKE * shift.size and shift.size <= ALIKE * other.size
         if has_lasted and is_alike and other.series.id != shift.series.id and position[other.blamed.hash] > good:
             return other.blamed
     return None

@@ -11,6 +11,8 @@ from longwatch.results.records import Commit, Machine, Series, ratio_of
 from longwatch.results.settings import EXACT_KINDS, Rule, category
 from longwatch.results.store import Store
 
+ALIKE = 2  # Two series show the same change if its sizes in them are within this factor.
+
 
 class State(StrEnum):
     """The most urgent first."""

@@ -1,14 +1,15 @@
 """People's decisions on alerts, and how they follow an alert when new data moves it."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Triage
 from longwatch.results.settings import EXACT_KINDS, category
-from longwatch.results.shifts import Alert, Shift, State
+from longwatch.results.shifts import ALIKE, Alert, Shift, State
 from longwatch.results.store import Store
 
 MAX_NOTE_LENGTH = 2000
@@ -48,6 +49,11 @@ def apply_triage(store: Store, shifts: Iterable[Shift]) -> list[Shift]:
             ]
             if near:
                 decisions[min(near)[1]] = decision
+        if decision.accepted:
+            for index in _not_covered(decision, {index: shifts[index] for index in at_commit[decision.commit]}):
+                shifts[index] = replace(shifts[index], cause=None)
+                at_commit[decision.commit].remove(index)
+                at_commit[shifts[index].commit.hash].append(index)
         # More series of a sort that was already seen are the same regression. Another sort is news.
         seen = {category(store.series[one]) for one in decision.series_ids if one in store.series}
         decisions |= {index: decision for index in at_commit[decision.commit] if shifts[index].category in seen}
@@ -57,6 +63,12 @@ def apply_triage(store: Store, shifts: Iterable[Shift]) -> list[Shift]:
             shifts[index], state=State.ACCEPTED if is_accepted else shifts[index].state, note=decision.note
         )
     return shifts
+
+
+def _not_covered(decision: Triage, shifts: Mapping[int, Shift]) -> list[int]:
+    """Those that joined the alert from a later commit, and are much larger than anything that was accepted."""
+    largest = max((one.size for one in shifts.values() if one.series.id in decision.series_ids), default=math.inf)
+    return [index for index, one in shifts.items() if one.cause and one.size > ALIKE * largest]
 
 
 def slack(shift: Shift) -> int:

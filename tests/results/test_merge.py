@@ -202,3 +202,15 @@ def test_a_much_larger_change_on_other_hardware_is_an_alert_of_its_own(stored):
         stored.run(at, {LATENCY: seconds}, machine=OTHER)
 
     assert {alert.commit.hash for alert in stored.regressions().alerts} == {sha(1), sha(2)}
+
+
+def test_an_accepted_alert_hides_no_much_larger_regression_that_a_late_shard_finds(stored):
+    stored.history({SHORT: [1, 1.3, 1.3, 1.3]})
+    assert main(["accept", sha(1)]) == 0
+    stored.history({MEDIUM: [1, None, None, None, 1.3, 1.3, 1.3], LONG: [1, None, None, None, 10, 10, 10]})
+
+    found = [(alert.commit.hash, alert.state, len(alert.shifts)) for alert in stored.regressions().alerts]
+
+    assert found == [(sha(4), State.CONFIRMED, 1), (sha(1), State.ACCEPTED, 2)]
+    assert [main(["accept", sha(1)]), main(["regressions"])] == [0, 1]
+    assert [main(["accept", sha(4)]), main(["regressions"])] == [0, 0]
