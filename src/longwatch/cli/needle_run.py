@@ -14,7 +14,7 @@ from longwatch.benchmarks.needle.summary import figure_rows, format_duration, fo
 from longwatch.benchmarks.suite import SettingsError
 from longwatch.cli.needle_store import Archive
 from longwatch.results.errors import DatabaseError
-from longwatch.results.reports.text import one_line, plain_table
+from longwatch.results.reports.text import one_line, plain_table, printable
 
 Measure = Callable[[Job], Generator[Record, None, None]]
 
@@ -141,4 +141,4 @@ def _progress(record: Record) -> str:
 
 def _say(message: str) -> None:
     """What a model or a library wrote is quoted here, and must not steer the terminal."""
-    print("".join(one if one.isprintable() or one == "\n" else " " for one in message), file=sys.stderr, flush=True)
+    print(printable(message, keep="\n"), file=sys.stderr, flush=True)

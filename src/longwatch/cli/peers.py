@@ -92,13 +92,14 @@ def measurements(outcome: "Outcome") -> list["Measurement"]:
 
 def _commit(revision: str | None) -> "Commit":
     """A commit of the repository that holds this code; without one, a label."""
+    from longwatch.results.asv_plugin.installed import installed_commit
     from longwatch.results.git import Repository
     from longwatch.results.records import Commit
 
     repository = Repository.find(Path(__file__).parent)
     if repository and Path(__file__).resolve().is_relative_to(repository.root / "src"):
         return repository.commit(revision or "HEAD")
-    return Commit(revision or _versions("longwatch").get("longwatch", "unknown"), datetime.now(UTC))
+    return Commit(revision, datetime.now(UTC)) if revision else installed_commit(Path(__file__).parents[1])
 
 
 def _versions(*packages: str) -> dict[str, str]:

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from longwatch.cli.extras import require
 from longwatch.engine.errors import EngineError
+from longwatch.results.extras import require
 
 KEY_VARIABLE = "LONGWATCH_API_KEY"
 _DAY_S = 86_400
