@@ -16,7 +16,7 @@ def peer_curves(store: Store, like: Series) -> dict[str, list[Curve]]:
     if like.suite != _SUITE or PEERS_PROJECT not in list_projects(store.database):
         return {}
     peers, wanted = Store(store.database, PEERS_PROJECT), (like.machine.fingerprint, like.params.get("model"), 1)
-    readings = defaultdict(list)
+    readings: dict[str, list[Reading]] = defaultdict(list)
     for one in peers.series.values():
         found = (one.machine.fingerprint, one.params.get("model"), one.params.get("batch_size"))
         if found == wanted and one.params.get("engine") != _OURS:

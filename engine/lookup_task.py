@@ -65,7 +65,7 @@ def plant_needle(num_tokens: int, depth_percent: float, seed: int) -> Needle:
     wanted, stale, *_ = keys = rng.permutation(NUM_KEYS).tolist()
     tokens = rng.randint(NUM_FILLERS, size=num_tokens)
 
-    def record(kind: str, key: int, values: Sequence[int]) -> list[int]:
+    def record(kind: str, key: int, values: np.ndarray) -> list[int]:
         return [TOKEN_OF[Word(kind, key, slot, int(value))] for slot, value in enumerate(values)]
 
     # Decoys start at places that are 0 modulo 6 and the needle at 3, so nothing overwrites anything.

@@ -76,7 +76,7 @@ def _tensors(checkpoint: Checkpoint, config: ModelConfig) -> Iterator[tuple[str,
     yield "output_norm.weight", checkpoint.take("model.norm.weight", hidden)
     if "lm_head.weight" in checkpoint:
         yield "output.weight", checkpoint.take("lm_head.weight", config.vocab_size, hidden)
-    parts = {
+    parts: dict[str, tuple[str, *tuple[int, ...]]] = {
         "input_layernorm": ("attn_norm", hidden),
         "self_attn.q_proj": ("attn_q", q_size, hidden),
         "self_attn.k_proj": ("attn_k", kv_size, hidden),

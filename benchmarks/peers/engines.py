@@ -34,7 +34,7 @@ class Longwatch:
         torch.set_num_threads(setup.num_threads)
         # A batch is prefilled in one step, so that its sequences decode at equal lengths.
         budget = setup.batch_size * setup.max_length if setup.batch_size > 1 else None
-        limits = {"max_model_len": setup.max_length, "max_num_batched_tokens": budget}
+        limits: dict[str, Any] = {"max_model_len": setup.max_length, "max_num_batched_tokens": budget}
         self._llm = LLM(setup.model, device="cpu", verbose=False, **limits, **setup.settings)
         self._params = SamplingParams(temperature=0, max_tokens=setup.max_length, ignore_eos=True)
         self._ids: list[str] = []

@@ -10,6 +10,7 @@ import pytest
 
 from longwatch import LLM, benchmarks
 from longwatch.benchmarks.execution import execute
+from longwatch.benchmarks.needle import options
 from longwatch.benchmarks.profile import Cell
 from longwatch.benchmarks.suite import Bench, WrongOutput
 from longwatch.benchmarks.suites import SUITES
@@ -111,3 +112,10 @@ def test_asvs_discovery_imports_neither_torch_nor_the_engine():
 
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
     assert {f"longwatch.benchmarks.{name}" for name in SUITES} <= set(modules)
+
+
+def test_the_suites_and_the_needle_test_offer_every_attention_type_of_the_engine():
+    from longwatch.benchmarks import suites
+    from longwatch.engine.patterns import ATTN_TYPES
+
+    assert suites._ATTN_TYPE.choices == options._ATTN_TYPES == ATTN_TYPES
