@@ -48,8 +48,11 @@ class KVCache:
     def attention_pairs(self) -> int:
         return self._dense_pairs + int(self._sparse_pairs)
 
-    def is_streamed(self, block_table: Sequence[int]) -> bool:
-        return self.host is not None and int(np.asarray(block_table).max()) >= self._num_blocks
+    def is_streamed(self, block_table: Sequence[int], stop: int) -> bool:
+        """Whether any key before `stop` is on the host. A prompt holds all its blocks from its first chunk on."""
+        if self.host is None:
+            return False
+        return int(np.asarray(block_table)[: -(-stop // self._config.block_size)].max()) >= self._num_blocks
 
     def prepare(
         self, resident: Sequence[Chunk], streamed: Sequence[Chunk], moves: Sequence[tuple[int, int]]

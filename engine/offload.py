@@ -109,13 +109,20 @@ class HostTier:
         """
         block_size, size, keys = self._config.block_size, self._window_blocks, layout.keys
         needed = np.arange(keys.start // block_size, -(-keys.stop // block_size))
-        if index is not None:
-            needed = _named_blocks(index, block_size)
+        on_host = needed[chunk.block_table[needed[0] : needed[-1] + 1] >= self._first]
+        if not len(on_host):
+            yield self._device_layers[layer], layout
+            return
+        needed = needed if index is None else _named_blocks(index, block_size)
+        start, parts = keys.start, slice(None) if with_values else slice(None, None, 2)
+        # A beginning that lies on the device is read there, unless that would split what one window holds.
+        if len(needed) > size and (stop := int(on_host[0]) * block_size // self._unit * self._unit) > start:
+            yield self._device_layers[layer], replace(layout, keys=range(start, start := stop))
+            needed = needed[np.searchsorted(needed, stop // block_size) :]
         # Any `size` blocks that are needed in a row have different places.
         places = np.zeros(len(chunk.block_table), np.int64)
         places[needed] = np.arange(len(needed)) % size
         layout = replace(layout, block_tables=upload([places], self._config.device)[0])
-        start, parts = keys.start, slice(None) if with_values else slice(None, None, 2)
         while len(needed):
             stop = keys.stop if len(needed) <= size else int(needed[size]) * block_size // self._unit * self._unit
             now, needed = np.split(needed, [np.searchsorted(needed, -(-stop // block_size))])

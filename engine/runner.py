@@ -28,7 +28,7 @@ class Runner:
     @torch.inference_mode()
     def run(self, step: Step, draws: Sequence[Sequence[Draw]], carried: Sequence[dict[int, Any]]) -> list[Choice]:
         """`draws` and `carried` have an item for each request of the step. The result has a choice for each draw."""
-        streamed = [self.cache.is_streamed(request.block_table) for request in step.requests]
+        streamed = [self.cache.is_streamed(request.block_table, request.num_computed) for request in step.requests]
         chunks: tuple[list[Chunk], list[Chunk]] = ([], [])
         token_ids: list[int] = []
         first_rows = [0] * len(streamed)  # the row that each request's position 0 would have

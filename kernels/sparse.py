@@ -73,7 +73,7 @@ class SparseIndex:
     @staticmethod
     def from_mask(key_block: int, keep: Tensor, columns: Tensor | None = None) -> "SparseIndex":
         """keep is bool [tiles, heads, key blocks]; columns is int64 [tiles, heads, any], ascending but for -1."""
-        blocks = _pack(torch.arange(keep.shape[-1], device=keep.device).expand_as(keep), keep)
+        blocks = _pack(torch.arange(keep.shape[-1], dtype=torch.int32, device=keep.device).expand_as(keep), keep)
         if columns is None:
             return SparseIndex(key_block, *blocks, blocks[0][..., :0].contiguous(), torch.zeros_like(blocks[1]))
         outside = (columns >= 0) & ~keep.gather(-1, columns.clamp(min=0) // key_block)
