@@ -9,7 +9,7 @@ TORCH := torch$(if $(shell command -v nvidia-smi),===,==)$(TORCH_VERSION)
 # A CUDA build of torch brings its own Triton; this one is for the CPU build.
 TRITON := triton==3.9.0
 
-.PHONY: gpu-check install peers run test
+.PHONY: gpu-check install peers run test test-all
 
 install: .venv/installed
 
@@ -34,11 +34,13 @@ peers: install
 		CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(PIP) --no-binary llama-cpp-python --editable '.[peers]'; }
 	$(BIN)/longwatch peers $(PEERS_FLAGS)
 
-test: install
+# CI has 20 minutes on 2 slow cores, so it leaves out the tests marked `slow`.
+test: SELECT := -m 'not slow'
+test test-all: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(SELECT)
 
 # Installs nothing, as GPU hosts often cannot: it takes the first Python whose torch sees a GPU.
 gpu-check:

@@ -91,8 +91,9 @@ class SparseIndex:
 def _pack(values: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     """Move the wanted values to the front of each row, and count them, without waiting for the device."""
     counts, size = wanted.cumsum(-1), values.shape[-1]
-    packed = torch.empty((*values.shape[:-1], size + 1), dtype=torch.int32, device=values.device)
+    packed = torch.zeros((*values.shape[:-1], size + 1), dtype=torch.int32, device=values.device)
     packed.scatter_(-1, torch.where(wanted, counts - 1, size), values.int())  # the rest lands in the spare last place
+    packed[..., size] = 0
     return packed, counts[..., -1].int().contiguous()
 
 

@@ -59,12 +59,13 @@ class Setup:
 
 
 MAIN = Setup("bfloat16", "fp8_e4m3", 128)
+OTHER_FP8 = Setup("float16", "fp8_e5m2", 24, "dense|write")
 MATRICES = {
-    "main": [MAIN],
-    # Beside the main case: the other fp8 type, and each prefill tiling where it needs most shared memory.
+    "main": [MAIN, OTHER_FP8],
+    # Also each prefill tiling where it needs most shared memory.
     "ci": [
         MAIN,
-        Setup("float16", "fp8_e5m2", 24, "dense|write"),
+        OTHER_FP8,
         Setup("bfloat16", "auto", 128, "sparse"),
         Setup("bfloat16", "auto", 256, "sparse"),
         Setup("float32", "auto", 256, "sparse|decode_split"),

@@ -24,3 +24,5 @@ jobs:
         with:
           torch-index: ${{ vars.TORCH_INDEX }}
       - run: .ci/run
+      - if: github.event_name == 'push'
+        run: .venv/bin/pytest -m slow

@@ -101,6 +101,7 @@ def test_two_nodes_of_which_one_is_killed_midway_give_the_cells_of_a_serial_run(
 
 
 @needs_ray
+@pytest.mark.slow
 def test_a_local_cluster_stays_on_loopback_and_ends_with_a_killed_run(toy):
     toy.commit_toy(before="if length == 2: open(os.environ['TOY_LOG'] + '.busy', 'w').close(); time.sleep(300)")
     with start("-m", "longwatch.cli", "run", "--ray") as run:

@@ -1,6 +1,7 @@
 """Each suite's workload on `builtin:tiny`, at sizes whose counters can be worked out by hand."""
 
 import itertools
+import mmap
 import pkgutil
 import subprocess
 import sys
@@ -72,7 +73,14 @@ def test_decoders_advance_in_every_step_of_a_chunked_prompt():
 
 def test_the_soak_measures_a_planted_leak(monkeypatch):
     leak, add_request = [], LLM.add_request
-    monkeypatch.setattr(LLM, "add_request", lambda *args: leak.append(b"x" * 2_000_000) or add_request(*args))
+
+    def leaking(*args):
+        # Mapped, since the heap may have room to spare from earlier tests.
+        leak.append(mmap.mmap(-1, 2_000_000))
+        leak[-1].write(b"x" * 2_000_000)
+        add_request(*args)
+
+    monkeypatch.setattr(LLM, "add_request", leaking)
 
     assert measure("soak")["memory_growth_per_1000_requests"].samples[0] == pytest.approx(2e9, rel=0.5)
 

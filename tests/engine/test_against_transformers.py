@@ -95,7 +95,10 @@ def test_16_bit_types_stay_close(tmp_path, backend, dtype):
     assert scores == pytest.approx(judged_by(model, output)[1], abs=0.25 if dtype == "bfloat16" else 0.03)
 
 
-@pytest.mark.parametrize(("name", "budgets"), [(SMOLLM2, (1, 7, 512)), ("ibm-granite/granite-4.0-350m", ())])
+@pytest.mark.parametrize(
+    ("name", "budgets"),
+    [(SMOLLM2, (1, 7, 512)), pytest.param("ibm-granite/granite-4.0-350m", (), marks=pytest.mark.slow)],
+)
 def test_real_weights_match(download, name, budgets):
     folder = download(name)
     model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)

@@ -17,6 +17,7 @@ from engine_cases import PATTERNS, assert_blocks_conserved, engine, prompt
 
 from longwatch import SamplingParams
 from longwatch.kernels import cpu
+from longwatch.kernels.cpu.recording import Recording
 from longwatch.kernels.fp8 import FORMATS, dequantise, quantise
 
 NUM_REQUESTS = int(os.environ.get("LONGWATCH_FUZZ_REQUESTS", 1200))
@@ -115,8 +116,10 @@ class Trial:
 
     def step(self, with_fault):
         if with_fault:
-            with mock.patch.object(
-                cpu, self.rng.choice(["rope", "write_kv", "attention"]), side_effect=OSError("planted")
+            planted = {"side_effect": OSError("planted")}
+            with (
+                mock.patch.object(cpu, self.rng.choice(["rope", "write_kv", "attention"]), **planted),
+                mock.patch.object(Recording, "replay", **planted),  # a replayed step calls none of those
             ):
                 outputs = self.llm.step()
         else:

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -27,9 +28,14 @@ def device(request):
 
 @pytest.fixture(scope="session")
 def compiled():
-    """The compiler needs a process without the interpreter."""
-    script = Path(__file__).parents[2] / "scripts" / "compile_kernels.py"
-    command = [sys.executable, script, "--matrix", "ci", "--format", "json"]
-    process = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TRITON_INTERPRET": "0"})
-    assert process.stdout, process.stderr
-    return json.loads(process.stdout)
+    """The builds of a matrix for one card. The compiler needs a process without the interpreter."""
+
+    @cache
+    def builds(matrix, arch):
+        script = Path(__file__).parents[2] / "scripts" / "compile_kernels.py"
+        command = [sys.executable, script, "--matrix", matrix, "--arch", str(arch), "--format", "json"]
+        process = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"TRITON_INTERPRET": "0"})
+        assert process.stdout, process.stderr
+        return json.loads(process.stdout)
+
+    return builds

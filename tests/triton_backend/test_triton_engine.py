@@ -1,6 +1,7 @@
 """The engine on the Triton kernels. A GPU runs these at full size, and the interpreter runs the same code small."""
 
 import random
+import traceback
 import warnings
 from contextlib import contextmanager
 
@@ -106,8 +107,10 @@ class HostReads(TorchFunctionMode):
         self.reads = reads
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
+        if function == torch.Tensor.is_cpu.__get__:
+            return False  # so that the code takes a GPU's path
         if function.__name__ in self.NAMES:
-            self.reads.append(function.__name__)
+            self.reads.append(f"{function.__name__} in {traceback.extract_stack(limit=2)[0]}")
         return function(*args, **kwargs or {})
 
 

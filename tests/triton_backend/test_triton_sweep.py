@@ -55,7 +55,9 @@ def sequences(draw, sparsity):
     return draw(st.permutations(drawn))
 
 
-@pytest.mark.parametrize("shape", SHAPES, ids=str)
+@pytest.mark.parametrize(
+    "shape", [pytest.param(shape, marks=[pytest.mark.slow] * (n % 2)) for n, shape in enumerate(SHAPES)], ids=str
+)
 @seeded
 @given(data=st.data())
 def test_attention_and_scores_equal_the_reference(device, shape, data):

@@ -16,16 +16,20 @@ PREFILL = ("dense_prefill", "sparse_prefill", "score_blocks")
 SOURCES = Path(__file__).parents[2] / "kernels" / "triton"
 
 
-@pytest.fixture(params=SHARED_BYTES, ids="sm_{}".format)
-def arch(request):
-    return request.param
+# The oldest card and the H100 are always compiled for. Everything for all five takes several minutes.
+TARGETS = [("main", 75), ("main", 90), *(pytest.param(("ci", arch), marks=pytest.mark.slow) for arch in SHARED_BYTES)]
+
+
+@pytest.fixture(params=TARGETS, ids="{0[0]}-sm_{0[1]}".format)
+def builds(compiled, request):
+    own = compiled(*request.param)
+    assert own and {build["arch"] for build in own} == {request.param[1]}
+    return own
 
 
 @pytest.fixture
-def builds(compiled, arch):
-    own = [build for build in compiled if build["arch"] == arch]
-    assert own
-    return own
+def arch(builds):
+    return builds[0]["arch"]
 
 
 def main_case(builds):
@@ -47,8 +51,10 @@ def test_no_change_of_length_or_batch_recompiles(builds):
     assert [build for build in builds if build["variants"] != 1] == []
 
 
-@pytest.mark.parametrize(("arch", "family"), [(80, "mma.sync"), (89, "mma.sync"), (90, "wgmma"), (100, "tcgen05.mma")])
-def test_prefill_uses_tensor_cores_and_prefetches_from_sm_80_on(builds, family):
+def test_prefill_uses_tensor_cores_and_prefetches_from_sm_80_on(builds, arch):
+    if arch < 80:
+        pytest.skip("Triton multiplies without tensor cores on this card")
+    family = {80: "mma.sync", 89: "mma.sync", 90: "wgmma", 100: "tcgen05.mma"}[arch]
     assert all(build["tensor_cores"] for build in builds if build["kernel"] in PREFILL)
     main = main_case(builds)
     assert {main[kernel]["tensor_cores"] for kernel in PREFILL} == {family}

@@ -21,9 +21,9 @@ from longwatch.results.errors import ResultsError
 # In a process of its own, since a broken torch can crash on import.
 _ASK_ENGINE = """
 import json, torch
-from longwatch.kernels.cpu.jit import cache_folder
+from longwatch.kernels.cpu.compiled_cache import cache_folder
 gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
-print(json.dumps([torch.__version__, torch.get_num_threads(), gpu, str(cache_folder())]))
+print(json.dumps([torch.__version__, torch.get_num_threads(), gpu, str(cache_folder("longwatch.kernels.cpu.jit"))]))
 """
 
 
