@@ -187,6 +187,7 @@ def test_python_same_is_stored_as_a_working_tree_run_that_compares_with_its_comm
     assert 30 not in [point.value for point in toy.store().snapshot(commit).values()]
 
 
+@pytest.mark.slow
 def test_asv_continuous_stores_both_commits(toy):
     first, second = toy.commit_toy("10"), toy.commit_toy("20")
 
@@ -196,6 +197,7 @@ def test_asv_continuous_stores_both_commits(toy):
     assert latencies(toy) == sorted([(first, 1, 10), (second, 1, 20)])
 
 
+@pytest.mark.slow
 def test_asv_find_measures_each_commits_own_code(toy):
     start, _, slow, _ = (toy.commit_toy(latency) for latency in ("10", "10", "20", "20"))
 

@@ -64,6 +64,7 @@ def test_a_spent_budget_fails_nothing_and_new_resumes_even_the_commit_that_was_n
     assert longwatch("run", "NEW", "--resume")[2] == "No new commit to measure.\n"
 
 
+@pytest.mark.slow
 def test_a_pool_starts_at_the_tip_and_new_hardware_first_measures_last_nights_commit_again(toy, longwatch, monkeypatch):
     def night(cpu):
         monkeypatch.setattr(machine, "hardware", lambda: {"cpu": cpu, "cores": 2, "gpus": []})

@@ -65,6 +65,7 @@ def test_bisect_finds_the_planted_commit_among_16_past_a_broken_one(toy, longwat
     assert [row["status"] for row in toy.rows("toy.latency") if row["commit"] == commits[7]] == ["failed"]
 
 
+@pytest.mark.slow
 def test_bisect_names_a_broken_commit_that_may_be_the_cause(toy, longwatch):
     good, broken, bad = toy.commit_toy("10"), toy.commit_toy("1 / 0"), toy.commit_toy("20")
 
@@ -74,6 +75,7 @@ def test_bisect_names_a_broken_commit_that_may_be_the_cause(toy, longwatch):
     assert f"may be the cause: {broken}" in out
 
 
+@pytest.mark.slow
 def test_bisect_follows_a_new_failure(toy, longwatch):
     good, broken, bad = toy.commit_toy("10"), toy.commit_toy("1 / 0"), toy.commit_toy("2 / 0")
 

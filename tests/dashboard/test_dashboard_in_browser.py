@@ -124,6 +124,7 @@ def test_an_alert_leads_to_its_history_and_its_cause_and_stays_accepted(context,
         expect(page.get_by_text("Open 3")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_deep_link_restores_its_view_and_clicks_on_the_chart_make_new_ones(context, site, database):
     series = series_id(source(database).snapshot(), "time_to_first_token", cell(4096, chunk_size=128))
     link = f"history?series={series}&overlay=chunk_size&point={commit(BROKEN_AT).short}"
@@ -151,6 +152,7 @@ def test_a_deep_link_restores_its_view_and_clicks_on_the_chart_make_new_ones(con
         expect(page.locator(".chart .main-svg").first).to_have_attribute("width", re.compile(r"^5\d\d$"))
 
 
+@pytest.mark.slow
 def test_search_and_sort_live_in_the_url_and_back_undoes_them(context, site):
     with visiting(context, site, "history") as (page, _):
         values = page.locator(".ag-row [col-id=value]")

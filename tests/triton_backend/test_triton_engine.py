@@ -71,6 +71,7 @@ def test_minference_with_spans_finds_the_lookup_models_needle(device):
     assert llm.stats().attention_density < 0.9
 
 
+@pytest.mark.slow
 def test_a_long_prompt_gets_the_same_answer_with_offload(device):
     if device == "cuda":
         length, window = LONG_PROMPT, 2**15
