@@ -1,40 +1,60 @@
-"""The weights of `builtin:tiny`: seeded noise, shaped so that sparse attention has something to find."""
+"""The models that need no download. Each is described only when asked for, and without importing torch."""
 
-import numpy as np
-import torch
-from torch import Tensor
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
+from longwatch.engine import byte_tokenizer
 from longwatch.engine.architecture import ModelConfig
 
+if TYPE_CHECKING:
+    from longwatch.engine.tokenizer import Tokenizer
 
-def tiny_weights(config: ModelConfig) -> dict[str, Tensor]:
-    rng = np.random.RandomState(0)  # NumPy keeps this generator's stream the same in every release
-    hidden, inner, head_dim = config.hidden_size, config.intermediate_size, config.head_dim
 
-    def matrix(rows: int, columns: int, gain: float = 1.0) -> np.ndarray:
-        return rng.standard_normal((rows, columns)) * gain / columns**0.5
+@dataclass(frozen=True)
+class Builtin:
+    config: ModelConfig
+    eos_token_id: int
+    tokenizer: Callable[[], "Tokenizer"]
+    weights: str  # "module:function" that makes them from the config; by name, since it needs torch
+    pattern_path: Path | None = None  # for `minference`
 
-    weights = {
-        "model.embed_tokens.weight": matrix(config.vocab_size, hidden, hidden**0.5),
-        "model.norm.weight": np.ones(hidden),
-        "lm_head.weight": matrix(config.vocab_size, hidden, 2.0),
-    }
-    for layer in range(config.num_layers):
-        # Queries and keys share a bias. RoPE turns the two apart with distance, so attention leans to nearby keys.
-        shared_bias = np.full(head_dim, 1.3)
-        tensors = {
-            "input_layernorm.weight": np.ones(hidden),
-            "self_attn.q_proj.weight": matrix(config.num_heads * head_dim, hidden),
-            "self_attn.q_proj.bias": np.tile(shared_bias, config.num_heads),
-            "self_attn.k_proj.weight": matrix(config.num_kv_heads * head_dim, hidden),
-            "self_attn.k_proj.bias": np.tile(shared_bias, config.num_kv_heads),
-            "self_attn.v_proj.weight": matrix(config.num_kv_heads * head_dim, hidden),
-            "self_attn.v_proj.bias": np.zeros(config.num_kv_heads * head_dim),
-            "self_attn.o_proj.weight": matrix(hidden, config.num_heads * head_dim),
-            "post_attention_layernorm.weight": np.ones(hidden),
-            "mlp.gate_proj.weight": matrix(inner, hidden),
-            "mlp.up_proj.weight": matrix(inner, hidden),
-            "mlp.down_proj.weight": matrix(hidden, inner),
-        }
-        weights.update({f"model.layers.{layer}.{name}": array for name, array in tensors.items()})
-    return {name: torch.from_numpy(array).float() for name, array in weights.items()}
+
+def _tiny() -> Builtin:
+    config = ModelConfig(
+        vocab_size=258,
+        hidden_size=128,
+        intermediate_size=256,
+        num_layers=2,
+        num_heads=4,
+        num_kv_heads=2,
+        head_dim=64,
+        max_length=2**20,
+        attention_scale=64**-0.5,
+    )
+    weights = "longwatch.engine.tiny_weights:tiny_weights"
+    return Builtin(config, byte_tokenizer.END, byte_tokenizer.ByteTokenizer, weights)
+
+
+def _lookup() -> Builtin:
+    from longwatch.engine import lookup_task
+
+    config = ModelConfig(
+        vocab_size=len(lookup_task.WORDS),
+        hidden_size=128,
+        intermediate_size=32,
+        num_layers=2,
+        num_heads=2,
+        num_kv_heads=2,
+        head_dim=32,
+        max_length=2**20,
+        attention_scale=32**-0.5,
+        rope_theta=6.3**16,  # each pair turns 6.3 times slower than the last, so one lap is about a radian of the next
+    )
+    weights = "longwatch.engine.lookup_weights:lookup_weights"
+    patterns = Path(__file__).with_name("lookup_patterns.json")
+    return Builtin(config, lookup_task.END, lookup_task.LookupTokenizer, weights, patterns)
+
+
+BUILTINS = {"builtin:tiny": _tiny, "builtin:lookup": _lookup}

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 
 import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from longwatch.engine.builtin import tiny_weights
 from longwatch.engine.errors import EngineError
-from longwatch.engine.lookup_weights import lookup_weights
 from longwatch.engine.source import ModelSource
 
 
@@ -18,8 +17,8 @@ class Checkpoint:
     def __init__(self, source: ModelSource, device: torch.device) -> None:
         self._device = device
         self._unread: dict[str, Callable[[], Tensor]] = {}
-        if source.folder is None:
-            construct = lookup_weights if source.name == "builtin:lookup" else tiny_weights
+        if source.builtin:
+            construct = resolve_name(source.builtin.weights)
             self._unread = {name: tensor.clone for name, tensor in construct(source.config).items()}
         for file in source.weight_files:
             try:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from longwatch.engine.checks import check_choice, check_int, check_number
@@ -53,8 +52,8 @@ def _choose_heads(
     has_budget = bool(settings.keys() & {"columns", "diagonals"})
     if path is not None and has_budget:
         raise EngineError("The pattern file sets each head's columns and diagonals: take them out of sparse_config.")
-    if path is None and source.name == "builtin:lookup" and not has_budget:
-        path = Path(__file__).with_name("lookup_patterns.json")
+    if path is None and source.builtin and not has_budget:
+        path = source.builtin.pattern_path
     if path is None:
         unit = min(sparsity.tile, Sparsity.tile) ** 2  # a small tile is for short prompts
         columns, diagonals = settings.get("columns", unit // 32), settings.get("diagonals", unit * 3 // 64)

@@ -7,36 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from longwatch.engine import lookup_task
 from longwatch.engine.architecture import ModelConfig, read_architecture
+from longwatch.engine.builtin import BUILTINS, Builtin
 from longwatch.engine.errors import EngineError
 
-BUILTIN_EOS = 257
-BUILTINS = {
-    "builtin:tiny": ModelConfig(
-        vocab_size=258,
-        hidden_size=128,
-        intermediate_size=256,
-        num_layers=2,
-        num_heads=4,
-        num_kv_heads=2,
-        head_dim=64,
-        max_length=2**20,
-        attention_scale=64**-0.5,
-    ),
-    "builtin:lookup": ModelConfig(
-        vocab_size=len(lookup_task.WORDS),
-        hidden_size=128,
-        intermediate_size=32,
-        num_layers=2,
-        num_heads=2,
-        num_kv_heads=2,
-        head_dim=32,
-        max_length=2**20,
-        attention_scale=32**-0.5,
-        rope_theta=6.3**16,  # each pair turns 6.3 times slower than the last, so one lap is about a radian of the next
-    ),
-}
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 
 
@@ -47,6 +21,7 @@ class ModelSource:
     eos_token_ids: frozenset[int]
     folder: Path | None = None  # None for a built-in model
     weight_files: tuple[Path, ...] = ()
+    builtin: Builtin | None = None
 
     @property
     def max_length(self) -> int:
@@ -60,9 +35,8 @@ def resolve_model(model: str | os.PathLike[str]) -> ModelSource:
     if name.startswith("builtin:"):
         if name not in BUILTINS:
             raise EngineError(f"Unknown model {name!r}: the built-in ones are {', '.join(BUILTINS)}.")
-        return ModelSource(
-            name, BUILTINS[name], frozenset({lookup_task.END if name == "builtin:lookup" else BUILTIN_EOS})
-        )
+        builtin = BUILTINS[name]()
+        return ModelSource(name, builtin.config, frozenset({builtin.eos_token_id}), builtin=builtin)
     path = os.path.expanduser(name)
     if os.path.isdir(path):
         return _read_folder(name, Path(path))

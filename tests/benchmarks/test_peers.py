@@ -25,15 +25,15 @@ from longwatch.benchmarks.peers.worker import PeerFailure, Stopwatch, Worker
 from longwatch.cli import main
 from longwatch.cli.peers import measurements
 from longwatch.dashboard.peers import peer_curves
-from longwatch.engine.builtin import tiny_weights
-from longwatch.engine.source import BUILTINS
+from longwatch.engine.source import resolve_model
+from longwatch.engine.tiny_weights import tiny_weights
 from longwatch.results.database import Database
 from longwatch.results.project import PEERS_PROJECT
 from longwatch.results.records import Commit, Machine, Measurement, Metric, Run
 from longwatch.results.store import Store
 from longwatch.results.writer import Writer
 
-TINY = BUILTINS["builtin:tiny"]
+TINY = resolve_model("builtin:tiny").config
 
 
 @pytest.fixture(scope="module")

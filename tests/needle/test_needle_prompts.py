@@ -13,7 +13,7 @@ from longwatch.benchmarks.needle.options import Options, plan_jobs
 from longwatch.benchmarks.needle.prompts import round_prompts
 from longwatch.benchmarks.profile import load_profile
 from longwatch.benchmarks.suite import SettingsError
-from longwatch.engine.tokenizer import ByteTokenizer
+from longwatch.engine.byte_tokenizer import ByteTokenizer
 
 NEEDLE = re.compile(r" The secret number of (\w+) is (\d{7})\.")
 
