@@ -12,7 +12,7 @@ from longwatch.engine.memory import MemoryPlan
 from longwatch.engine.offload import HostTier, StreamedChunk
 from longwatch.engine.phases import PhaseClock
 from longwatch.kernels.indexer import Indexer
-from longwatch.kernels.layout import Chunk, Layout, build_layout
+from longwatch.kernels.layout import Chunk, Layout, build_layout, retile
 from longwatch.kernels.ops import Backend
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex, Sparsity
@@ -66,7 +66,7 @@ class KVCache:
             layout = last_layout = build_layout(chunks, config.block_size, config.device)
             if any(chunk.first_attending > chunk.positions.start for chunk in chunks):
                 whole = [replace(chunk, first_attending=0) for chunk in chunks]
-                layout = build_layout(whole, config.block_size, config.device)
+                layout = retile(last_layout, whole, config.block_size)
             for chunk in chunks:
                 self._count_pairs(chunk, chunk.positions.start, config.model.num_layers - 1)
                 self._count_pairs(chunk, max(chunk.positions.start, chunk.first_attending), 1)

@@ -62,16 +62,11 @@ def build_layout(
 ) -> Layout:
     """Lay the chunks' tokens out in order. With `keys`, which starts on a block bound, the tables start there too."""
     keys = keys or range(max(chunk.positions.stop for chunk in chunks))
-    kinds: tuple[list[tuple[int, int, int, int]], ...] = ([], [], [])
     positions: list[int] = []
     token_blocks: list[int] = []
-    blocks, sparse_runs = -(keys.start // block_size), []
+    blocks = -(keys.start // block_size)
+    tiles = _cut_tiles(chunks, blocks, torch.device(device))
     for chunk in chunks:
-        first_row, num_sparse = len(positions) - chunk.positions.start, len(kinds[1])
-        for kind, start, stop in _split(chunk):
-            kinds[kind].append((blocks, first_row + start, start, stop - start))
-        if own := kinds[1][num_sparse:]:
-            sparse_runs.append((range(own[0][2], own[-1][2] + 1, chunk.sparse.step), chunk.carried))
         positions += chunk.positions
         token_blocks += [blocks] * len(chunk.positions)
         blocks += len(chunk.block_table)
@@ -81,13 +76,32 @@ def build_layout(
     # Clipped because tokens outside `keys` have no entry; such a layout is never written through.
     own_blocks = block_tables.take(np.array(token_blocks) + position_array // block_size, mode="clip")
     slots = own_blocks * block_size + position_array % block_size
-    tables = [np.array(rows, np.int64).reshape(-1, 4) for rows in kinds]
-    on_device = upload([position_array, slots, block_tables, *tables], torch.device(device))
+    on_device = upload([position_array, slots, block_tables], torch.device(device))
+    return Layout(on_device[0], on_device[1], on_device[2], keys=keys, **tiles)
+
+
+def retile(layout: Layout, chunks: Sequence[Chunk], block_size: int) -> Layout:
+    """For chunks that differ from the layout's own only in which queries attend."""
+    return replace(layout, **_cut_tiles(chunks, -(layout.keys.start // block_size), layout.positions.device))
+
+
+def _cut_tiles(chunks: Sequence[Chunk], blocks: int, device: torch.device) -> dict[str, Any]:
+    """The fields of a layout that depend on which queries attend. The first chunk's table starts at `blocks`."""
+    kinds: tuple[list[tuple[int, int, int, int]], ...] = ([], [], [])
+    row, sparse_runs = 0, []
+    for chunk in chunks:
+        first_row, num_sparse = row - chunk.positions.start, len(kinds[1])
+        for kind, start, stop in _split(chunk):
+            kinds[kind].append((blocks, first_row + start, start, stop - start))
+        if own := kinds[1][num_sparse:]:
+            sparse_runs.append((range(own[0][2], own[-1][2] + 1, chunk.sparse.step), chunk.carried))
+        row, blocks = row + len(chunk.positions), blocks + len(chunk.block_table)
+    tables = upload([np.array(rows, np.int64).reshape(-1, 4) for rows in kinds], device)
     dense, sparse, decode = (
         Tiles(table, len(rows), max((r[3] for r in rows), default=0), max((r[2] + r[3] for r in rows), default=0))
-        for table, rows in zip(on_device[3:], kinds, strict=True)
+        for table, rows in zip(tables, kinds, strict=True)
     )
-    return Layout(on_device[0], on_device[1], on_device[2], dense, sparse, decode, keys, sparse_runs)
+    return {"dense": dense, "sparse": sparse, "decode": decode, "sparse_runs": sparse_runs}
 
 
 def upload(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
