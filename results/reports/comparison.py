@@ -1,6 +1,7 @@
 """A comparison as a table, Markdown or JSON."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
@@ -40,6 +41,11 @@ def render_comparison(comparison: Comparison, output_format: str = "table", *, s
     notes = list(comparison.notes)
     if labels.shared:
         notes.append(f"In every row: {labels.shared}.")
+    if any(map(_ratio_departs_from_medians, notable + quiet)):
+        notes.append(
+            "A ratio comes from samples that were taken back to back, which cancels the machine's drift. "
+            "So it differs from head ÷ base, the two medians."
+        )
     if num_hidden := len(rows) - len(notable) - len(quiet):
         notes.append(f"{num_hidden} more rows are not shown; --all lists them.")
     title = f"{comparison.base.short} → {comparison.head.short}"
@@ -96,6 +102,12 @@ def _cells(row: Row, labels: Labels) -> list[str]:
         "exact" if row.basis is Basis.EXACT else interval,
         "; ".join(filter(None, [str(row.explanation or ""), row.note])),
     ]
+
+
+def _ratio_departs_from_medians(row: Row) -> bool:
+    if row.basis is not Basis.PAIRS or not (row.base and row.head and row.ratio):
+        return False
+    return not math.isclose(row.ratio, row.head / row.base, rel_tol=0.02)
 
 
 def _one_failure_a_cell(rows: Sequence[Row]) -> list[Row]:

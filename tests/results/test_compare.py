@@ -9,6 +9,7 @@ from longwatch.results.compare import compare
 from longwatch.results.errors import ResultsError
 from longwatch.results.estimate import Basis, Estimate
 from longwatch.results.records import Kind, Measurement, Observation, Series, Status
+from longwatch.results.reports.comparison import render_comparison
 from longwatch.results.settings import Settings
 from longwatch.results.student import t_quantile
 
@@ -198,6 +199,15 @@ def test_a_callers_paired_estimate_replaces_ours(stored):
     [row] = compare(commit(0), commit(1), store.series, *sides, estimates={1: paired}).rows
     assert (row.verdict, row.ratio) == ("regressed", pytest.approx(1.08))
     assert row.interval == pytest.approx((1.08 / math.exp(2.262 * 0.005), 1.08 * math.exp(2.262 * 0.005)), rel=1e-5)
+
+
+@pytest.mark.parametrize(("paired_ratio", "is_noted"), [(1.5, False), (1.2, True)])
+def test_a_paired_ratio_that_is_not_head_over_base_is_explained(stored, paired_ratio, is_noted):
+    stored.history({LATENCY: [1.0, 1.5]})
+    store, paired = stored.store, Estimate(math.log(paired_ratio), 0.005, 9, Basis.PAIRS)
+    sides = (store.observations_at(commit(index).hash) for index in (0, 1))
+    report = render_comparison(compare(commit(0), commit(1), store.series, *sides, estimates={1: paired}))
+    assert ("differs from head ÷ base" in report) == is_noted
 
 
 def test_changed_package_versions_are_named(stored):
