@@ -59,7 +59,7 @@ class Model:
     def run_layers(
         self, residual: Tensor, cos: Tensor, sin: Tensor, wanted: Tensor | None, attend: Attend, clock: PhaseClock
     ) -> Tensor:
-        """None wants every row. Then only the back end may compute here, since `replay.py` repeats nothing else."""
+        """None wants every row. Compute only through the back end here, or `replay.py` cannot speed decoding up."""
         config, ops, eps = self.config, self._backend, self.config.norm_eps
         x = ops.rms_norm(residual, self._first_gain, eps)
         head_counts = [config.num_heads, config.num_kv_heads, config.num_kv_heads]
@@ -76,6 +76,7 @@ class Model:
                 q, k = (ops.rms_norm(h, gain, eps) for h, gain in zip((q, k), layer.qk_gains, strict=True))
             ops.rope(q, k, cos, sin)
             x = attend(number, q, k, v).flatten(1)  # [T, H * D]
+            del q, k, v  # so that the next layer's can take their memory
             if wanted is not None and layer is self._layers[-1]:  # the other rows were needed only for their K and V
                 x, residual = x[wanted], residual[wanted]
                 if not len(wanted):

@@ -1,6 +1,7 @@
 """Runs one scheduled step on the device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -20,10 +21,13 @@ class Runner:
     def __init__(self, model: Model, cache: KVCache, clock: PhaseClock, config: EngineConfig) -> None:
         self.model, self.cache, self._clock, self._device = model, cache, clock, config.device
         self._replay = None
+        self._step_memory: Callable[[], AbstractContextManager[None]] = nullcontext
         if config.backend == "cpu":  # only then is Numba wanted
             from longwatch.engine.replay import DecodeReplay
+            from longwatch.kernels.cpu.buffers import Buffers
 
             self._replay = DecodeReplay(model, cache.layers, clock)
+            self._step_memory = lambda: Buffers().active()
 
     @torch.inference_mode()
     def run(self, step: Step, draws: Sequence[Sequence[Draw]], carried: Sequence[dict[int, Any]]) -> list[Choice]:
@@ -58,7 +62,8 @@ class Runner:
         if self._replay and not groups[-1].streamed and self._replay.takes(groups[0].layout, rows):
             return self._replay.forward(tokens, groups[0].layout)
         positions = torch.cat([group.layout.positions for group in groups])
-        return self.model.forward(tokens, positions, wanted, partial(self.cache.attend, groups), self._clock)
+        with self._step_memory():
+            return self.model.forward(tokens, positions, wanted, partial(self.cache.attend, groups), self._clock)
 
     def _choose(self, hidden: torch.Tensor, draws: list[Draw]) -> list[Choice]:
         slices = [slice(start, start + LOGIT_ROWS) for start in range(0, len(draws), LOGIT_ROWS)]

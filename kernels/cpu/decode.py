@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from longwatch.kernels.cpu.buffers import empty
 from longwatch.kernels.cpu.gather import LOWEST, AttentionJob, attention_job, find_run, read_tile
 from longwatch.kernels.cpu.jit import Kernel, helper
 from longwatch.kernels.cpu.pointwise import cache_kind
-from longwatch.kernels.cpu.recording import empty
 from longwatch.kernels.cpu.scan import BUNDLE, RUNS_AHEAD, Shape, address_of_loop, score_runs, weigh_runs
 from longwatch.kernels.cpu.simd import LANES, address_of, call, exp, floats, fma, int64s, load, maximum, splat, store
 from longwatch.kernels.cpu.storage import item_bytes, read, write

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from longwatch.kernels.cpu.buffers import empty
 from longwatch.kernels.cpu.jit import Kernel
 from longwatch.kernels.cpu.product import product, product_bf16, product_f16
-from longwatch.kernels.cpu.recording import active_recording, empty
 from longwatch.kernels.cpu.simd import LANES, address_of, floats, load, store
 from longwatch.kernels.cpu.storage import BF16, F16, F32, KINDS, item_bytes, read_bf16_weights, read_f16_weights
 from longwatch.kernels.weight import Weight
 
 # A work item is up to ROWS x PANELS. DEPTH of one panel fits the first-level cache, and of the rows the second.
-ROWS, PANELS, DEPTH = 144, 6, 192
+ROWS, PANELS, DEPTH = 144, 6, 288
 FEW_ROWS = 24  # up to here, widening a panel ahead of use costs more than it saves
 
 
@@ -64,11 +64,7 @@ def linear(x: Tensor, weight: Weight) -> Tensor:
     job = LinearJob(*addresses, KINDS[weight.data.dtype], num_rows, num_panels, depth, item_panels, bias)
     num_items = -(-num_rows // ROWS) * -(-num_panels // item_panels)
     _linear(job, num_items, num_rows * num_panels * LANES * depth, DEPTH * LANES)
-    if weight.out_features % LANES == 0:
-        return out
-    if recording := active_recording():
-        recording.is_complete = False
-    return out[:, : weight.out_features].contiguous()
+    return out[:, : weight.out_features].contiguous() if weight.out_features % LANES else out
 
 
 @Kernel

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from longwatch.kernels.cpu.buffers import empty
 from longwatch.kernels.cpu.jit import Kernel, helper
-from longwatch.kernels.cpu.recording import empty
 from longwatch.kernels.cpu.simd import LANES, exp, floats, fma, int64s, lane_max, lane_sum, maximum, splat
 from longwatch.kernels.cpu.storage import KINDS, item_bytes, read, write, write_as
 from longwatch.kernels.fp8 import MIN_SCALE
@@ -131,7 +131,8 @@ def _silu(job: SiluJob, token: int, scratch: Any) -> None:
     row = floats(job.gate_up) + token * 2 * width
     for i in range(0, width, LANES):
         gate, up = read(row + i, width - i), read(row + (width + i), width - i)
-        write(floats(job.out) + (token * width + i), gate / (splat(1) + exp(splat(0) - gate)) * up, width - i)
+        divisor = splat(1) + exp(splat(0) - maximum(splat(-88), gate))
+        write(floats(job.out) + (token * width + i), gate / divisor * up, width - i)
 
 
 class WriteJob(NamedTuple):

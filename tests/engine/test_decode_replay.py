@@ -8,6 +8,7 @@ from engine_cases import engine, greedy, prompt, write_checkpoint
 from safetensors.torch import load_file, save_file
 
 from longwatch.engine import replay
+from longwatch.kernels import cpu, reference
 from longwatch.kernels.cpu.recording import Recording
 
 
@@ -57,6 +58,35 @@ def test_answers_are_the_same_to_the_bit_as_without_replay(
     assert len(replays) >= 10 if is_replayed else not replays
     monkeypatch.setattr(replay, "MAX_ROWS", 0)
     assert replayed == run()
+
+
+def through_numpy(gate_up, kernel=cpu.gated_silu):
+    out = kernel(gate_up)
+    out.numpy()[:] *= 3
+    return out
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [
+        reference.gated_silu,
+        lambda gate_up, kernel=cpu.gated_silu: kernel(gate_up).mul_(3),
+        lambda gate_up, kernel=cpu.gated_silu: kernel(gate_up[list(range(len(gate_up)))]),
+        lambda gate_up, kernel=cpu.gated_silu: kernel(gate_up) * 3 if len(gate_up) == 1 else kernel(gate_up),
+        through_numpy,
+    ],
+    ids=["new tensor", "in place", "index that copies", "for one shape only", "numpy"],
+)
+def test_an_operation_written_in_torch_is_never_skipped(small, monkeypatch, activation):
+    monkeypatch.setattr(cpu, "gated_silu", activation)
+
+    def run():
+        outputs = engine(small).generate([prompt(9), prompt(20, 1)], [greedy(5), greedy(10)])
+        return [(output.outputs[0].token_ids, output.outputs[0].logprobs) for output in outputs]
+
+    offered_replay = run()
+    monkeypatch.setattr(replay, "MAX_ROWS", 0)
+    assert offered_replay == run()
 
 
 def test_a_replayed_step_still_times_each_phase(small, replays):

@@ -1,0 +1,54 @@
+"""Memory for kernels' results, which a step's layers pass on to each other.
+
+malloc gives large buffers back to the system, and faulting their pages in again would cost a twentieth of a prefill.
+"""
+
+import math
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_ACTIVE: ContextVar["Buffers | None"] = ContextVar("buffers", default=None)
+_ALIGNMENT_BYTES = 64
+
+
+class Buffers:
+    """Keeps all that it has lent at the same address, for as long as it lives."""
+
+    def __init__(self) -> None:
+        self._free: list[np.ndarray] = []
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """Inside, this thread's calls of `empty` borrow from here."""
+        token = _ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            _ACTIVE.reset(token)
+
+    def lend(self, shape: tuple[int, ...]) -> Tensor:
+        """The memory is lent again once the tensor and all its views are dropped."""
+        size, free = math.prod(shape), self._free
+        fitting = [(len(memory), place) for place, memory in enumerate(free) if size <= len(memory) <= 2 * size]
+        memory = free.pop(min(fitting)[1]) if fitting else _aligned_floats(size)
+        view = memory[:size].reshape(shape)
+        weakref.finalize(view, free.append, memory)
+        return torch.from_numpy(view)
+
+
+def empty(*shape: int) -> Tensor:
+    """Where a kernel's float32 results go."""
+    buffers = _ACTIVE.get()
+    return buffers.lend(shape) if buffers else torch.empty(shape, dtype=torch.float32)
+
+
+def _aligned_floats(count: int) -> np.ndarray:
+    memory = np.empty(4 * count + _ALIGNMENT_BYTES, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT_BYTES
+    return memory[start : start + 4 * count].view(np.float32)
