@@ -18,6 +18,8 @@ from numba.extending import intrinsic, models, overload, register_model
 LANES = 16
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 INTS = ir.VectorType(ir.IntType(32), LANES)
+# 2^r for |r| <= 1/2, to a relative 1e-7: a least-squares fit at Chebyshev nodes, lowest power first.
+_EXP2_SERIES = (1.0, 0.69314685594, 0.24022238003, 0.05550892952, 0.00967169794, 0.00132186725)
 
 
 class VectorType(types.Type):
@@ -100,17 +102,14 @@ def emit_min(builder: Any, a: Any, b: Any) -> Any:
 
 
 def _emit_exp(builder: Any, x: Any) -> Any:
-    """exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2. Exactly 0 below -60, which keeps slow subnormals out of sums."""
+    """exp(x) = 2^n * 2^r with |r| <= 1/2, for x up to 88. Exactly 0 below -60, which keeps out slow subnormals."""
     rounder = constant(FLOATS, 1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
-    x = emit_min(builder, constant(FLOATS, 88.0), x)
-    shifted = emit_fma(builder, x, constant(FLOATS, 1 / math.log(2)), rounder)
-    n = builder.fsub(shifted, rounder)
-    ln2_high = 355 / 512  # short enough that n times it is exact
-    r = emit_fma(builder, n, constant(FLOATS, -ln2_high), x)
-    r = emit_fma(builder, n, constant(FLOATS, ln2_high - math.log(2)), r)
-    series = constant(FLOATS, 1 / math.factorial(6))
-    for power in reversed(range(6)):
-        series = emit_fma(builder, series, r, constant(FLOATS, 1 / math.factorial(power)))
+    log2_e = constant(FLOATS, 1 / math.log(2))
+    shifted = emit_fma(builder, x, log2_e, rounder)
+    r = emit_fma(builder, x, log2_e, builder.fsub(rounder, shifted))
+    series = constant(FLOATS, _EXP2_SERIES[-1])
+    for coefficient in reversed(_EXP2_SERIES[:-1]):
+        series = emit_fma(builder, series, r, constant(FLOATS, coefficient))
     exponent = builder.add(builder.shl(builder.bitcast(shifted, INTS), constant(INTS, 23)), constant(INTS, 127 << 23))
     result = builder.fmul(series, builder.bitcast(exponent, FLOATS))
     return builder.select(builder.fcmp_ordered("<", x, constant(FLOATS, -60.0)), constant(FLOATS, 0.0), result)

@@ -173,3 +173,12 @@ def test_offsets_past_two_to_the_31_are_exact():
     cpu.write_kv(k, v, kv, layout.slots)
     assert_close(dequantise(kv.values[table], kv.value_scales[table], E4M3)[:, :, 0], v, atol=0.2, rtol=0)
     assert_close(cpu.attention(q, kv, layout, 0.1), reference.attention(q, kv, layout, 0.1))
+
+
+def test_the_activation_is_within_rounding_of_float64_over_its_whole_range():
+    gate = torch.cat([torch.linspace(-30, 30, 9973), torch.tensor([-1e4, -200, -88.5, 88.5, 200, 1e30, torch.nan])])
+
+    result = cpu.gated_silu(torch.cat([gate, torch.ones_like(gate)])[None])[0]
+
+    exact = gate.double() * gate.double().sigmoid()
+    torch.testing.assert_close(result.double(), exact, rtol=1e-6, atol=1e-30, equal_nan=True)
