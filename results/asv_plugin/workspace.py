@@ -69,15 +69,19 @@ def unknown_commit(root: Path, revision: str) -> ResultsError:
 
 
 def changed_pins(root: Path, base: str, head: str) -> list[str]:
-    """The packages whose required version differs between two commits."""
+    """The packages that both commits require, at different versions."""
     files = ["pyproject.toml", "constraints*.txt", "requirements*.txt"]
     diff = _git(root, "diff", "--no-color", "--no-ext-diff", "--unified=0", base, head, "--", *files).stdout
     pins: dict[str, set[tuple[str, str]]] = {"-": set(), "+": set()}
     for line in diff.splitlines():
         if line[:1] in pins and not line[1:].lstrip().startswith("#"):
             pins[line[0]].update(re.findall(r"([A-Za-z][\w.-]*)(?:\[[\w,-]*\])? ?([=~<>!]=? ?\d[\w.*+,<>=!~]*)", line))
-    changed = (name for name, version in pins["-"] ^ pins["+"] if re.match(r"[=~!]=|[<>]", version))
-    return sorted({re.sub(r"[-_.]+", "-", name.lower()) for name in changed})  # pip takes these spellings for one
+    dropped, added = (
+        # pip takes these spellings for one.
+        {re.sub(r"[-_.]+", "-", name.lower()) for name, version in side if re.match(r"[=~!]=|[<>]", version)}
+        for side in (pins["-"] - pins["+"], pins["+"] - pins["-"])
+    )
+    return sorted(dropped & added)
 
 
 def _git(root: Path, *arguments: str) -> subprocess.CompletedProcess[str]:

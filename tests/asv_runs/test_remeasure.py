@@ -36,10 +36,10 @@ def test_compare_run_interleaves_samples_and_repeats_only_changed_and_noisy_cell
 
 
 def test_compare_run_takes_the_merge_base_and_says_when_the_pins_differ(toy, longwatch):
-    toy.write({"constraints.txt": "torch==2.11\nnumpy==2.0\n"})
+    toy.write({"constraints.txt": "torch==2.11\nnumpy==2.0\ndropped==1.0\n"})
     toy.commit_toy("10")
     toy.git("checkout", "-b", "feature")
-    toy.commit({"constraints.txt": "torch==2.12\nnumpy==2.0\n"})
+    toy.commit({"constraints.txt": "torch==2.12\nadded==1.0\nnumpy==2.0\n"})
     toy.git("checkout", "-")
     toy.commit_toy("5")
 
