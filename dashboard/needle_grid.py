@@ -7,8 +7,8 @@ from hashlib import sha256
 from typing import NamedTuple
 
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.sweeps import is_number
 from longwatch.results.records import Commit, Params, Series, Status, canonical_json
+from longwatch.results.sweeps import is_number
 
 SUITES = ("needle", "needle_job")
 # Where a square has both times, the later name counts.

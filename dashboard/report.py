@@ -16,8 +16,8 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import ASSETS, blocks
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.wording import metric_title, minute
+from longwatch.results.compare.verdict import Verdict
 from longwatch.results.records import Status
-from longwatch.results.verdict import Verdict
 
 _MAX_ALERTS = 20
 _MAX_HISTORIES = 6

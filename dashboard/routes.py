@@ -9,8 +9,8 @@ from longwatch.dashboard.access import Access
 from longwatch.dashboard.pages import PAGES
 from longwatch.dashboard.snapshot import Source
 from longwatch.dashboard.view import View
+from longwatch.results.alerts.triage import decide
 from longwatch.results.errors import DatabaseError, NoResultsError, ResultsError
-from longwatch.results.triage import decide
 
 
 def add_routes(server: Flask, source: Source, access: Access, prefix: str, script_hashes: Sequence[str]) -> None:

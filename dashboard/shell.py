@@ -11,7 +11,7 @@ from longwatch.dashboard.pages import PAGES
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
-from longwatch.results.triage import MAX_NOTE_LENGTH
+from longwatch.results.alerts.triage import MAX_NOTE_LENGTH
 
 _POLL_MS = 3000
 _BLUES = ["#eaf2fe", "#d3e3fb", "#a8c6f6", "#7aa8f0", "#5490ea", "#3d7fe0", "#2563c9", "#1d54ae", "#174691", "#123874"]

@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 
 from longwatch.dashboard.wording import Captions
 from longwatch.results.alerts import Regressions, explain_alert, find_regressions
+from longwatch.results.alerts.shifts import Alert
 from longwatch.results.compare import Comparison
-from longwatch.results.compare_stored import compare_commits
-from longwatch.results.database import Database
-from longwatch.results.explain import Explanation
+from longwatch.results.compare.explain import Explanation
+from longwatch.results.compare.stored import compare_commits
 from longwatch.results.project import folder_project
 from longwatch.results.records import CellOutcome, Commit, Run, RunStatus
 from longwatch.results.settings import Settings
-from longwatch.results.shifts import Alert
 from longwatch.results.store import Store, list_projects
+from longwatch.results.store.database import Database
 
 T = TypeVar("T")
 

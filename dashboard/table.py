@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from longwatch.results.export import guard_formula
+from longwatch.results.exchange.export import guard_formula
 
 
 class Entry(NamedTuple):

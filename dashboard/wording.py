@@ -6,9 +6,9 @@ from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from longwatch.dashboard.sweeps import baseline, departures, is_number
 from longwatch.results.records import Cell, Commit, Metric, Params, Series
 from longwatch.results.reports.text import counted
+from longwatch.results.sweeps import baseline, departures, is_number
 
 # In the order in which they are said.
 _PARAM_PHRASES = {

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 
 import torch
 
-from longwatch.engine.architecture import ModelConfig
 from longwatch.engine.checks import check_choice, check_int
 from longwatch.engine.errors import EngineError
+from longwatch.engine.models.architecture import ModelConfig
 from longwatch.kernels.fp8 import FORMATS, Fp8Format
 from longwatch.kernels.ops import BACKENDS, default_backend
 from longwatch.kernels.sparse import Sparsity

@@ -16,23 +16,23 @@ import torch
 from tqdm import tqdm
 
 from longwatch.engine import config as settings
-from longwatch.engine.block_pool import BlockPool
 from longwatch.engine.checks import check_choice, check_flag, check_int, check_optional_int
+from longwatch.engine.core.block_pool import BlockPool
+from longwatch.engine.core.generation import Generation
+from longwatch.engine.core.kv_cache import KVCache
+from longwatch.engine.core.memory import check_weights_fit, check_whole_prompt_fits, plan_memory
+from longwatch.engine.core.request import Request
+from longwatch.engine.core.runner import Runner
+from longwatch.engine.core.scheduler import Policy, Scheduler, Step
 from longwatch.engine.errors import EngineDeadError, EngineError
-from longwatch.engine.generation import Generation
-from longwatch.engine.kv_cache import KVCache
-from longwatch.engine.memory import check_weights_fit, check_whole_prompt_fits, plan_memory
-from longwatch.engine.model import Model
+from longwatch.engine.models.model import Model
 from longwatch.engine.outputs import EngineStats, RequestOutput
 from longwatch.engine.params import SamplingParams
-from longwatch.engine.patterns import ATTN_TYPES, choose_sparsity
+from longwatch.engine.patterns.sparsity import ATTN_TYPES, choose_sparsity
 from longwatch.engine.phases import PhaseClock
-from longwatch.engine.prompts import Conversation, Prompt, chat_prompt, read_prompt
-from longwatch.engine.request import Request
-from longwatch.engine.runner import Runner
-from longwatch.engine.scheduler import Policy, Scheduler, Step
 from longwatch.engine.source import resolve_model
-from longwatch.engine.tokenizer import Tokenizer, load_tokenizer
+from longwatch.engine.text.prompts import Conversation, Prompt, chat_prompt, read_prompt
+from longwatch.engine.text.tokenizer import Tokenizer, load_tokenizer
 from longwatch.kernels.fp8 import FORMATS
 from longwatch.kernels.ops import load_backend
 

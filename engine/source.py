@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from longwatch.engine.architecture import ModelConfig, read_architecture
-from longwatch.engine.builtin import BUILTINS, Builtin
 from longwatch.engine.errors import EngineError
+from longwatch.engine.models.architecture import ModelConfig, read_architecture
+from longwatch.engine.models.builtin.catalog import BUILTINS, Builtin
 
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from longwatch.results.compare import compare
-from longwatch.results.compare_stored import HISTORY_COMMITS
+from longwatch.results.compare.stored import HISTORY_COMMITS
 from longwatch.results.records import Commit, Machine, Observation, Series, Status
 
 NUM_SERIES = 20

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from hashlib import sha1
 from pathlib import Path
 
-from longwatch.results.export import write_csv, write_jsonl
+from longwatch.results.exchange.export import write_csv, write_jsonl
 
 FORMS = ("csv", "csv-by-series", "asv", "export-jsonl", "export-csv")
 

@@ -16,10 +16,10 @@ from hashlib import sha1
 from pathlib import Path
 from statistics import median
 
-from longwatch.results.database import Database
 from longwatch.results.records import Commit, Kind, Machine, Measurement, Metric, Run
 from longwatch.results.store import Store
-from longwatch.results.writer import Writer
+from longwatch.results.store.database import Database
+from longwatch.results.store.writer import Writer
 
 PROJECT = "synthetic"
 MACHINE = Machine.from_hardware("synthetic", {"cpu": "none: these values are made up"})

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from longwatch.engine.prompts import chat_prompt, read_prompt
-from longwatch.engine.tokenizer import Tokenizer
+from longwatch.engine.text.prompts import chat_prompt, read_prompt
+from longwatch.engine.text.tokenizer import Tokenizer
 from longwatch.server.errors import ApiError
 from longwatch.server.messages import Order
 

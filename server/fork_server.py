@@ -44,7 +44,7 @@ def _preload(settings: EngineSettings) -> Callable[[socket.socket], None]:
     from numba.core.registry import cpu_target
 
     from longwatch.engine.source import resolve_model
-    from longwatch.engine.tokenizer import load_tokenizer
+    from longwatch.engine.text.tokenizer import load_tokenizer
     from longwatch.server.worker import work
 
     cpu_target.target_context.refresh()

@@ -6,12 +6,12 @@ import subprocess
 from hashlib import sha1
 
 from longwatch.results.alerts import find_regressions
-from longwatch.results.compare_stored import compare_commits
-from longwatch.results.database import Database
-from longwatch.results.git import Repository
+from longwatch.results.compare.stored import compare_commits
+from longwatch.results.history.git import Repository
 from longwatch.results.records import Commit, Kind, Machine, Measurement, Metric, Run, Status
 from longwatch.results.store import Store
-from longwatch.results.writer import Writer
+from longwatch.results.store.database import Database
+from longwatch.results.store.writer import Writer
 
 MACHINE = Machine.from_hardware("box", {"cpu": "Zen 1", "cores": 2})
 

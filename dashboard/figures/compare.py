@@ -8,9 +8,9 @@ from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.style import Figure
 from longwatch.dashboard.wording import describe, percent, size, title
 from longwatch.results.compare import Row
-from longwatch.results.explain import Move, phase_name
+from longwatch.results.compare.explain import Move, phase_name
+from longwatch.results.compare.verdict import Verdict
 from longwatch.results.units import format_change, format_value
-from longwatch.results.verdict import Verdict
 
 _SIGNS = {Verdict.REGRESSED: "▲ ", Verdict.IMPROVED: "▼ ", Verdict.INCONCLUSIVE: "? "}
 _FULL_COLOUR = math.log(1.5)

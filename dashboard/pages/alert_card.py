@@ -10,8 +10,8 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets.blocks import Node, breakable, commit_link, link_button, tag
 from longwatch.dashboard.wording import day, metric_title, percent
+from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.reports.text import counted, reason_summary
-from longwatch.results.shifts import Alert, Shift, State
 from longwatch.results.units import format_change
 
 _NUM_ROWS = 3

@@ -8,7 +8,6 @@ from dash import html
 from longwatch.dashboard.figures.compare import heatmap_figure, phases_figure
 from longwatch.dashboard.pages.page import Page
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.sweeps import is_number
 from longwatch.dashboard.table import Column, Entry, LazyRows, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
@@ -16,14 +15,15 @@ from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
 from longwatch.dashboard.wording import metric_title, percent
 from longwatch.results.compare import Comparison, Row
-from longwatch.results.estimate import Basis
+from longwatch.results.compare.estimate import Basis
+from longwatch.results.compare.verdict import Verdict
+from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit, Kind, Series
 from longwatch.results.reports.comparison import headline
 from longwatch.results.reports.text import counted, reason_summary
-from longwatch.results.revisions import resolve
 from longwatch.results.settings import EXACT_KINDS
+from longwatch.results.sweeps import is_number
 from longwatch.results.units import format_change, format_params, format_ratio, format_value
-from longwatch.results.verdict import Verdict
 
 _ACROSS, _DOWN = "context_length", "batch_size"
 _MAX_COUNTERS = 8

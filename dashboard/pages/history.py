@@ -17,11 +17,11 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.wording import day, describe, metric_title, param_phrases, percent, title
-from longwatch.results.analysis import POINTS_TO_DETECT, fit_history
+from longwatch.results.alerts.analysis import POINTS_TO_DETECT, fit_history
 from longwatch.results.detect import History
 from longwatch.results.errors import ResultsError
+from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit, Series, ratio_of
-from longwatch.results.revisions import resolve
 from longwatch.results.settings import EXACT_KINDS
 
 _MACHINES = "@machine"

@@ -8,17 +8,17 @@ from hashlib import sha256
 from longwatch.dashboard.figures.load import RateLine, RatePoint, rate_figure
 from longwatch.dashboard.pages.page import Page
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.sweeps import is_number
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
 from longwatch.dashboard.wording import describe, shorten, size
+from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit, Series, Status, canonical_json
 from longwatch.results.reports.text import reason_summary
-from longwatch.results.revisions import resolve
 from longwatch.results.store import to_point
+from longwatch.results.sweeps import is_number
 from longwatch.results.units import format_value
 
 _RATE = "request_rate"

@@ -14,9 +14,9 @@ from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
 from longwatch.dashboard.wording import describe, size
+from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit
 from longwatch.results.reports.text import counted
-from longwatch.results.revisions import resolve
 
 _TITLES = {"accuracy": "Accuracy", "latency": "Time to first token", "memory": "Peak memory"}
 _UNITS = {"accuracy": "fraction", "latency": "seconds", "memory": "bytes"}

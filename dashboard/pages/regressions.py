@@ -17,8 +17,8 @@ from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
 from longwatch.dashboard.wording import metric_title
+from longwatch.results.alerts.shifts import Alert, Shift
 from longwatch.results.reports.text import counted
-from longwatch.results.shifts import Alert, Shift
 from longwatch.results.units import format_metric, format_params
 
 _ALERTS_A_PAGE = 6

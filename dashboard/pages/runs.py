@@ -9,7 +9,6 @@ from dash import html
 
 from longwatch.dashboard.pages.page import Page
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.sweeps import is_number
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
@@ -17,9 +16,10 @@ from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
 from longwatch.dashboard.wording import ago, day, describe, minute, shorten, size, span
 from longwatch.results.errors import ResultsError
+from longwatch.results.history.revisions import resolve
 from longwatch.results.records import CellOutcome, Run, RunStatus, Status
 from longwatch.results.reports.text import reason_summary
-from longwatch.results.revisions import resolve
+from longwatch.results.sweeps import is_number
 from longwatch.results.units import format_params
 
 _RUNS_A_PAGE = 8

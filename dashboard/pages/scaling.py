@@ -16,15 +16,15 @@ from longwatch.dashboard.pages.scaling_charts import (
 )
 from longwatch.dashboard.peers import peer_curves
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.sweeps import FEATURES, Effect, departures, find_curves, find_effects
 from longwatch.dashboard.table import Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
 from longwatch.dashboard.wording import describe, metric_title, param_phrases, param_value, percent, size, title
+from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Kind, Series, canonical_json
-from longwatch.results.revisions import resolve
+from longwatch.results.sweeps import FEATURES, Effect, departures, find_curves, find_effects
 
 _MAX_CHARTS = 4
 _MAX_EFFECTS = 4

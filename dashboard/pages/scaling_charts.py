@@ -8,7 +8,15 @@ from typing import NamedTuple
 from longwatch.dashboard.figures.scaling import Line, scaling_figure
 from longwatch.dashboard.figures.style import MAX_LINES
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.sweeps import (
+from longwatch.dashboard.table import Column, Entry, Row, Table
+from longwatch.dashboard.view import View
+from longwatch.dashboard.widgets import blocks
+from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.wording import describe, metric_title, param_value, title
+from longwatch.results.history.revisions import resolve
+from longwatch.results.records import Commit, Kind, Params, Series, Status, canonical_json
+from longwatch.results.settings import category
+from longwatch.results.sweeps import (
     AXES,
     FEATURES,
     Curve,
@@ -20,14 +28,6 @@ from longwatch.dashboard.sweeps import (
     find_effects,
     is_number,
 )
-from longwatch.dashboard.table import Column, Entry, Row, Table
-from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import blocks
-from longwatch.dashboard.widgets.blocks import Node
-from longwatch.dashboard.wording import describe, metric_title, param_value, title
-from longwatch.results.records import Commit, Kind, Params, Series, Status, canonical_json
-from longwatch.results.revisions import resolve
-from longwatch.results.settings import category
 from longwatch.results.units import format_value
 
 _CATEGORIES = ("latency", "throughput", "memory", "accuracy", "other")

@@ -9,7 +9,7 @@ from hashlib import sha256
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from longwatch.results.git import Repository
+from longwatch.results.history.git import Repository
 from longwatch.results.importers.fields import as_stored_object
 from longwatch.results.importers.source import BrokenFile
 from longwatch.results.records import Commit, Machine, Measurement, Params, Run, canonical_json

@@ -9,17 +9,17 @@ from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
-from longwatch.results import merge
-from longwatch.results.database import Database
 from longwatch.results.errors import DatabaseError, NoResultsError
+from longwatch.results.exchange import merge
+from longwatch.results.exchange.missing import Gap, find_gaps
 from longwatch.results.importers.context import Context, ImportOptions, Piece
 from longwatch.results.importers.formats import read_source
 from longwatch.results.importers.source import BrokenFile, UnknownFormat, open_source
-from longwatch.results.missing import Gap, find_gaps
 from longwatch.results.project import folder_project
 from longwatch.results.records import Run
 from longwatch.results.store import Store, list_projects
-from longwatch.results.writer import Writer
+from longwatch.results.store.database import Database
+from longwatch.results.store.writer import Writer
 
 FALLBACK_PROJECT = "imported"
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", *merge.SUFFIXES)

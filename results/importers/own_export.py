@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from longwatch.results.export import unguard_formula
+from longwatch.results.exchange.export import unguard_formula
 from longwatch.results.importers.context import Context, Piece, drain, in_batches
 from longwatch.results.importers.documents import parse_json, parse_samples
 from longwatch.results.importers.fields import (

@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 
 from longwatch.results.compare import Comparison, Row
-from longwatch.results.estimate import Basis
+from longwatch.results.compare.estimate import Basis
+from longwatch.results.compare.verdict import Verdict
 from longwatch.results.reports.data import explanation_fields, series_fields
 from longwatch.results.reports.text import (
     Labels,
@@ -19,7 +20,6 @@ from longwatch.results.reports.text import (
 )
 from longwatch.results.settings import category
 from longwatch.results.units import format_ratio, format_value
-from longwatch.results.verdict import Verdict
 
 _HEADER = ("verdict", "what", "benchmark", "parameters", "base", "head", "ratio", "95% interval", "why")
 _NOTABLE = (Verdict.FAILED, Verdict.REGRESSED, Verdict.IMPROVED, Verdict.FIXED)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from longwatch.results.explain import Explanation, Move, phase_name
+from longwatch.results.compare.explain import Explanation, Move, phase_name
 from longwatch.results.records import Series
 
 

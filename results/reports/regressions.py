@@ -6,7 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from longwatch.results.alerts import Regressions
-from longwatch.results.explain import Explanation
+from longwatch.results.alerts.shifts import Alert, Shift, State
+from longwatch.results.compare.explain import Explanation
 from longwatch.results.records import Commit
 from longwatch.results.reports.data import explanation_fields, series_fields
 from longwatch.results.reports.text import (
@@ -18,7 +19,6 @@ from longwatch.results.reports.text import (
     plain_table,
     reason_summary,
 )
-from longwatch.results.shifts import Alert, Shift, State
 from longwatch.results.units import format_change, format_ratio
 
 Explainer = Callable[[Alert], Mapping[int, Explanation]]

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from longwatch.results.asv_plugin.ray_cluster import local_nodes, patiently
+from longwatch.measure.runner.ray_cluster import local_nodes, patiently
 
 with local_nodes() as options:
     from ray.cluster_utils import Cluster

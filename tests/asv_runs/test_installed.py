@@ -9,7 +9,7 @@ import pytest
 from asv.repo import get_repo
 from toy_project import ROOT
 
-from longwatch.results.asv_plugin.installed import installed_commit, installed_config
+from longwatch.measure.installed import installed_commit, installed_config
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Kind, Metric
 from longwatch.results.settings import Settings
@@ -57,7 +57,7 @@ def test_other_commits_need_a_checkout(location, longwatch):
 
 @pytest.mark.parametrize("commits", ["HEAD~3..HEAD", "TAGS"])
 def test_a_refused_range_leaves_no_database(location, longwatch, monkeypatch, commits):
-    monkeypatch.setattr("longwatch.results.asv_plugin.session.check_settings", lambda command: {})  # needs the model
+    monkeypatch.setattr("longwatch.measure.runner.session.check_settings", lambda command: {})  # needs the model
     code, _, err = longwatch("run", commits)
     assert code == 2 and "only the installed Longwatch" in err and not location.exists()
 

@@ -9,10 +9,10 @@ import pytest
 from stored_results import MACHINE, metric
 from toy_project import plain_project
 
-from longwatch.results.asv_plugin import machine
-from longwatch.results.asv_plugin.budget import Budget, parse_duration_s
-from longwatch.results.asv_plugin.plan import Task
-from longwatch.results.asv_plugin.priority import Past
+from longwatch.measure import machine
+from longwatch.measure.runner.budget import Budget, parse_duration_s
+from longwatch.measure.runner.plan import Task
+from longwatch.measure.runner.priority import Past
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Cell, RunStatus
 

@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from longwatch.cli.run import with_ray_address
-from longwatch.results.database import Database
-from longwatch.results.export import export_rows
+from longwatch.results.exchange.export import export_rows
 from longwatch.results.records import RunStatus
+from longwatch.results.store.database import Database
 
 needs_ray = pytest.mark.skipif(not find_spec("ray"), reason="needs the optional extra 'ray'")
 
@@ -130,7 +130,7 @@ def is_zombie(process):
 
 @needs_ray
 def test_an_address_that_is_malformed_or_does_not_answer_is_refused_at_once():
-    from longwatch.results.asv_plugin.ray_cluster import connected
+    from longwatch.measure.runner.ray_cluster import connected
     from longwatch.results.errors import ResultsError
 
     with socket.socket() as unanswered:

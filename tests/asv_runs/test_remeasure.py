@@ -6,10 +6,10 @@ from collections import Counter
 
 import pytest
 
+from longwatch.measure.runner.bisection import narrow
+from longwatch.measure.runner.rounds import CONFIRMING_ROUNDS, MAX_ROUNDS
+from longwatch.results.compare.pairs import paired_estimate
 from longwatch.results.records import Observation, Status
-from longwatch.results.remeasure.bisection import narrow
-from longwatch.results.remeasure.pairs import paired_estimate
-from longwatch.results.remeasure.rounds import CONFIRMING_ROUNDS, MAX_ROUNDS
 
 
 def processes_by_length(project):

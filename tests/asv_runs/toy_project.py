@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from textwrap import dedent
 
-from longwatch.results.database import Database
-from longwatch.results.export import export_rows
+from longwatch.results.exchange.export import export_rows
 from longwatch.results.store import Store
+from longwatch.results.store.database import Database
 
 ROOT = Path(__file__).parents[2]
 
@@ -139,7 +139,7 @@ def plain_project(root, benchmarks):
 def longwatch_clone(root):
     """This project's working tree as the first commit of a new repository."""
     project = _new_project(root, _real_conf())
-    for folder in ("benchmarks", "engine", "kernels", "src"):
+    for folder in ("benchmarks", "engine", "kernels", "measure", "results", "src"):
         junk = shutil.ignore_patterns("__pycache__", "*.egg-info")
         shutil.copytree(ROOT / folder, root / folder, symlinks=True, ignore=junk)
     return project

@@ -7,8 +7,13 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from longwatch.benchmarks.peers import engines, limits
-from longwatch.benchmarks.peers.cases import (
+from longwatch.cli import main
+from longwatch.cli.peers import measurements
+from longwatch.dashboard.peers import peer_curves
+from longwatch.engine.models.builtin.tiny_weights import tiny_weights
+from longwatch.engine.source import resolve_model
+from longwatch.measure.peers import engines, limits
+from longwatch.measure.peers.cases import (
     DECODE,
     LLAMA_CPP,
     OURS,
@@ -17,21 +22,16 @@ from longwatch.benchmarks.peers.cases import (
     Load,
     choose_cases,
 )
-from longwatch.benchmarks.peers.limits import Limits
-from longwatch.benchmarks.peers.race import DECODE_ROUNDS, Entry, Outcome, Race
-from longwatch.benchmarks.peers.report import table
-from longwatch.benchmarks.peers.tuning import Option, best_settings
-from longwatch.benchmarks.peers.worker import PeerFailure, Stopwatch, Worker
-from longwatch.cli import main
-from longwatch.cli.peers import measurements
-from longwatch.dashboard.peers import peer_curves
-from longwatch.engine.source import resolve_model
-from longwatch.engine.tiny_weights import tiny_weights
-from longwatch.results.database import Database
+from longwatch.measure.peers.limits import Limits
+from longwatch.measure.peers.race import DECODE_ROUNDS, Entry, Outcome, Race
+from longwatch.measure.peers.report import table
+from longwatch.measure.peers.tuning import Option, best_settings
+from longwatch.measure.peers.worker import PeerFailure, Stopwatch, Worker
 from longwatch.results.project import PEERS_PROJECT
 from longwatch.results.records import Commit, Machine, Measurement, Metric, Run
 from longwatch.results.store import Store
-from longwatch.results.writer import Writer
+from longwatch.results.store.database import Database
+from longwatch.results.store.writer import Writer
 
 TINY = resolve_model("builtin:tiny").config
 

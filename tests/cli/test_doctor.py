@@ -14,9 +14,9 @@ import pytest
 from stored_results import LATENCY, ToyRepository, commit, metric
 
 from longwatch.cli import main
-from longwatch.results.doctor import checks
-from longwatch.results.doctor.disturbances import find_disturbances
-from longwatch.results.doctor.sensitivity import NUM_SERIES, judge_noise
+from longwatch.measure.doctor import checks
+from longwatch.measure.doctor.disturbances import find_disturbances
+from longwatch.measure.doctor.sensitivity import NUM_SERIES, judge_noise
 from longwatch.results.settings import Settings
 
 CONFIG = {"version": 1, "repo": ".", "branches": ["HEAD"], "plugins": [".longwatch.results.asv_plugin"]}

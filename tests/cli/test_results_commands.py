@@ -8,7 +8,7 @@ import pytest
 from stored_results import LATENCY, MEMORY, STEPS, Results, ToyRepository, commit, metric, noisy, sha
 
 from longwatch.cli import COMMANDS, main
-from longwatch.results.export import unguard_formula
+from longwatch.results.exchange.export import unguard_formula
 from longwatch.results.records import Commit, Kind, Metric
 
 HOSTILE = "=<img src=x onerror=a>|[red]`*x*`\x1b[2J\n@team"

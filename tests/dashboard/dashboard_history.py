@@ -10,10 +10,10 @@ from longwatch.dashboard.access import Access
 from longwatch.dashboard.app import build_app
 from longwatch.dashboard.server import address_of, build_server, listen
 from longwatch.dashboard.snapshot import Source
-from longwatch.results.database import Database
 from longwatch.results.records import Cell, Commit, Kind, Machine, Measurement, Metric, Run, Status
 from longwatch.results.settings import Settings
-from longwatch.results.writer import Writer
+from longwatch.results.store.database import Database
+from longwatch.results.store.writer import Writer
 
 PROJECT = "demo"
 MACHINE = Machine.from_hardware("bench-1", {"cpu": "Made-up CPU", "cores": 8})

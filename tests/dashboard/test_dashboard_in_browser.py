@@ -26,9 +26,9 @@ from playwright.sync_api import expect, sync_playwright
 
 from longwatch.cli import main
 from longwatch.dashboard.access import Access
-from longwatch.results.database import Database
 from longwatch.results.records import Cell, Measurement, Run, RunStatus
-from longwatch.results.writer import Writer
+from longwatch.results.store.database import Database
+from longwatch.results.store.writer import Writer
 
 PATIENCE_MS = 40_000
 expect.set_options(timeout=PATIENCE_MS)

@@ -29,10 +29,10 @@ from longwatch.cli import main
 from longwatch.dashboard.pages import PAGES
 from longwatch.dashboard.report import render_report
 from longwatch.dashboard.view import View
-from longwatch.results.database import Database
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Cell, Commit, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
-from longwatch.results.writer import Writer
+from longwatch.results.store.database import Database
+from longwatch.results.store.writer import Writer
 
 BY_PATH = {page.path: page for page in PAGES}
 

@@ -13,9 +13,9 @@ from longwatch.cli import main
 from longwatch.dashboard import snapshot as snapshot_module
 from longwatch.dashboard.access import Access
 from longwatch.dashboard.app import build_app
-from longwatch.results.database import Database
 from longwatch.results.records import Measurement, Metric, Run
-from longwatch.results.writer import Writer
+from longwatch.results.store.database import Database
+from longwatch.results.store.writer import Writer
 
 DECISION = {"project": PROJECT, "alert": commit(1).hash, "accepted": True, "note": "=SUM(A1)"}
 PUBLIC = "0.0.0.0"  # Only named in these tests, never bound.

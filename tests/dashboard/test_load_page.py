@@ -12,9 +12,9 @@ from dashboard_history import MACHINE, MARKUP, source
 from longwatch.cli import main
 from longwatch.dashboard.pages.load import PAGE
 from longwatch.dashboard.view import View
-from longwatch.results.database import Database
 from longwatch.results.records import Commit, Measurement, Metric, Run, Status
-from longwatch.results.writer import Writer
+from longwatch.results.store.database import Database
+from longwatch.results.store.writer import Writer
 
 
 def cell(length, rate, seconds, failure=""):

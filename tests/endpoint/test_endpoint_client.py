@@ -10,12 +10,12 @@ import pytest
 from aiohttp import web
 from mock_endpoint import Mock, on_virtual_clock, prompt_tokens
 
-from longwatch.benchmarks.endpoint.address import Endpoint
-from longwatch.benchmarks.endpoint.answer import Outcome, Request
-from longwatch.benchmarks.endpoint.client import Client
-from longwatch.benchmarks.endpoint.errors import EndpointError
-from longwatch.benchmarks.endpoint.tokens import Method, TokenCounter
 from longwatch.benchmarks.prose import prose
+from longwatch.measure.load.address import Endpoint
+from longwatch.measure.load.answer import Outcome, Request
+from longwatch.measure.load.client import Client
+from longwatch.measure.load.errors import EndpointError
+from longwatch.measure.load.tokens import Method, TokenCounter
 
 CHAT = [{"role": "user", "content": "Hello"}]
 KEY = 'sk-se/cret"key'

@@ -11,10 +11,10 @@ import pytest
 from aiohttp import web
 from mock_endpoint import Mock
 
-from longwatch.benchmarks.endpoint.address import Endpoint
-from longwatch.benchmarks.endpoint.memory import ServerMemory
 from longwatch.cli import main
-from longwatch.cli.endpoint_filing import server_machine
+from longwatch.measure.load.address import Endpoint
+from longwatch.measure.load.memory import ServerMemory
+from longwatch.measure.recording import server_machine
 from longwatch.results.records import RunStatus, Status
 from longwatch.results.store import Store
 

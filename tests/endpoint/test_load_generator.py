@@ -9,12 +9,12 @@ import pytest
 from aiohttp import web
 from mock_endpoint import TEMPLATE_TOKENS, Mock, on_virtual_clock, prompt_tokens, tokenize
 
-from longwatch.benchmarks.endpoint.address import Endpoint
-from longwatch.benchmarks.endpoint.client import Client
-from longwatch.benchmarks.endpoint.errors import EndpointError
-from longwatch.benchmarks.endpoint.generator import LoadGenerator
-from longwatch.benchmarks.endpoint.plan import LoadCell, Plan
-from longwatch.benchmarks.endpoint.traffic import poisson_arrivals
+from longwatch.measure.load.address import Endpoint
+from longwatch.measure.load.client import Client
+from longwatch.measure.load.errors import EndpointError
+from longwatch.measure.load.generator import LoadGenerator
+from longwatch.measure.load.plan import LoadCell, Plan
+from longwatch.measure.load.traffic import poisson_arrivals
 
 ALONE = LoadCell(64, concurrency=1)
 

@@ -7,7 +7,7 @@ import torch
 from engine_cases import engine, greedy, prompt, write_checkpoint
 from safetensors.torch import load_file, save_file
 
-from longwatch.engine import replay
+from longwatch.engine.core import replay
 from longwatch.kernels import cpu, reference
 from longwatch.kernels.cpu.recording import Recording
 

@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 
 from longwatch import LLM, SamplingParams
 from longwatch.engine.lookup_task import WORDS, plant_needle
-from longwatch.engine.lookup_weights import lookup_weights
+from longwatch.engine.models.builtin.lookup_weights import lookup_weights
 from longwatch.engine.source import resolve_model
 
 GREEDY = SamplingParams(temperature=0, max_tokens=4)

@@ -8,7 +8,7 @@ from engine_cases import SMALL_TILES, alone, answers, assert_same_answers, engin
 from longwatch import LLM, SamplingParams
 from longwatch.cli import main
 from longwatch.engine.lookup_task import plant_needle
-from longwatch.engine.pattern_search import PatternSearch
+from longwatch.engine.patterns.search import PatternSearch
 from longwatch.kernels.sparse import HeadPattern
 
 SEARCH = ["patterns", "search", "builtin:lookup", "--length", "4096", "--budget", "640", "--output"]
@@ -102,7 +102,7 @@ def test_an_interrupted_search_resumes_and_finds_the_heads_that_retrieve(tmp_pat
 
 
 def test_a_search_that_would_run_out_of_memory_is_refused(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("longwatch.engine.memory.free_host_bytes", lambda: 2**24)
+    monkeypatch.setattr("longwatch.engine.core.memory.free_host_bytes", lambda: 2**24)
     assert main([*SEARCH, str(tmp_path / "file.json")]) == 2
     assert "A search at 4,096 tokens needs" in capsys.readouterr().err
 

@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from longwatch import LLM, SamplingParams
 from longwatch.cli import main
-from longwatch.engine import memory
+from longwatch.engine.core import memory
 from longwatch.engine.errors import EngineError
 from longwatch.engine.source import resolve_model
 

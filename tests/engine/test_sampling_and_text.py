@@ -6,9 +6,9 @@ import torch
 from engine_cases import answers, engine, greedy, prompt
 
 from longwatch import SamplingParams
-from longwatch.engine.byte_tokenizer import ByteTokenizer
-from longwatch.engine.detokenizer import Detokenizer
-from longwatch.engine.sampler import Draw, choose, unpack
+from longwatch.engine.core.sampler import Draw, choose, unpack
+from longwatch.engine.models.builtin.byte_tokenizer import ByteTokenizer
+from longwatch.engine.text.detokenizer import Detokenizer
 
 PROBABILITIES = [0.1, 0.4, 0.2, 0.3]
 

@@ -21,7 +21,7 @@ from engine_cases import (
 )
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from longwatch.engine.block_pool import BlockPool
+from longwatch.engine.core.block_pool import BlockPool
 
 POLICIES = pytest.mark.parametrize("policy", ["max_utilization", "guaranteed_no_evict"])
 

@@ -10,12 +10,13 @@ from xml.etree import ElementTree
 import pytest
 from stored_results import ToyRepository
 
-from longwatch.benchmarks.needle import process
-from longwatch.benchmarks.needle.estimate import Trial, estimate
-from longwatch.benchmarks.needle.options import Options, plan_jobs
 from longwatch.benchmarks.needle.plan import Cell, JobFailed
 from longwatch.benchmarks.needle.records import Reply, make_record
-from longwatch.cli import main, needle_run
+from longwatch.cli import main
+from longwatch.measure.needle import process
+from longwatch.measure.needle import run as needle_run
+from longwatch.measure.needle.estimate import Trial, estimate
+from longwatch.measure.needle.options import Options, plan_jobs
 from longwatch.results.records import Status
 from longwatch.results.store import Store
 

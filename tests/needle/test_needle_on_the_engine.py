@@ -17,16 +17,17 @@ import torch
 from longwatch import LLM, SamplingParams
 from longwatch.benchmarks import suites
 from longwatch.benchmarks.execution import execute
-from longwatch.benchmarks.needle import local, process
-from longwatch.benchmarks.needle.options import Options, plan_jobs
+from longwatch.benchmarks.needle import local
 from longwatch.benchmarks.needle.plan import JobFailed
-from longwatch.benchmarks.needle.trial import run_trial
 from longwatch.benchmarks.profile import Cell
 from longwatch.benchmarks.suite import Bench, SettingsError, Unsupported
 from longwatch.benchmarks.workloads import needle_job, quality
 from longwatch.benchmarks.workloads.rig import Rig
 from longwatch.cli import main
-from longwatch.engine import memory
+from longwatch.engine.core import memory
+from longwatch.measure.needle import process
+from longwatch.measure.needle.options import Options, plan_jobs
+from longwatch.measure.needle.trial import run_trial
 
 
 def job_of(length, model="builtin:tiny", **options):

@@ -2,9 +2,9 @@ import pytest
 from stored_results import LATENCY, MEMORY, STEPS, commit, metric, noisy, sha
 
 from longwatch.results.alerts import find_regressions
+from longwatch.results.alerts.triage import decide
 from longwatch.results.records import Commit, Kind
 from longwatch.results.settings import Settings
-from longwatch.results.triage import decide
 
 
 def summary(stored):

@@ -12,15 +12,14 @@ from postgres_server import PASSWORD, unused_name
 from stored_results import LATENCY, MACHINE, MEMORY, Results, commit, sha
 
 from longwatch.cli import main
-from longwatch.results import database, schema
 from longwatch.results.alerts import find_regressions
-from longwatch.results.backup import back_up
-from longwatch.results.database import FORMAT_VERSIONS, VERSION_TABLE, Database, open_backend
 from longwatch.results.errors import DatabaseError
-from longwatch.results.migrations import upgrade
 from longwatch.results.records import Measurement, Run
-from longwatch.results.store import Store
-from longwatch.results.writer import Writer
+from longwatch.results.store import Store, database, schema
+from longwatch.results.store.backup import back_up
+from longwatch.results.store.database import FORMAT_VERSIONS, VERSION_TABLE, Database, open_backend
+from longwatch.results.store.migrations import upgrade
+from longwatch.results.store.writer import Writer
 
 FORMATS = Path(__file__).parent / "formats"
 both_databases = pytest.mark.both_databases

@@ -6,12 +6,12 @@ import pytest
 from stored_results import LATENCY, MACHINE, MEMORY, STEPS, commit, metric, noisy
 
 from longwatch.results.compare import compare
+from longwatch.results.compare.estimate import Basis, Estimate
+from longwatch.results.compare.student import t_quantile
 from longwatch.results.errors import ResultsError
-from longwatch.results.estimate import Basis, Estimate
 from longwatch.results.records import Kind, Measurement, Observation, Series, Status
 from longwatch.results.reports.comparison import render_comparison
 from longwatch.results.settings import Settings
-from longwatch.results.student import t_quantile
 
 
 def verdicts(comparison):

@@ -14,12 +14,11 @@ from postgres_server import unused_name
 from stored_results import LATENCY, MACHINE, MEMORY, commit
 
 from longwatch.cli import main
-from longwatch.results import database, migrations, schema
-from longwatch.results.database import FORMAT_VERSION, FORMAT_VERSIONS, VERSION_TABLE, Database
 from longwatch.results.errors import DatabaseError, NoResultsError
 from longwatch.results.records import Measurement, Run, RunStatus
-from longwatch.results.store import Store
-from longwatch.results.writer import Writer
+from longwatch.results.store import Store, database, migrations, schema
+from longwatch.results.store.database import FORMAT_VERSION, FORMAT_VERSIONS, VERSION_TABLE, Database
+from longwatch.results.store.writer import Writer
 
 both_databases = pytest.mark.both_databases
 
@@ -180,7 +179,7 @@ def write_as_one_of_eight(location, index, start):
 def test_eight_processes_that_create_one_database_lose_no_row(tmp_path, request, kind):
     where = tmp_path / "new" / "shared.db" if kind == "sqlite" else request.getfixturevalue(kind).url(unused_name())
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["pytest", "psycopg", "alembic.command", "longwatch.results.writer"])
+    context.set_forkserver_preload(["pytest", "psycopg", "alembic.command", "longwatch.results.store.writer"])
     start = context.Barrier(8, timeout=300)
     writers = [context.Process(target=write_as_one_of_eight, args=(where, index, start)) for index in range(8)]
     for writer in writers:

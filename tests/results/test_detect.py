@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from longwatch.results import detect_fit
 from longwatch.results.detect import analyse_history, detect_changes
-from longwatch.results.detect_drift import MIN_RAMP, _fit_ramp
+from longwatch.results.detect import fit as detect_fit
+from longwatch.results.detect.drift import MIN_RAMP, _fit_ramp
 
 DATA = Path(__file__).parents[3] / "shared" / "data" / "detect"
 

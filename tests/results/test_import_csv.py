@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 import pytest
 from import_helpers import A, B, longwatch_in_an_empty_folder, pick  # noqa: F401
 
-from longwatch.results.database import Database
 from longwatch.results.records import Cell, Commit, Kind, Machine, Measurement, Metric, Run, Status
-from longwatch.results.writer import Writer
+from longwatch.results.store.database import Database
+from longwatch.results.store.writer import Writer
 
 PLAIN = "commit,benchmark,value,unit\nv1,café,1.5,s\nv2,café,1234.25,s\n"
 EUROPEAN = PLAIN.replace(",", ";").replace(".", ",")

@@ -10,13 +10,13 @@ import pytest
 from stored_results import LATENCY, MACHINE, STEPS, Results, ToyRepository, commit, metric, sha
 
 from longwatch.cli import main
-from longwatch.results import data_branch
-from longwatch.results.database import Database
-from longwatch.results.export import export_rows
+from longwatch.results.alerts.shifts import State
+from longwatch.results.alerts.triage import decide
+from longwatch.results.exchange import branch as data_branch
+from longwatch.results.exchange.export import export_rows
 from longwatch.results.records import Machine, Measurement, Run, RunStatus
-from longwatch.results.shifts import State
 from longwatch.results.store import Store
-from longwatch.results.triage import decide
+from longwatch.results.store.database import Database
 
 SHORT, MEDIUM, LONG = (metric("ttft", length=length) for length in (1, 2, 3))
 OTHER = Machine.from_hardware("other", {"cpu": "Ice Lake", "cores": 2})

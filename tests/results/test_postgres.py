@@ -7,8 +7,8 @@ from postgres_server import PASSWORD, unused_name
 from stored_results import LATENCY, Results
 
 from longwatch.cli import main
-from longwatch.results.database import VERSION_TABLE, Database
 from longwatch.results.errors import DatabaseError, NoResultsError
+from longwatch.results.store.database import VERSION_TABLE, Database
 
 
 def refusal(capsys, *arguments):

@@ -8,12 +8,12 @@ import pytest
 from stored_results import LATENCY, MACHINE, MEMORY, PROBE, STEPS, Results, ToyRepository, commit, metric, sha
 
 from longwatch.results.errors import ResultsError
-from longwatch.results.git import commit_url_prefix
+from longwatch.results.history.git import commit_url_prefix
+from longwatch.results.history.revisions import resolve, resolve_pair
 from longwatch.results.project import folder_project
 from longwatch.results.records import Cell, Commit, Machine, Measurement, Run, RunStatus, Status
-from longwatch.results.revisions import resolve, resolve_pair
 from longwatch.results.store import Store
-from longwatch.results.writer import ImportCounts
+from longwatch.results.store.writer import ImportCounts
 
 pytestmark = pytest.mark.both_databases
 

@@ -9,7 +9,7 @@ import socket
 import pytest
 
 from longwatch.cli import main
-from longwatch.engine.byte_tokenizer import ByteTokenizer
+from longwatch.engine.models.builtin.byte_tokenizer import ByteTokenizer
 from longwatch.server.encoder import Encoder
 from longwatch.server.errors import ApiError
 from longwatch.server.launcher import Launcher

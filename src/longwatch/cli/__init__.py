@@ -9,11 +9,11 @@ from importlib import import_module
 
 import typer
 
-from longwatch.benchmarks.endpoint.errors import EndpointError
 from longwatch.engine.errors import EngineError
+from longwatch.measure.load.errors import EndpointError
 from longwatch.results.errors import ResultsError, error_line
-from longwatch.results.location import hide_passwords
 from longwatch.results.reports.text import printable
+from longwatch.results.store.location import hide_passwords
 
 # Verb, and the "module:function" that runs it, in the order of the help text.
 COMMANDS = {

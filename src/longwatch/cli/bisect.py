@@ -29,9 +29,9 @@ def bisect(
     db: Db = None,
 ) -> None:
     """Find the first bad commit by measuring. Exits 1 if there is a regression."""
-    from longwatch.results.asv_plugin.launch import launched
-    from longwatch.results.remeasure.bisection import find_culprit
-    from longwatch.results.remeasure.report import culprit_json, culprit_text
+    from longwatch.measure.asv.launch import launched
+    from longwatch.measure.runner.bisection import find_culprit
+    from longwatch.measure.runner.culprit_report import culprit_json, culprit_text
     from longwatch.results.settings import Settings
 
     settings = Settings.load(threshold=threshold)

@@ -43,16 +43,16 @@ def compare(
 
     --profile, --model, --jobs, --shard and --machine apply to --run.
     """
-    from longwatch.results.compare_stored import compare_commits
+    from longwatch.results.compare.stored import compare_commits
+    from longwatch.results.history.revisions import project_repository, resolve_pair
     from longwatch.results.reports.comparison import render_comparison
-    from longwatch.results.revisions import project_repository, resolve_pair
     from longwatch.results.settings import Settings
     from longwatch.results.store import Store
 
     settings = Settings.load(threshold=threshold)
     if run:
-        from longwatch.results.asv_plugin.launch import launched
-        from longwatch.results.remeasure.rounds import compare_now
+        from longwatch.measure.asv.launch import launched
+        from longwatch.measure.runner.rounds import compare_now
 
         variables = {"profile": profile, "model": model, "jobs": jobs, "shard": shard, "machine": machine, "db": db}
         with launched(variables, bench, "compare", project) as session:

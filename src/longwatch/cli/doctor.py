@@ -15,7 +15,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from longwatch.cli.options import Db
-from longwatch.results.doctor.finding import Finding, Level, problem, warning
+from longwatch.measure.doctor.finding import Finding, Level, problem, warning
 from longwatch.results.errors import ResultsError
 
 # In a process of its own, since a broken torch can crash on import.
@@ -42,11 +42,11 @@ def doctor(
     db: Db = None,
 ) -> None:
     """Check the set-up, and say what size of regression this machine can show. Exits 2 if it finds a problem."""
-    from longwatch.results.doctor.checks import check_setup
-    from longwatch.results.doctor.disturbances import find_disturbances
-    from longwatch.results.doctor.noise import record_rounds
-    from longwatch.results.doctor.report import finding_text, noise_text, report_json
-    from longwatch.results.doctor.sensitivity import judge_noise
+    from longwatch.measure.doctor.checks import check_setup
+    from longwatch.measure.doctor.disturbances import find_disturbances
+    from longwatch.measure.doctor.noise import record_rounds
+    from longwatch.measure.doctor.report import finding_text, noise_text, report_json
+    from longwatch.measure.doctor.sensitivity import judge_noise
     from longwatch.results.settings import Settings
 
     findings, noise = [], None

@@ -23,8 +23,8 @@ def export(
     db: Db = None,
 ) -> None:
     """Print every measurement, in a form that `longwatch import` reads back."""
-    from longwatch.results.database import Database
-    from longwatch.results.export import export_rows, write_csv, write_jsonl
+    from longwatch.results.exchange.export import export_rows, write_csv, write_jsonl
+    from longwatch.results.store.database import Database
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         # The output is a file format, whatever the terminal's locale and line ending.

@@ -23,8 +23,8 @@ def generate(
     """Answer a prompt with the engine. The default model is SmolLM2-135M-Instruct."""
     from longwatch.engine.errors import EngineError
     from longwatch.engine.params import SamplingParams
-    from longwatch.engine.prompts import chat_prompt
     from longwatch.engine.source import resolve_model
+    from longwatch.engine.text.prompts import chat_prompt
 
     # Whatever can be refused without torch is refused first.
     params = SamplingParams(max_tokens=max_tokens, temperature=temperature, seed=seed)

@@ -10,11 +10,11 @@ from typer import Argument, Exit, Option
 
 from longwatch.cli.options import Db, Project
 from longwatch.results.errors import ResultsError
-from longwatch.results.location import hide_passwords
 from longwatch.results.reports.text import counted, printable
+from longwatch.results.store.location import hide_passwords
 
 if TYPE_CHECKING:
-    from longwatch.results.git import Repository
+    from longwatch.results.history.git import Repository
 
 
 def import_(
@@ -48,10 +48,10 @@ def import_(
 
     Importing twice changes nothing. A broken file is named and stores nothing, the others go in, and the exit is 2.
     """
+    from longwatch.results.exchange.missing import render_gaps
     from longwatch.results.importers.context import ImportOptions
     from longwatch.results.importers.fields import as_text
     from longwatch.results.importers.files import import_paths
-    from longwatch.results.missing import render_gaps
 
     if decimal not in (None, ".", ","):
         raise ResultsError(f"--decimal must be . or , and not {decimal!r}")
@@ -86,7 +86,7 @@ def import_(
 
 
 def _repository(folder: Path | None) -> "Repository | None":
-    from longwatch.results.git import Repository
+    from longwatch.results.history.git import Repository
 
     repository = Repository.find(folder or ".")
     if folder and repository is None:

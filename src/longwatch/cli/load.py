@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from longwatch.benchmarks.endpoint.errors import EndpointError
 from longwatch.benchmarks.job_range import job_range
 from longwatch.benchmarks.suite import SettingsError
 from longwatch.cli.options import Db, Format, Jobs, ReportFormat
+from longwatch.measure.load.errors import EndpointError
 
 _MAX_TOKENS = 2**24
 _MAX_LOAD = 100_000
@@ -82,11 +82,11 @@ def load(
 
     The API key comes from LONGWATCH_API_KEY, or else OPENAI_API_KEY. --project and --commit store the results.
     """
-    from longwatch.benchmarks.endpoint.address import Endpoint
-    from longwatch.benchmarks.endpoint.memory import ServerMemory
-    from longwatch.benchmarks.endpoint.plan import LoadCell, Plan
-    from longwatch.cli.endpoint_filing import choose_filing, server_machine
-    from longwatch.cli.load_run import Recorder, run_plan
+    from longwatch.measure.load.address import Endpoint
+    from longwatch.measure.load.memory import ServerMemory
+    from longwatch.measure.load.plan import LoadCell, Plan
+    from longwatch.measure.load.run import Recorder, run_plan
+    from longwatch.measure.recording import choose_filing, server_machine
 
     endpoint = Endpoint.parse(url, os.environ)
     if not (0 < timeout < math.inf and 0 <= wait < math.inf):

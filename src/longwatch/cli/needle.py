@@ -57,12 +57,12 @@ def needle(
 
     The same command again measures only what is missing. Exits 1 if a job failed; a wrong answer is a result.
     """
-    from longwatch.benchmarks.needle import options as planning
-    from longwatch.benchmarks.needle.process import measure_apart
-    from longwatch.benchmarks.needle.result_file import ResultFile
     from longwatch.benchmarks.suite import SettingsError
-    from longwatch.cli.needle_run import Measure, NeedleRun
-    from longwatch.cli.needle_store import Archive
+    from longwatch.measure.needle import options as planning
+    from longwatch.measure.needle.process import measure_apart
+    from longwatch.measure.needle.result_file import ResultFile
+    from longwatch.measure.needle.run import Measure, NeedleRun
+    from longwatch.measure.needle.store import Archive
 
     if not model and url is None:
         raise ResultsError("Name a model with --model_name, such as builtin:lookup, or a server with --url.")
@@ -93,8 +93,8 @@ def needle(
             planned, archive = planning.plan_jobs(options), Archive.for_engine(project, commit, machine, db)
             measure: Measure = measure_apart
         else:
-            from longwatch.benchmarks.endpoint.address import Endpoint
-            from longwatch.benchmarks.needle.remote import measure_remote, route_of, served_model
+            from longwatch.measure.load.address import Endpoint
+            from longwatch.measure.needle.remote import measure_remote, route_of, served_model
 
             planning.refuse_engine_flags(options)
             endpoint = Endpoint.parse(url, os.environ)

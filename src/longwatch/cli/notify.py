@@ -20,9 +20,9 @@ def notify(
     """Post each new alert, once, to the webhook in LONGWATCH_WEBHOOK_URL. Without that variable it does nothing."""
     from longwatch.results.alerts import find_regressions
     from longwatch.results.reports.text import one_line
+    from longwatch.results.reports.webhook import URL_VARIABLE, Webhook, deliver, message, unsent
     from longwatch.results.settings import Settings
     from longwatch.results.store import Store
-    from longwatch.results.webhook import URL_VARIABLE, Webhook, deliver, message, unsent
 
     # Never a flag, which would show the secret in the list of processes.
     url = os.environ.get(URL_VARIABLE, "").strip()

@@ -55,7 +55,7 @@ def search(
 
     save(found)  # shows at once whether the folder can be written
 
-    from longwatch.engine.pattern_search import PatternSearch
+    from longwatch.engine.patterns.search import PatternSearch
 
     layers = PatternSearch(source, token_ids, budget, device).run(found, save)
     _write(output, "[\n" + ",\n".join(map(json.dumps, layers)) + "\n]\n")
@@ -67,7 +67,7 @@ def search(
 def _prompt(source: "ModelSource", length: int, file: Path | None) -> list[int]:
     from longwatch.benchmarks.prose import prose
     from longwatch.engine.lookup_task import plant_needle
-    from longwatch.engine.tokenizer import load_tokenizer
+    from longwatch.engine.text.tokenizer import load_tokenizer
 
     if source.name == "builtin:lookup" and file is None:
         return plant_needle(length, 50, 0).token_ids

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
-from longwatch.benchmarks.peers.cases import CASES, LLAMA_CPP, MEMORY, OURS, PEERS, START, choose_cases
 from longwatch.cli.options import Db, MachineName
+from longwatch.measure.peers.cases import CASES, LLAMA_CPP, MEMORY, OURS, PEERS, START, choose_cases
 from longwatch.results.extras import require
 
 if TYPE_CHECKING:
-    from longwatch.benchmarks.peers.race import Outcome
+    from longwatch.measure.peers.race import Outcome
     from longwatch.results.records import Commit, Measurement
 
 _CASES_HELP = f"With commas: table, all, or any of {', '.join(case.name for case in CASES)}."
@@ -34,12 +34,12 @@ def peers(
     machine: MachineName = None,
 ) -> None:
     """Time the engine beside transformers and llama.cpp on the CPU, and store the results for the Scaling page."""
-    from longwatch.results.asv_plugin.machine import this_machine
-    from longwatch.results.database import Database
+    from longwatch.measure.machine import this_machine
     from longwatch.results.errors import ResultsError
     from longwatch.results.project import PEERS_PROJECT
     from longwatch.results.records import Run, RunStatus
-    from longwatch.results.writer import Writer
+    from longwatch.results.store.database import Database
+    from longwatch.results.store.writer import Writer
 
     chosen = choose_cases(cases, against, repeats, model)
     if any(LLAMA_CPP in case.peers for case in chosen):
@@ -52,9 +52,9 @@ def peers(
     )
     writer = Writer(Database(db, create=True))
 
-    from longwatch.benchmarks.peers.race import Race
-    from longwatch.benchmarks.peers.report import table
-    from longwatch.benchmarks.peers.worker import PeerFailure
+    from longwatch.measure.peers.race import Race
+    from longwatch.measure.peers.report import table
+    from longwatch.measure.peers.worker import PeerFailure
 
     outcomes, run = [], None
     try:
@@ -92,8 +92,8 @@ def measurements(outcome: "Outcome") -> list["Measurement"]:
 
 def _commit(revision: str | None) -> "Commit":
     """A commit of the repository that holds this code; without one, a label."""
-    from longwatch.results.asv_plugin.installed import installed_commit
-    from longwatch.results.git import Repository
+    from longwatch.measure.installed import installed_commit
+    from longwatch.results.history.git import Repository
     from longwatch.results.records import Commit
 
     repository = Repository.find(Path(__file__).parent)

@@ -56,7 +56,7 @@ def reopen(commit: AlertCommit, note: Note = "", branch: Branch = None, project:
 
 
 def _open(db: str | None, project: str | None, branch: str | None) -> "Store":
-    from longwatch.results.revisions import project_repository, resolve
+    from longwatch.results.history.revisions import project_repository, resolve
     from longwatch.results.store import Store
 
     store = Store.open(db, project)
@@ -70,10 +70,10 @@ def _open(db: str | None, project: str | None, branch: str | None) -> "Store":
 
 def _decide(store: "Store", revision: str, accepted: bool, note: str) -> None:
     from longwatch.results.alerts import find_regressions
+    from longwatch.results.alerts.triage import decide
+    from longwatch.results.history.revisions import project_repository, resolve
     from longwatch.results.reports.text import one_line
-    from longwatch.results.revisions import project_repository, resolve
     from longwatch.results.settings import Settings
-    from longwatch.results.triage import decide
 
     commit = resolve(store, revision, project_repository(store))
     alerts = find_regressions(store, Settings.load(), progress=_progress).alerts

@@ -44,8 +44,8 @@ def run(
     db: Db = None,
 ) -> None:
     """Measure commits with `asv run`, store the results and print them. Exits 1 if a benchmark failed."""
-    from longwatch.results.asv_plugin.commands import asv_run
-    from longwatch.results.asv_plugin.launch import launched
+    from longwatch.measure.asv.launch import launched
+    from longwatch.measure.asv.plugin import asv_run
     from longwatch.results.reports.runs import render_runs
 
     variables = {"profile": profile, "model": model, "jobs": jobs, "shard": shard, "machine": machine, "db": db}

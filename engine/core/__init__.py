@@ -1,0 +1,1 @@
+"""Runs requests: the scheduler, the KV cache and a step on the device."""

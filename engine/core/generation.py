@@ -1,0 +1,132 @@
+"""A request as its user sees it: what it still wants from the model, what it has produced, and when it stops."""
+
+import math
+from time import perf_counter
+from typing import Any
+
+from torch import Tensor
+
+from longwatch.engine.core.request import Request
+from longwatch.engine.core.sampler import Choice, Draw
+from longwatch.engine.outputs import CompletionOutput, Logprob, RequestMetrics, RequestOutput
+from longwatch.engine.params import SamplingParams
+from longwatch.engine.text.detokenizer import Detokenizer
+from longwatch.engine.text.tokenizer import Tokenizer
+
+
+class Generation:
+    def __init__(
+        self,
+        request: Request,
+        prompt: str | None,
+        params: SamplingParams,
+        tokenizer: Tokenizer | None,
+        eos_token_ids: frozenset[int],
+    ) -> None:
+        self.request, self._prompt, self._params, self._tokenizer = request, prompt, params, tokenizer
+        self._prompt_token_ids = request.token_ids.tolist()
+        self._stop_token_ids = frozenset(params.stop_token_ids or ())
+        self._eos_token_ids = frozenset() if params.ignore_eos else eos_token_ids
+        self._text = None
+        if tokenizer is not None:
+            self._text = Detokenizer(tokenizer, request.token_ids, params.stop or (), params.skip_special_tokens)
+        self._token_ids: list[int] = []
+        self._logprobs: list[dict[int, Logprob]] | None = None if params.logprobs is None else []
+        self._prompt_logprobs: list[dict[int, Logprob] | None] | None = None
+        if params.prompt_logprobs is not None:
+            self._prompt_logprobs, request.max_hit = [None], 0
+        self._wanted_logits: dict[int, Tensor] = {}
+        self.carried: dict[int, Any] = {}  # the sparse pattern's state, from one chunk to the next
+        self.finish_reason: str | None = None
+        self._stop_reason: str | int | None = None
+        self._error: str | None = None
+        self._added_at = perf_counter()
+        self._queue_s: float | None = None
+        self._first_token_s: float | None = None
+        self._total_s: float | None = None
+
+    def record_logits(self, positions: range, rows: Tensor) -> None:
+        """Have the logits computed at these ascending prompt positions written to `rows`."""
+        self._wanted_logits, self.request.max_hit = dict(zip(positions, rows, strict=True)), positions[0]
+
+    def draws(self, start: int) -> list[Draw]:
+        """What is wanted of the chunk that has just been scheduled from `start`."""
+        request, draws = self.request, []
+        if self._queue_s is None:
+            self._queue_s = perf_counter() - self._added_at
+        if self._prompt_logprobs is not None:
+            first, stop = max(start + 1, len(self._prompt_logprobs)), request.num_computed + 1
+            draws = [
+                Draw(self._params, p, request.token_ids[p]) for p in range(first, min(stop, request.num_prompt_tokens))
+            ]
+        if wanted := self._wanted_logits:
+            draws = [Draw(self._params, p + 1, 0, wanted[p]) for p in range(start, request.num_computed) if p in wanted]
+        if request.num_computed == len(request.token_ids):
+            draws.append(Draw(self._params, request.num_computed, None))
+        return draws
+
+    def accept(self, draw: Draw, choice: Choice) -> None:
+        if math.isnan(choice.logprob):
+            self.fail("The model produced logits that are not finite; with float16, try dtype='bfloat16' or 'float32'.")
+        elif draw.known_token is None:
+            self._append(choice)
+        elif self._prompt_logprobs is not None:
+            self._prompt_logprobs.append(self._describe(choice))
+            self.request.max_hit = draw.position
+
+    def fail(self, reason: str) -> None:
+        self._error = reason
+        self._finish("error")
+
+    def output(self) -> RequestOutput:
+        """A snapshot that later steps leave alone."""
+        completion = CompletionOutput(
+            self._text.text if self._text else "",
+            self._token_ids.copy(),
+            None if self._logprobs is None else self._logprobs.copy(),
+            self.finish_reason,
+            self._stop_reason,
+            self._error,
+        )
+        return RequestOutput(
+            self.request.id,
+            self._prompt,
+            self._prompt_token_ids,
+            self._prompt_logprobs,
+            [completion],
+            self.finish_reason is not None,
+            self.request.num_cached_tokens or 0,
+            RequestMetrics(self._queue_s, self._first_token_s, self._total_s),
+        )
+
+    def _append(self, choice: Choice) -> None:
+        request, token = self.request, choice.token_id
+        if self._first_token_s is None:
+            self._first_token_s, request.max_hit = perf_counter() - self._added_at, None
+        request.token_ids.append(token)
+        self._token_ids.append(token)
+        if self._logprobs is not None:
+            self._logprobs.append(self._describe(choice))
+        if token in self._eos_token_ids:
+            self._finish("stop")
+        elif token in self._stop_token_ids:
+            self._finish("stop", token)
+        elif self._text and (stop := self._text.add(token)):
+            self._finish("stop", stop)
+        elif len(request.token_ids) == request.max_length:
+            self._finish("length")
+
+    def _finish(self, reason: str, stop_reason: str | int | None = None) -> None:
+        self.finish_reason, self._stop_reason = reason, stop_reason
+        self._total_s = perf_counter() - self._added_at
+        if self._text:
+            self._text.finish()
+
+    def _describe(self, choice: Choice) -> dict[int, Logprob]:
+        entries = {choice.token_id: (choice.logprob, choice.rank)}
+        for rank, (token, logprob) in enumerate(choice.alternatives, 1):
+            entries.setdefault(token, (logprob, rank))
+        return {
+            token: Logprob(logprob, rank, None if self._tokenizer is None else self._tokenizer.decode([token]))
+            for token, (logprob, rank) in entries.items()
+        }

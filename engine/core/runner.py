@@ -1,0 +1,81 @@
+"""Runs one scheduled step on the device."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from longwatch.engine.config import EngineConfig
+from longwatch.engine.core.kv_cache import Group, KVCache
+from longwatch.engine.core.sampler import LOGIT_ROWS, Choice, Draw, choose, unpack
+from longwatch.engine.core.scheduler import Step
+from longwatch.engine.models.model import Model
+from longwatch.engine.phases import PhaseClock
+from longwatch.kernels.layout import Chunk, upload
+
+
+class Runner:
+    def __init__(self, model: Model, cache: KVCache, clock: PhaseClock, config: EngineConfig) -> None:
+        self.model, self.cache, self._clock, self._device = model, cache, clock, config.device
+        self._replay = None
+        self._step_memory: Callable[[], AbstractContextManager[None]] = nullcontext
+        if config.backend == "cpu":  # only then is Numba wanted
+            from longwatch.engine.core.replay import DecodeReplay
+            from longwatch.kernels.cpu.buffers import Buffers
+
+            self._replay = DecodeReplay(model, cache.layers, clock)
+            self._step_memory = lambda: Buffers().active()
+
+    @torch.inference_mode()
+    def run(self, step: Step, draws: Sequence[Sequence[Draw]], carried: Sequence[dict[int, Any]]) -> list[Choice]:
+        """`draws` and `carried` have an item for each request of the step. The result has a choice for each draw."""
+        streamed = [self.cache.is_streamed(request.block_table, request.num_computed) for request in step.requests]
+        chunks: tuple[list[Chunk], list[Chunk]] = ([], [])
+        token_ids: list[int] = []
+        first_rows = [0] * len(streamed)  # the row that each request's position 0 would have
+        for number in sorted(range(len(streamed)), key=streamed.__getitem__):
+            request, start = step.requests[number], step.starts[number]
+            positions = range(start, request.num_computed)
+            sequence = (request.block_table, request.num_prompt_tokens, request.sparse)
+            chunks[streamed[number]].append(Chunk(positions, *sequence, carried[number], request.first_wanted))
+            first_rows[number] = len(token_ids) - start
+            token_ids += request.token_ids[start : positions.stop]
+        rows = [first + draw.position - 1 for first, own in zip(first_rows, draws, strict=True) for draw in own]
+
+        hidden = self._forward(token_ids, rows, self.cache.prepare(*chunks, step.moves))
+        return self._choose(hidden, [draw for own in draws for draw in own]) if rows else []
+
+    def device_is_alive(self) -> bool:
+        """After an illegal memory access, every later call into the CUDA context fails too."""
+        try:
+            if self._device.type == "cuda":
+                torch.cuda.synchronize(self._device)
+        except RuntimeError:
+            return False
+        return True
+
+    def _forward(self, token_ids: list[int], rows: list[int], groups: list[Group]) -> torch.Tensor:
+        tokens, wanted = upload([np.array(token_ids, np.int64), np.array(rows, np.int64)], self._device)
+        if self._replay and not groups[-1].streamed and self._replay.takes(groups[0].layout, rows):
+            return self._replay.forward(tokens, groups[0].layout)
+        positions = torch.cat([group.layout.positions for group in groups])
+        with self._step_memory():
+            return self.model.forward(tokens, positions, wanted, partial(self.cache.attend, groups), self._clock)
+
+    def _choose(self, hidden: torch.Tensor, draws: list[Draw]) -> list[Choice]:
+        slices = [slice(start, start + LOGIT_ROWS) for start in range(0, len(draws), LOGIT_ROWS)]
+        results = []
+        self._clock.lap("other")
+        for rows in slices:
+            logits = self.model.logits(hidden[rows])
+            self._clock.lap("linear")
+            for row, draw in enumerate(draws[rows]):
+                if draw.logits_out is not None:
+                    draw.logits_out.copy_(logits[row])
+            results.append(choose(logits, draws[rows]))
+            self._clock.lap("sampling")
+        values = iter(torch.cat(results).tolist())  # the step's one wait for the device
+        return [choice for rows in slices for choice in unpack(values, draws[rows])]

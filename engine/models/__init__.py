@@ -1,0 +1,1 @@
+"""Reads a model's shape and weights, and computes its layers."""

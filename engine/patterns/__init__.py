@@ -1,0 +1,1 @@
+"""Sparse attention's settings, pattern files and their search."""

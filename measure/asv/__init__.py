@@ -1,0 +1,1 @@
+"""What touches asv: its plugin, its environments and its results."""

@@ -1,0 +1,1 @@
+"""A client for OpenAI-compatible servers, and the load generator."""

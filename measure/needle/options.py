@@ -1,0 +1,191 @@
+"""Checks what the user asked for, and turns it into jobs. All that can be refused without torch is refused here."""
+
+import json
+import math
+import os
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from longwatch.benchmarks.needle.haystack import read_haystack
+from longwatch.benchmarks.needle.plan import (
+    LOOKUP_MODEL,
+    MAX_CELLS,
+    MIN_LENGTH,
+    Cell,
+    Job,
+    Settings,
+    digest,
+    evenly_spaced,
+    job_slice,
+)
+from longwatch.benchmarks.needle.prompts import CITIES
+from longwatch.benchmarks.suite import SettingsError
+
+_DEFAULT_MAX_LENGTH = 100_000
+_ENDPOINT_MARGIN = 32  # where counting is costly one prompt a round is fitted, and the others may be a little longer
+_ATTN_TYPES = ("dense", "sparse", "minference", "a_shape")
+_KV_CACHE_DTYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2")
+_ENGINE_FLAGS = {
+    name: f"--{name}"
+    for name in ("attn_type", "kv_cache_dtype", "kv_cache_cpu", "pattern_path", "sparse_config", "device")
+} | {"chunk_size": "--max_num_batched_tokens"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The flags of `longwatch needle`, as typed."""
+
+    model: str
+    min_length: int = 1000
+    max_length: int | None = None
+    num_lengths: int = 15
+    num_depths: int = 10
+    context_lengths: str | None = None
+    depth_percents: str | None = None
+    rounds: int = 3
+    jobs: str | None = None
+    together: bool = False
+    haystack_file: Path | None = None
+    attn_type: str = "dense"
+    kv_cache_dtype: str = "auto"
+    kv_cache_cpu: bool = False
+    pattern_path: Path | None = None
+    sparse_config: str | None = None
+    device: str = "auto"
+    chunk_size: int | None = None
+    extend_context: bool = False
+    max_tokens: int | None = None
+    url: str = ""
+
+
+def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
+    """One job for each length of the chosen range. `served_length` is an endpoint's limit, where it tells one."""
+    for flag, value, choices in (
+        ("--attn_type", options.attn_type, _ATTN_TYPES),
+        ("--kv_cache_dtype", options.kv_cache_dtype, _KV_CACHE_DTYPES),
+    ):
+        if value not in choices:
+            raise SettingsError(f"{flag} is {value!r}: choose one of {', '.join(choices)}.")
+    if options.model == LOOKUP_MODEL and (options.together or options.haystack_file or options.max_tokens):
+        raise SettingsError(
+            f"{LOOKUP_MODEL} has a needle of its own: leave out --together, --haystack-file and --max-tokens."
+        )
+    depths = _depths(options)
+    if options.together and len(depths) > len(CITIES):
+        raise SettingsError(f"--together plants at most {len(CITIES)} needles, not {len(depths)}: lower --depths.")
+    text = read_haystack(options.haystack_file) if options.haystack_file else None
+    folder = os.path.expanduser(options.model)
+    settings = Settings(
+        # However it was typed, one folder is one model.
+        model=os.path.realpath(folder) if os.path.isdir(folder) and not options.url else options.model,
+        attn_type=options.attn_type,
+        kv_cache_dtype="fp8" if options.kv_cache_dtype == "fp8_e4m3" else options.kv_cache_dtype,
+        sparse_config=_sparse_config(options.sparse_config),
+        pattern=_pattern_digest(options.pattern_path),
+        haystack=digest(text) if text else "",
+        together=depths if options.together else (),
+        device=options.device,
+        chunk_size=options.chunk_size,
+        url=options.url,
+        max_tokens=options.max_tokens,
+    )
+    limit = (served_length or math.inf) - _ENDPOINT_MARGIN if options.url else _own_length(options.model)
+    limit -= settings.answer_tokens
+    lengths = job_slice(_lengths(options, limit), options.jobs)
+    if max(lengths) > limit and not options.extend_context:
+        raise SettingsError(
+            f"{options.model} takes prompts of up to {limit:,} tokens beside the answer, not {max(lengths):,}:"
+            " lower --max_length, narrow --jobs, or pass --extend-context to go past the model's own length."
+        )
+    if len(lengths) * len(depths) * options.rounds > MAX_CELLS:
+        raise SettingsError(f"That is over {MAX_CELLS:,} questions: lower --lengths, --depths or --rounds.")
+    pattern_path = str(options.pattern_path) if options.pattern_path else None
+    return [
+        Job(
+            settings,
+            [Cell(length, depth, seed) for seed in range(options.rounds) for depth in depths],
+            options.kv_cache_cpu,
+            length > limit,
+            pattern_path,
+            text,
+        )
+        for length in lengths
+    ]
+
+
+def refuse_engine_flags(options: Options) -> None:
+    """An endpoint has its own settings, and results must not be labelled with others."""
+    plain = Options(model=options.model)
+    if given := [flag for name, flag in _ENGINE_FLAGS.items() if getattr(options, name) != getattr(plain, name)]:
+        raise SettingsError(f"{given[0]} sets up our engine, and --url measures a server as it is: leave one out.")
+
+
+def default_run_name(job: Job, commit: str) -> str:
+    """Other settings, or another commit, give another name and so a fresh run."""
+    settings = job.settings
+    words = [
+        re.split(r"[/:]", settings.model.rstrip("/"))[-1][:60],
+        "endpoint" if settings.url else settings.attn_type,
+        "" if settings.kv_cache_dtype == "auto" else settings.kv_cache_dtype,
+        "together" if settings.together else "",
+        digest([asdict(settings), job.kv_cache_cpu, commit])[:6],
+    ]
+    return re.sub(r"[^\w.-]", "_", "-".join(filter(None, words))).lstrip(".-")
+
+
+def _own_length(model: str) -> int:
+    from longwatch.engine.source import resolve_model
+
+    return resolve_model(model).max_length
+
+
+def _lengths(options: Options, limit: float) -> list[int]:
+    if options.context_lengths is not None:
+        numbers = _numbers(options.context_lengths, "--context-lengths", "4000,16000")
+        if any(isinstance(number, float) for number in numbers):
+            raise SettingsError(f"--context-lengths takes whole numbers, not {options.context_lengths!r}.")
+        lengths = sorted(map(int, numbers))
+    else:
+        longest = options.max_length or max(int(min(_DEFAULT_MAX_LENGTH, limit)), options.min_length)
+        if longest < options.min_length:
+            raise SettingsError(f"--max_length {longest:,} is below --min_length {options.min_length:,}: raise it.")
+        lengths = evenly_spaced(options.min_length, longest, options.num_lengths)
+    if lengths[0] < MIN_LENGTH:
+        raise SettingsError(f"A length of {lengths[0]:,} tokens is too short for a haystack: start from {MIN_LENGTH}.")
+    return lengths
+
+
+def _depths(options: Options) -> list[float]:
+    if options.depth_percents is None:
+        return list(dict.fromkeys(evenly_spaced(0, 100, options.num_depths)))
+    depths = sorted(set(_numbers(options.depth_percents, "--depth-percents", "10,50,90")))
+    if depths[-1] > 100:
+        raise SettingsError(f"--depth-percents go from 0 to 100, and {depths[-1]:g} is past that.")
+    return depths
+
+
+def _numbers(text: str, flag: str, example: str) -> list[float]:
+    parts = [part.strip() for part in text.split(",")]
+    # A leading zero is refused so that "1,000" is never read as 1 and 0.
+    if not all(re.fullmatch(r"(0|[1-9][0-9]{0,9})(\.[0-9]{1,6})?", part) for part in parts):
+        raise SettingsError(f"{flag} takes plain numbers between commas, such as {example}, not {text!r}.")
+    return [int(number) if number.is_integer() else number for number in map(float, parts)]
+
+
+def _sparse_config(text: str | None) -> dict[str, Any]:
+    try:
+        config = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        config = None
+    if not isinstance(config, dict):
+        raise SettingsError(f"""--sparse-config takes a JSON object, such as '{{"mass": 0.9}}', not {text!r}.""")
+    return dict(sorted(config.items()))
+
+
+def _pattern_digest(path: Path | None) -> str:
+    try:
+        return digest(path.read_bytes()) if path else ""
+    except OSError as error:
+        raise SettingsError(f"Cannot read the pattern file {path}: {error.strerror}.") from None

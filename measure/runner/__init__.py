@@ -1,0 +1,1 @@
+"""Measures commits: one after another, side by side, or by bisection."""

@@ -1,0 +1,122 @@
+"""Finds the first commit at which a benchmark got worse."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from longwatch.measure.console import say
+from longwatch.measure.runner import workspace
+from longwatch.measure.runner.rounds import (
+    CONFIRMING_ROUNDS,
+    IsDoubtful,
+    measure_until_sure,
+    needs_another_round,
+)
+from longwatch.measure.runner.session import Session
+from longwatch.measure.runner.sides import Sides, find_commit, git_repository
+from longwatch.results.compare import Row
+from longwatch.results.compare.estimate import Basis, relative_change
+from longwatch.results.compare.verdict import Verdict
+from longwatch.results.errors import ResultsError
+from longwatch.results.records import Commit
+from longwatch.results.settings import Settings
+from longwatch.results.units import format_metric
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """`commit` is None when no commit is to blame, and `note` then says why.
+
+    `unmeasured` lie between `last_good` and `commit` and could not run, so any of them may be the cause.
+    `row` compares `last_good` with `commit`.
+    """
+
+    commit: Commit | None
+    last_good: Commit | None = None
+    unmeasured: tuple[Commit, ...] = ()
+    row: Row | None = None
+    note: str = ""
+
+
+def find_culprit(session: Session, good_name: str, bad_name: str, bench: str, settings: Settings) -> Culprit:
+    repository = git_repository(session)
+    good, bad = find_commit(repository, good_name), find_commit(repository, bad_name)
+    if good.hash == bad.hash or repository.merge_base(good.hash, bad.hash) != good.hash:
+        raise ResultsError(f"{good_name} is not an ancestor of {bad_name}: give the older commit first.")
+    hashes = [good.hash, *reversed(workspace.commits_in(repository.root, f"{good.hash}..{bad.hash}"))]
+
+    sides = Sides(session, [good, bad], bench)
+    say(f"Comparing the ends, {good.short} and {bad.short}.")
+    ends = measure_until_sure(sides, [good, bad], sides.tasks, settings)
+    if ends.exit_code == 2:
+        raise ResultsError(f"Nothing to judge: no benchmark that matches runs at {good.short}. Choose another GOOD.")
+    if ends.exit_code == 0:
+        doubt = " Some benchmarks were too noisy to tell." if ends.doubtful_cells else ""
+        return Culprit(None, note=f"No regression between {good.short} and {bad.short}.{doubt}")
+    # The largest regression is the surest to follow; a new failure is followed only when there is none.
+    target = min((row for row in ends.rows if row.is_alarm), key=lambda row: row.is_new_failure)
+    tasks = [task for task in sides.tasks if target.series.key in {metric.key for metric in task.metrics.values()}]
+    say(f"Following {format_metric(target.series)}.")
+
+    def measure(base: int, head: int, is_doubtful: IsDoubtful) -> Row | None:
+        commits = [repository.commit(hashes[base]), repository.commit(hashes[head])]
+        say(f"Comparing {commits[1].short} with {commits[0].short}.")
+        comparison = measure_until_sure(
+            sides,
+            commits,
+            tasks,
+            settings,
+            lambda row, rounds: row.series == target.series and is_doubtful(row, rounds),
+        )
+        return next((row for row in comparison.rows if row.series == target.series), None)
+
+    def is_bad(index: int) -> bool | None:
+        return _is_bad(measure(0, index, lambda row, rounds: _straddles_halfway(row, rounds, target)), target)
+
+    low, high = narrow(len(hashes), is_bad)
+    # Fresh measurements of the two neighbours alone, since one wrong turn on the way would blame an innocent commit.
+    row = target if (low, high) == (0, len(hashes) - 1) else measure(low, high, needs_another_round)
+    last_good, *unmeasured, commit = (repository.commit(one) for one in hashes[low : high + 1])
+    if row is None or not row.is_alarm:
+        note = f"The regression is half grown by {commit.short}, but that commit alone shows none: it may be a drift."
+        return Culprit(None, row=target, note=note)
+    return Culprit(commit, last_good, tuple(unmeasured), row)
+
+
+def narrow(count: int, is_bad: Callable[[int], bool | None]) -> tuple[int, int]:
+    """The last good index and the first bad one, given that 0 is good and the last is bad. None means cannot run."""
+    low, high = 0, count - 1
+    untried = list(range(1, high))
+    while untried := [index for index in untried if low < index < high]:
+        middle = min(untried, key=lambda index: abs(2 * index - low - high))
+        untried.remove(middle)
+        verdict = is_bad(middle)
+        if verdict is not None:
+            low, high = (low, middle) if verdict else (middle, high)
+    return low, high
+
+
+def _is_bad(row: Row | None, target: Row) -> bool | None:
+    if row is None:
+        return None
+    if target.is_new_failure:
+        return True if row.verdict is Verdict.FAILED else False if row.head is not None else None
+    if row.base is None or row.head is None:
+        return None
+    return _change(row) / _change(target) > 0.5
+
+
+def _straddles_halfway(row: Row, num_rounds: int, target: Row) -> bool:
+    """Whether the commit could still be on either level."""
+    if target.is_new_failure or row.basis in (None, Basis.EXACT):
+        return False
+    if row.basis is not Basis.PAIRS or row.interval is None:
+        return num_rounds < CONFIRMING_ROUNDS
+    shares = [relative_change(1, end) / _change(target) for end in row.interval]
+    # The margin allows for a process that was unlucky as a whole.
+    margin = 0.2 if num_rounds == 1 else 0
+    return min(shares) - margin < 0.5 < max(shares) + margin
+
+
+def _change(row: Row) -> float:
+    assert row.base is not None and row.head is not None
+    return relative_change(1, row.ratio) if row.ratio and row.ratio > 0 else relative_change(row.base, row.head)

@@ -1,0 +1,38 @@
+"""Prints what a bisection found."""
+
+import json
+
+from longwatch.measure.runner.bisection import Culprit
+from longwatch.results.reports.text import one_line, reason_summary
+from longwatch.results.units import format_change, format_metric, format_ratio
+
+
+def culprit_json(culprit: Culprit) -> str:
+    row = culprit.row
+    fields = {
+        "commit": culprit.commit and culprit.commit.hash,
+        "last_good": culprit.last_good and culprit.last_good.hash,
+        "unmeasured": [commit.hash for commit in culprit.unmeasured],
+        "benchmark": row and row.series.benchmark,
+        "params": row and dict(row.series.params),
+        "verdict": row and row.verdict,
+        "ratio": row and row.ratio,
+        "note": culprit.note,
+    }
+    return json.dumps(fields, indent=2)
+
+
+def culprit_text(culprit: Culprit) -> str:
+    if culprit.commit is None or culprit.last_good is None or culprit.row is None:
+        return culprit.note
+    row = culprit.row
+    change = f"{format_change(row.base, row.head, row.series.unit)} ({format_ratio(row.ratio)})"
+    lines = [
+        f"First bad commit: {culprit.commit.hash} {culprit.commit.subject}",
+        f"Last good commit: {culprit.last_good.hash} {culprit.last_good.subject}",
+        *(f"Could not run, so may be the cause: {commit.hash} {commit.subject}" for commit in culprit.unmeasured),
+        f"Benchmark: {format_metric(row.series)}",
+        f"Failed: {reason_summary(row.note)}" if row.is_new_failure else f"Change: {change}",
+        *([f"Cause: {row.explanation}"] if row.explanation else []),
+    ]
+    return "\n".join(map(one_line, lines))

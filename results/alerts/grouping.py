@@ -1,0 +1,218 @@
+"""Groups the series that got worse into one alert a commit."""
+
+import math
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise, takewhile
+from statistics import median
+
+from longwatch.results.alerts.analysis import Progress, analyse
+from longwatch.results.alerts.shifts import ALIKE, Alert, MachineChange, Shift, State, shifts_of
+from longwatch.results.alerts.triage import apply_triage
+from longwatch.results.compare.estimate import machine_change, relative_change
+from longwatch.results.compare.explain import Explanation, Move, explain, witnesses
+from longwatch.results.compare.stored import package_changes, select_series
+from longwatch.results.records import Commit, Kind, Machine
+from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, Settings
+from longwatch.results.store import Store
+
+_WINDOW = 5  # Points on each side of a commit that stand for the levels around it.
+_MIN_PROBE_CHANGE = math.log(1.03)
+_PROBE_SHARE = 0.5  # The probe explains a shift that is up to twice its own.
+
+
+@dataclass(frozen=True)
+class Regressions:
+    """`alerts` has open ones first, and among those the largest."""
+
+    project: str
+    alerts: tuple[Alert, ...]
+    machine_changes: tuple[MachineChange, ...]
+    num_series: int
+    num_commits: int
+    num_commits_elsewhere: int  # Measured, but on branches that the history leaves out.
+
+    @property
+    def exit_code(self) -> int:
+        return int(any(alert.state is State.CONFIRMED for alert in self.alerts))
+
+
+def find_regressions(
+    store: Store, settings: Settings | None = None, *, bench: str | None = None, progress: Progress = iter
+) -> Regressions:
+    settings = settings or Settings()
+    chosen = select_series(store.series, bench)
+    findings = {one: found for one, found in analyse(store, settings, progress).items() if one in chosen}
+    shifts = [
+        shift
+        for one, found in findings.items()
+        if found.steps or found.outages
+        for shift in shifts_of(store, chosen[one], found, settings.rule(chosen[one]))
+    ]
+    shifts, machine_changes = _set_machine_apart(store, shifts)
+    by_commit = defaultdict(list)
+    for shift in sorted(apply_triage(store, _with_causes(store, shifts)), key=_urgency):
+        by_commit[shift.blamed.hash].append(shift)
+    ends = {commit.hash for shift in shifts for commit in (shift.commit, shift.last_good) if commit}
+    packages = store.packages(run_id for one in ends for run_id in store.run_ids[one])
+    alerts = tuple(_alert(store, group, packages) for group in by_commit.values())
+    num_commits = sum(commit.hash in store.run_ids for commit in store.line)
+    return Regressions(
+        store.project, alerts, machine_changes, len(findings), num_commits, len(store.commits) - num_commits
+    )
+
+
+def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:
+    """By series id. Reads the runs around the alert, so call it only for alerts that are shown."""
+    shifted = {
+        shift.series.id: Move(shift.series, shift.before, shift.after, regressed=True)
+        for shift in alert.shifts
+        if shift.before is not None and shift.after is not None
+    }
+    mates = [one.id for one in witnesses([move.series for move in shifted.values()], store.series.values())]
+    if not mates or alert.last_good is None:
+        return explain(shifted.values())
+    measured = [commit.hash for commit in store.line if commit.hash in store.run_ids]
+    good, bad = measured.index(alert.last_good.hash), measured.index((alert.shifts[0].drift_end or alert.commit).hash)
+    fixed_in = alert.shifts[0].fixed_in
+    stop = min(bad + 3, max(measured.index(fixed_in.hash), bad + 1)) if fixed_in else bad + 3
+    before, after = (
+        _values(store, mates, measured[max(good - 2, 0) : good + 1]),
+        _values(store, mates, measured[bad:stop]),
+    )
+    others = []
+    for one in before.keys() & after.keys():
+        # Counters are exact, and the neighbouring commits' own changes must not blur them.
+        is_exact = store.series[one].kind in EXACT_KINDS
+        old, new = (before[one][-1:], after[one][:1]) if is_exact else (before[one], after[one])
+        error = (max(old) - min(old) + max(new) - min(new)) / 4
+        others.append(Move(store.series[one], median(old), median(new), error=error))
+    return explain([*shifted.values(), *sorted(others, key=lambda move: move.series.id)])
+
+
+def _values(store: Store, series_ids: Sequence[int], hashes: Sequence[str]) -> dict[int, list[float]]:
+    order = {run_id: index for index, one in enumerate(hashes) for run_id in store.run_ids[one]}
+    values = defaultdict(list)
+    for one, _, value in sorted(store.values(run_ids=order, series_ids=series_ids), key=lambda row: order[row[1]]):
+        values[one].append(value)
+    return values
+
+
+def _with_causes(store: Store, shifts: list[Shift]) -> list[Shift]:
+    """Runners and shards each see one regression at the next commit that they measure. The first names it."""
+    position = store.line_position
+    earlier: dict[str, list[Shift]] = defaultdict(list)
+    traced = []
+    for _, group in groupby(sorted(shifts, key=lambda one: position[one.commit.hash]), lambda one: one.commit.hash):
+        here = list(group)
+        # What moved together on one machine has one cause, though others may have seen only some of it.
+        causes: dict[Hashable, Commit] = {}
+        for shift in here:
+            if cause := _cause_in_gap(shift, earlier[shift.series.benchmark], position):
+                causes.setdefault(_occasion(shift), cause)
+        for shift in here:
+            traced.append(replace(shift, cause=causes.get(_occasion(shift))))
+            earlier[shift.series.benchmark].append(traced[-1])
+    return traced
+
+
+def _cause_in_gap(shift: Shift, earlier: Sequence[Shift], position: Mapping[str, int]) -> Commit | None:
+    """Where a like change began among the commits that the shift's series lacks, and lasted. `earlier` is in order."""
+    if shift.last_good is None:
+        return None
+    good, bad = position[shift.last_good.hash], position[shift.commit.hash]
+    for other in takewhile(lambda one: position[one.commit.hash] > good, reversed(earlier)):
+        has_lasted = other.fixed_in is None or position[other.fixed_in.hash] > bad
+        is_alike = other.size <= ALIKE * shift.size and shift.size <= ALIKE * other.size
+        if has_lasted and is_alike and other.series.id != shift.series.id and position[other.blamed.hash] > good:
+            return other.blamed
+    return None
+
+
+def _occasion(shift: Shift) -> Hashable:
+    return shift.series.machine, shift.series.environment, shift.last_good, shift.category
+
+
+def _urgency(shift: Shift) -> tuple[int, float, int]:
+    return shift.state.rank, -shift.size, shift.series.id
+
+
+def _alert(store: Store, shifts: list[Shift], packages: dict[int, dict[str, str]]) -> Alert:
+    commit, position = shifts[0].blamed, store.line_position
+    # Series that are measured less often know less, so the newest good commit narrows the range for all.
+    direct = [shift for shift in shifts if shift.cause is None]
+    leading = [shift for shift in direct if shift.state is direct[0].state and shift.last_good]
+    last_good = max(
+        (shift.last_good for shift in leading if shift.last_good), key=lambda one: position[one.hash], default=None
+    )
+    if last_good is None:
+        return Alert(commit, None, (), tuple(shifts))
+    unmeasured = store.line[position[last_good.hash] + 1 : position[commit.hash]]
+    machines = {shift.series.machine.fingerprint for shift in shifts}
+    before, after = (
+        [
+            packages[run]
+            for run in store.run_ids[one.hash]
+            if store.machines[store.run_machines[run]].fingerprint in machines
+        ]
+        for one in (last_good, commit)
+    )
+    return Alert(commit, last_good, tuple(unmeasured), tuple(shifts), tuple(package_changes(before, after)))
+
+
+class _Probe:
+    """One probe series: its logarithms, and their places on the line."""
+
+    def __init__(self, store: Store, series_id: int) -> None:
+        sign = -1 if store.series[series_id].higher_is_better else 1
+        points = [(point.commit, point.value) for point in store.history(series_id) if point.value is not None]
+        self._places = [store.line_position[commit.hash] for commit, _ in points]
+        self._logs = [sign * relative_change(1, value) for _, value in points]
+        steps = [abs(after - before) for before, after in pairwise(self._logs)]
+        self._noise = median(steps) if len(steps) > _WINDOW else 0.0
+
+    def slowdown(self, good: int, bad: int, stop: float) -> float | None:
+        """From up to `good` to between `bad` and `stop`. Zero within the probe's own noise."""
+        old_end, new_start = bisect_left(self._places, good + 1), bisect_left(self._places, bad)
+        old = self._logs[max(old_end - _WINDOW, 0) : old_end]
+        new = self._logs[new_start : min(new_start + _WINDOW, bisect_left(self._places, stop))]
+        if not old or not new:
+            return None
+        change = median(new) - median(old)
+        return change if abs(change) > 2.5 * self._noise * math.sqrt(1 / len(old) + 1 / len(new)) else 0.0
+
+
+def _set_machine_apart(store: Store, shifts: Iterable[Shift]) -> tuple[list[Shift], tuple[MachineChange, ...]]:
+    probes: dict[Machine, list[_Probe]] = defaultdict(list)
+    for one in store.series.values():
+        if one.kind is Kind.PROBE:
+            probes[one.machine].append(_Probe(store, one.id))
+    position, blamed = store.line_position, []
+    excused: dict[Machine, list[tuple[Shift, float]]] = defaultdict(list)
+    for shift in sorted(shifts, key=lambda shift: position[shift.commit.hash]):
+        slowdown = 0.0
+        if shift.series.kind in TIMED_KINDS and shift.last_good and shift.after is not None:
+            good, bad = position[shift.last_good.hash], position[(shift.drift_end or shift.commit).hash]
+            stop = position[shift.fixed_in.hash] if shift.fixed_in else math.inf
+            seen = [probe.slowdown(good, bad, stop) for probe in probes[shift.series.machine]]
+            slowdown = machine_change([one for one in seen if one is not None])
+        if slowdown >= max(_MIN_PROBE_CHANGE, _PROBE_SHARE * shift.size):
+            excused[shift.series.machine].append((shift, slowdown))
+        else:
+            blamed.append(shift)
+    return blamed, tuple(change for machine, group in excused.items() for change in _episodes(store, machine, group))
+
+
+def _episodes(store: Store, machine: Machine, excused: list[tuple[Shift, float]]) -> Iterable[MachineChange]:
+    """Noisy series place one change a commit or two apart, which must still give one note."""
+    order = {commit.hash: index for index, commit in enumerate(store.commits)}
+    episodes = [[excused[0]]]
+    for earlier, later in pairwise(excused):
+        if order[later[0].commit.hash] - order[earlier[0].commit.hash] > 2:
+            episodes.append([])
+        episodes[-1].append(later)
+    for episode in episodes:
+        middle, slowdown = episode[len(episode) // 2]
+        yield MachineChange(machine, middle.commit, math.exp(slowdown), tuple(shift for shift, _ in episode))

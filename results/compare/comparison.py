@@ -1,0 +1,242 @@
+"""Compares two sets of measurements. Pure: `compare_stored` fetches them for two commits."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from longwatch.results.compare.estimate import (
+    Basis,
+    Estimate,
+    Evidence,
+    estimate_changes,
+    level,
+    machine_change,
+    relative_change,
+)
+from longwatch.results.compare.explain import Explanation, Move, explain
+from longwatch.results.compare.verdict import Verdict, judge
+from longwatch.results.records import Cell, Commit, Kind, Observation, Series, Status, outcome, ratio_of
+from longwatch.results.settings import NOISY_KINDS, TIMED_KINDS, UNJUDGED_KINDS, Rule, Settings
+
+FALSE_ALARM_RATE = 0.02  # For a whole comparison, however many series it has.
+_MACHINE_CHANGE = math.log(1.05)
+
+Side = Mapping[int, Sequence[Observation]]
+
+
+class Row(NamedTuple):
+    """One series' verdict. `ratio` is head ÷ base, and `interval` holds it with 95% confidence.
+
+    `note` says how the verdict came about, or why the benchmark failed.
+    """
+
+    series: Series
+    verdict: Verdict
+    base: float | None = None
+    head: float | None = None
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    basis: Basis | None = None
+    note: str = ""
+    is_new_failure: bool = False
+    explanation: Explanation | None = None
+
+    @property
+    def is_alarm(self) -> bool:
+        return self.verdict is Verdict.REGRESSED or self.is_new_failure
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`rows` has the worst first. Phase times get no verdict, and are in `phases`."""
+
+    base: Commit
+    head: Commit
+    rows: tuple[Row, ...]
+    phases: tuple[Move, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def counts(self) -> Counter[Verdict]:
+        return Counter(row.verdict for row in self.rows)
+
+    @property
+    def exit_code(self) -> int:
+        if any(row.is_alarm for row in self.rows):
+            return 1
+        unjudged = (Verdict.ADDED, Verdict.REMOVED, Verdict.INCOMPARABLE, Verdict.FAILED)
+        return 2 if all(row.verdict in unjudged for row in self.rows) else 0
+
+    @property
+    def doubtful_cells(self) -> list[Cell]:
+        """The cells that are worth measuring again."""
+        return list(dict.fromkeys(row.series.cell for row in self.rows if row.verdict is Verdict.INCONCLUSIVE))
+
+
+def compare(
+    base: Commit,
+    head: Commit,
+    series: Mapping[int, Series],
+    base_observations: Iterable[Observation],
+    head_observations: Iterable[Observation],
+    *,
+    settings: Settings | None = None,
+    history: Mapping[int, Sequence[float]] | None = None,
+    estimates: Mapping[int, Estimate] | None = None,
+    false_alarm_rate: float = FALSE_ALARM_RATE,
+) -> Comparison:
+    """Judges the observations of `series`, and ignores any others.
+
+    `history` has a series' values at nearby commits, which show its noise between runs. `estimates` replace our own,
+    for a caller who knows more, such as which executions were interleaved.
+    """
+    settings = settings or Settings()
+    before, after = _by_series(base_observations, series), _by_series(head_observations, series)
+    rules = {one: settings.rule(series[one]) for one in before.keys() | after.keys()}
+    rules = {one: rule for one, rule in sorted(rules.items()) if not rule.ignore}
+    evidence = {
+        one: Evidence(series[one], _succeeded(before[one]), _succeeded(after[one]), (history or {}).get(one, ()))
+        for one in rules
+        if _status(before, one) is Status.OK and _status(after, one) is Status.OK
+    }
+    moves = {one: Move(series[one], level(sides.base), level(sides.head)) for one, sides in evidence.items()}
+    machine_changes = _machine_changes(moves.values())
+    noisy = {one: sides for one, sides in evidence.items() if sides.series.kind in NOISY_KINDS}
+    known = {**estimate_changes(noisy), **(estimates or {})}
+    tail = false_alarm_rate / max(len(noisy), 1)
+
+    rows = _unpaired_rows([series[one] for one in rules if one not in moves], before, after)
+    for one, move in moves.items():
+        if move.series.kind not in UNJUDGED_KINDS:
+            estimate = known[one] if one in noisy else _exact(move)
+            rows.append(_paired_row(move, estimate, rules[one], tail, machine_changes))
+            moves[one] = Move(*move[:3], rows[-1].verdict is Verdict.REGRESSED, estimate.error * abs(move.after))
+    explanations = explain(moves.values())
+    rows = [
+        row._replace(explanation=explanations[row.series.id]) if row.series.id in explanations else row for row in rows
+    ]
+    rank = {verdict: index for index, verdict in enumerate(Verdict)}
+    rows.sort(key=lambda row: (not row.is_alarm, rank[row.verdict], -_size(row), row.series.id))
+    phases = tuple(move for move in moves.values() if move.series.kind is Kind.PHASE)
+    return Comparison(base, head, tuple(rows), phases, _machine_notes(machine_changes, rows))
+
+
+def with_notes(comparison: Comparison, *notes: str) -> Comparison:
+    return replace(comparison, notes=(*comparison.notes, *notes))
+
+
+def _exact(move: Move) -> Estimate:
+    return Estimate(relative_change(move.before, move.after), basis=Basis.EXACT)
+
+
+def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine_changes: Mapping[str, float]) -> Row:
+    series, base, head = move[:3]
+    is_positive = base > 0 and head > 0
+    ratio = math.exp(estimate.change) if estimate.basis is Basis.PAIRS and is_positive else ratio_of(base, head)
+    if series.kind is Kind.CHECK:
+        return Row(series, Verdict.UNCHANGED, base, head, ratio, note="the check passed on both sides")
+    if abs(head - base) < rule.floor:
+        return Row(series, Verdict.UNCHANGED, base, head, ratio, note="below the floor that is set for this metric")
+    drift = 0.0
+    if series.kind in TIMED_KINDS and estimate.basis is not Basis.PAIRS:
+        drift = machine_changes.get(series.machine.fingerprint, 0.0) * (-1 if rule.higher_is_better else 1)
+    verdict, reach, note = judge(estimate, rule, tail, drift)
+    interval = None
+    if ratio is not None and is_positive and estimate.basis is not Basis.THRESHOLD:
+        factor = math.exp(min(reach, 20))
+        interval = (ratio / factor, ratio * factor)
+    return Row(series, verdict, base, head, ratio, interval, estimate.basis, note)
+
+
+def _unpaired_rows(unpaired: list[Series], before: Side, after: Side) -> list[Row]:
+    """The series that lack a value on one side or both."""
+    unpaired = [one for one in unpaired if one.kind not in UNJUDGED_KINDS]
+    only_base: dict[Hashable, list[Series]] = defaultdict(list)
+    for one in unpaired:
+        if one.id not in after:
+            only_base[_name(one)].append(one)
+    rows, matched = [], set()
+    for one in (one for one in unpaired if one.id in after):
+        twins = only_base.get(_name(one), []) if one.id not in before else []
+        twin = twins[0] if twins else one
+        matched.add(twin.id)
+        base_status, (head_status, reason) = _status(before, twin.id), outcome(after[one.id])
+        base = level(before[twin.id]) if base_status is Status.OK else None
+        head = level(after[one.id]) if head_status is Status.OK else None
+        if head_status is Status.FAILED:
+            rows.append(Row(one, Verdict.FAILED, base, note=reason, is_new_failure=base_status is not Status.FAILED))
+        elif head_status is Status.SKIPPED:
+            if base_status in (Status.OK, Status.FAILED):
+                rows.append(Row(one, Verdict.REMOVED, base, note=f"skipped: {reason}" if reason else "skipped"))
+        elif base_status is Status.FAILED:
+            rows.append(Row(one, Verdict.FIXED, head=head))
+        elif base_status is Status.OK:
+            base = base if twin.unit == one.unit else None
+            rows.append(Row(one, Verdict.INCOMPARABLE, base, head, note=_difference(twin, one)))
+        else:
+            rows.append(Row(one, Verdict.ADDED, head=head))
+    for one in unpaired:
+        if one.id not in matched and one.id not in after and (status := _status(before, one.id)) is not Status.SKIPPED:
+            base = level(before[one.id]) if status is Status.OK else None
+            rows.append(Row(one, Verdict.REMOVED, base, note="not measured at the head"))
+    return rows
+
+
+def _difference(base: Series, head: Series) -> str:
+    if base.machine.fingerprint != head.machine.fingerprint:
+        return f"measured on different hardware ({base.machine.name} and {head.machine.name})"
+    if base.environment != head.environment:
+        return f"measured in different environments ({base.environment} and {head.environment})"
+    return f"the unit changed ({base.unit} to {head.unit})" if base.unit != head.unit else "the workload changed"
+
+
+def _machine_changes(moves: Iterable[Move]) -> dict[str, float]:
+    """By fingerprint, how much slower the probe ran, for the machines on which it clearly moved."""
+    changes = defaultdict(list)
+    for move in moves:
+        if move.series.kind is Kind.PROBE:
+            sign = -1 if move.series.higher_is_better else 1
+            changes[move.series.machine.fingerprint].append(sign * relative_change(move.before, move.after))
+    return {one: change for one, moved in changes.items() if abs(change := machine_change(moved)) > _MACHINE_CHANGE}
+
+
+def _machine_notes(changes: Mapping[str, float], rows: Sequence[Row]) -> tuple[str, ...]:
+    names = {
+        row.series.machine.fingerprint: row.series.machine.name
+        for row in rows
+        if row.basis is not Basis.PAIRS and row.series.kind in TIMED_KINDS
+    }
+    return tuple(
+        f"The machine changed: on {names[machine]} the probe took {math.exp(change):.2f}× as long at the head. "
+        "Times that moved with it are not blamed on a commit."
+        for machine, change in changes.items()
+        if machine in names
+    )
+
+
+def _by_series(observations: Iterable[Observation], series: Mapping[int, Series]) -> Side:
+    grouped: dict[int, list[Observation]] = {}
+    for observation in observations:
+        if observation.series_id in series:
+            grouped.setdefault(observation.series_id, []).append(observation)
+    return grouped
+
+
+def _status(side: Side, series_id: int) -> Status | None:
+    return outcome(side[series_id])[0] if series_id in side else None
+
+
+def _succeeded(observations: Sequence[Observation]) -> list[Observation]:
+    return [one for one in observations if one.value is not None]
+
+
+def _name(series: Series) -> Hashable:
+    return series.benchmark, series.param_set
+
+
+def _size(row: Row) -> float:
+    if row.verdict is Verdict.UNCHANGED or row.base is None or row.head is None:
+        return 0.0
+    return abs(relative_change(row.base, row.head))

@@ -1,0 +1,48 @@
+"""Estimates a change from executions that were made in pairs, one of each commit."""
+
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
+
+from longwatch.results.compare.estimate import Basis, Estimate, relative_change
+from longwatch.results.records import Observation
+
+_TRIM = 0.2
+# Peak memory repeats this well between processes, and a few equal readings do not prove that it repeats better.
+_MEMORY_SIGMA = 0.004
+_MEMORY_DEGREES = 8
+# Pairs within one process share its luck, so each process is worth only so many degrees of freedom.
+_DEGREES_A_ROUND = 6
+
+Round = tuple[Observation, Observation]
+
+
+def paired_estimate(rounds: Sequence[Round], *, samples_are_paired: bool, is_memory: bool) -> Estimate | None:
+    """None where the rounds say nothing about noise yet. Each round is a fresh process on each side."""
+    if samples_are_paired and all(len(base.samples) == len(head.samples) > 2 for base, head in rounds):
+        return _from_samples([list(map(relative_change, base.samples, head.samples)) for base, head in rounds])
+    changes = [relative_change(base.value or 0, head.value or 0) for base, head in rounds]
+    if is_memory:
+        error = max(_mean_error(changes), _MEMORY_SIGMA / math.sqrt(len(changes)))
+        return Estimate(fmean(changes), error, len(changes) - 1 + _MEMORY_DEGREES, Basis.PAIRS)
+    return Estimate(*_trimmed(changes), Basis.PAIRS) if len(changes) > 1 else None
+
+
+def _from_samples(rounds: list[list[float]]) -> Estimate:
+    """The error is the larger of what the pairs show and what the processes show."""
+    change, error, degrees = _trimmed([change for changes in rounds for change in changes])
+    between = _mean_error([_trimmed(changes)[0] for changes in rounds])
+    return Estimate(change, max(error, between), min(degrees, _DEGREES_A_ROUND * len(rounds)), Basis.PAIRS)
+
+
+def _trimmed(values: Sequence[float]) -> tuple[float, float, int]:
+    """A trimmed mean, which a stalled sample cannot move, with its error (Tukey and McLaughlin) and degrees."""
+    ordered = sorted(values)
+    cut = int(_TRIM * len(ordered))
+    kept = ordered[cut : len(ordered) - cut]
+    winsorised = [kept[0]] * cut + kept + [kept[-1]] * cut
+    return fmean(kept), _mean_error(winsorised) * len(ordered) / len(kept), len(kept) - 1
+
+
+def _mean_error(values: Sequence[float]) -> float:
+    return stdev(values) / math.sqrt(len(values)) if len(values) > 1 else 0.0

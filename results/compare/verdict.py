@@ -1,0 +1,88 @@
+"""Turns the estimate of a change into a verdict."""
+
+import math
+from enum import StrEnum
+from typing import NamedTuple
+
+from longwatch.results.compare.estimate import MAX_GUESS, Basis, Estimate
+from longwatch.results.compare.student import t_quantile
+from longwatch.results.settings import Rule
+
+_GUESS_DEGREES = 4
+# A benchmark can feel a slow machine more than the probe does.
+_PROBE_LEVERAGE = 1.5
+_ROUNDING = 1e-9
+
+
+class Verdict(StrEnum):
+    """In the order in which reports list them."""
+
+    FAILED = "failed"
+    REGRESSED = "regressed"
+    IMPROVED = "improved"
+    FIXED = "fixed"
+    INCONCLUSIVE = "inconclusive"
+    INCOMPARABLE = "incomparable"
+    ADDED = "added"
+    REMOVED = "removed"
+    UNCHANGED = "unchanged"
+
+
+class Judgement(NamedTuple):
+    """`reach` is half the width of the 95% interval around the change."""
+
+    verdict: Verdict
+    reach: float
+    note: str = ""
+
+
+def judge(estimate: Estimate, rule: Rule, tail: float, machine_change: float = 0.0) -> Judgement:
+    """`tail` is the accepted chance that noise alone gives this series a false alarm.
+
+    `machine_change` is how far the machine itself would have moved the series.
+    """
+    change, size = estimate.change, abs(estimate.change)
+    moved = Verdict.IMPROVED if (change > 0) == rule.higher_is_better else Verdict.REGRESSED
+    if estimate.basis is Basis.EXACT:
+        return Judgement(moved if _exceeds(change, rule.smallest) else Verdict.UNCHANGED, 0.0)
+    reach, margin = _margins(estimate, rule, tail)
+    is_blind = estimate.basis is Basis.THRESHOLD
+    if not _exceeds(change, rule.blind if is_blind else rule.smallest):
+        if is_blind:
+            return Judgement(Verdict.UNCHANGED, reach, _blind_note(rule))
+        if _exceeds(change + reach, rule.tolerance) or _exceeds(change - reach, rule.tolerance):
+            return Judgement(Verdict.INCONCLUSIVE, reach, f"too noisy to rule out {100 * rule.tolerance:g}%")
+        if _exceeds(change - machine_change, rule.tolerance) and size < abs(machine_change):
+            return Judgement(Verdict.INCONCLUSIVE, reach, "the machine changed, and this series did not follow")
+        return Judgement(Verdict.UNCHANGED, reach)
+    if change * machine_change > 0 and size <= _PROBE_LEVERAGE * abs(machine_change) + margin / 2:
+        return Judgement(Verdict.INCONCLUSIVE, reach, "the machine changed too")
+    if is_blind:
+        return Judgement(moved, reach, _blind_note(rule))
+    if estimate.basis is Basis.SAMPLES:
+        if size > margin and _exceeds(change, rule.blind):
+            return Judgement(moved, reach)
+        return Judgement(Verdict.INCONCLUSIVE, reach, "runs may differ by this much; measure again")
+    if size > margin:
+        return Judgement(moved, reach)
+    if reach < size <= estimate.doubt:
+        return Judgement(Verdict.INCONCLUSIVE, reach, "earlier runs have spiked this far; measure again")
+    return Judgement(Verdict.INCONCLUSIVE, reach, "may be chance" if size > reach else "within the noise")
+
+
+def _margins(estimate: Estimate, rule: Rule, tail: float) -> tuple[float, float]:
+    """The reach of the 95% interval, and the change that is too large to be chance."""
+    if estimate.basis is Basis.THRESHOLD:
+        return 0.0, math.log1p(rule.blind)
+    reach = t_quantile(0.025, estimate.degrees) * estimate.error
+    margin = t_quantile(tail, estimate.degrees) * estimate.error
+    guessed_margin = min(t_quantile(tail, _GUESS_DEGREES) * estimate.guessed_error, MAX_GUESS)
+    return max(reach, min(2 * estimate.guessed_error, guessed_margin)), max(margin, guessed_margin, estimate.doubt)
+
+
+def _exceeds(change: float, fraction: float) -> bool:
+    return abs(math.expm1(min(change, 700))) > fraction * (1 + _ROUNDING)
+
+
+def _blind_note(rule: Rule) -> str:
+    return f"no estimate of noise: the {100 * rule.blind:g}% threshold decided"

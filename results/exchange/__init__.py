@@ -1,0 +1,1 @@
+"""Moves results between databases: exports, merges and the history branch."""

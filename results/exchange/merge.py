@@ -1,0 +1,104 @@
+"""Copies what another Longwatch database holds into this one: runs, decisions on alerts, and webhook deliveries."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from longwatch.results.alerts.deliveries import record_deliveries, stored_deliveries
+from longwatch.results.records import Measurement, Run, RunStatus, Series, Triage
+from longwatch.results.store import Store, list_projects
+from longwatch.results.store.backup import back_up
+from longwatch.results.store.database import LOCK_TIMEOUT_S, VERSION_TABLE, Database, explained_errors
+from longwatch.results.store.sqlite import SqliteFile
+from longwatch.results.store.writer import Writer
+
+SUFFIXES = (".db", ".sqlite", ".sqlite3")
+_SQLITE_HEADER = b"SQLite format 3\0"
+_RUN_SIZES = """
+    SELECT r.key, r.status, (SELECT COUNT(*) FROM measurements m WHERE m.run_id = r.id)
+    FROM runs r JOIN projects p ON p.id = r.project_id WHERE p.name = :project
+"""
+
+
+@dataclass(frozen=True)
+class Merged:
+    project: str
+    num_added: int
+    num_known: int
+    # The runs that were new here, and those of the source's last invocation.
+    recent_runs: tuple[Run, ...]
+
+
+def is_sqlite_file(path: Path) -> bool:
+    """By its name, or else by its first bytes. A pipe is not read, since that would use them up."""
+    if not path.is_file() or path.suffix.lower() in SUFFIXES:
+        return path.is_file()
+    with path.open("rb") as file:
+        return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
+
+
+@contextmanager
+def snapshot(path: Path) -> Iterator[Database | None]:
+    """A copy in today's format, so that the file is never upgraded and may be in use. None if it is not Longwatch's."""
+    source = SqliteFile(Path(os.path.abspath(path)), LOCK_TIMEOUT_S)
+    with explained_errors(source):
+        is_ours = VERSION_TABLE in source.tables()
+    with tempfile.TemporaryDirectory() as folder:
+        yield Database(back_up(source, os.path.join(folder, "copy.db")).path) if is_ours else None
+
+
+def merge(source: Database, target: Database, project: str | None = None) -> list[Merged]:
+    """Merging again, or in another order, changes nothing. `project` replaces the source's names."""
+    return [_merge_project(Store(source, name), target, project or name) for name in list_projects(source)]
+
+
+def _merge_project(source: Store, target: Database, project: str) -> Merged:
+    writer, runs = Writer(target), source.runs()[::-1]
+    theirs = {key: size for key, _, size in source.database.query(_RUN_SIZES, project=source.project)}
+    ours = {key: (status, size) for key, status, size in target.query(_RUN_SIZES, project=project)}
+    # A shard starts from the whole history, so nearly all its runs are here already.
+    changed = [run for run in runs if ours.get(run.key) != (_ended(run), theirs[run.key])]
+    counts = writer.import_runs(
+        (replace(run, project=project, status=_ended(run)), _measurements(source, run)) for run in changed
+    )
+    has_tip = target.query("SELECT 1 FROM projects WHERE name = :project AND tip IS NOT NULL", project=project)
+    writer.record_commits(project, source.ancestry.ordered, None if has_tip else source.tip)
+    for decision in _new_decisions(source, target, project):
+        writer.add_triage(project, decision)
+    if deliveries := stored_deliveries(source.database, source.project):
+        with target.transaction() as connection:
+            record_deliveries(connection, project, deliveries)
+    new_keys = {run.key for run in changed}
+    recent = tuple(run for run in runs if run.key in new_keys or (run.batch and run.batch == runs[-1].batch))
+    return Merged(project, counts.num_added, sum(theirs.values()) - counts.num_added, recent)
+
+
+def _ended(run: Run) -> RunStatus:
+    """A run that is still going has no process here. A later merge completes it."""
+    return RunStatus.INCOMPLETE if run.status is RunStatus.RUNNING else run.status
+
+
+def _measurements(store: Store, run: Run) -> Iterator[Measurement]:
+    for one in store.observations(run_ids=[run.id]):
+        yield Measurement(store.series[one.series_id], one.value, one.samples, one.status, one.reason, one.details)
+
+
+def _new_decisions(source: Store, target: Database, project: str) -> list[Triage]:
+    """With the target's ids for their series."""
+    if not (decisions := source.triage()):
+        return []
+    store = Store(target, project)
+    known = {(one.commit, one.created_at) for one in store.triage()}
+    ids = {_identity(series): series.id for series in store.series.values()}
+    return [
+        replace(one, series_ids=frozenset(ids[_identity(source.series[old])] for old in one.series_ids))
+        for one in decisions
+        if (one.commit, one.created_at) not in known
+    ]
+
+
+def _identity(series: Series) -> tuple[str, str, str]:
+    return series.machine.fingerprint, series.environment, series.key

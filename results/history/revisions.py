@@ -1,0 +1,97 @@
+"""Finds the commit that a user means, with or without the project's repository."""
+
+import re
+
+from longwatch.results.errors import ResultsError
+from longwatch.results.history.git import Repository
+from longwatch.results.project import folder_project
+from longwatch.results.records import Commit
+from longwatch.results.store import Store
+
+WORKING_TREE = "WORKTREE"
+_MIN_PREFIX = 4
+
+
+def split_range(base: str, head: str | None) -> tuple[str, str, bool]:
+    """The two revisions of `BASE [HEAD]`, `BASE..HEAD` or `BASE...HEAD`, and whether the merge base is meant."""
+    match = re.fullmatch(r"(.*?)(\.\.\.?)(.*)", base)
+    if match is None:
+        return base, head or "HEAD", False
+    if head is not None:
+        raise ResultsError(f"{base!r} already names both sides; leave out {head!r}")
+    return match[1] or "HEAD", match[3] or "HEAD", match[2] == "..."
+
+
+def project_repository(store: Store) -> Repository | None:
+    """The current folder's repository, if it is this project's."""
+    repository = Repository.find()
+    if repository is None or folder_project() == store.project:
+        return repository
+    ends = store.commits[:1] + store.commits[-1:]
+    return repository if any(repository.resolve(commit.hash) for commit in ends) else None
+
+
+def resolve_pair(
+    store: Store, base: str, head: str | None = None, repository: Repository | None = None
+) -> tuple[Commit, Commit]:
+    base, head, wants_merge_base = split_range(base, head)
+    first, second = resolve(store, base, repository), resolve(store, head, repository)
+    if not wants_merge_base:
+        return first, second
+    other = resolve(store, "HEAD", repository) if second.hash == WORKING_TREE else second
+    fork = repository.merge_base(first.hash, other.hash) if repository else None
+    if fork is None and {first.hash, other.hash} <= store.ancestry.commits.keys():
+        fork = store.ancestry.merge_base(first.hash, other.hash)
+    if fork is None:
+        raise ResultsError(
+            f"no merge base of {base} and {head} is known; run this in the repository, with its whole history "
+            "(git fetch --unshallow), or name both commits"
+        )
+    return resolve(store, fork, repository), second
+
+
+def resolve(store: Store, revision: str, repository: Repository | None = None) -> Commit:
+    """A stored label, any git revision, or a hash prefix. The commit may have no results.
+
+    Without a repository, HEAD is the newest measured commit, and `~N` counts measured commits.
+    """
+    known = store.ancestry.commits
+    if revision in known:
+        return known[revision]
+    if revision == WORKING_TREE:
+        return Commit(WORKING_TREE, subject="the newest working-tree run")
+    full_hash = repository.resolve(revision) if repository else None
+    if full_hash in known:
+        return known[full_hash]
+    wanted = full_hash or revision.lower()
+    is_hash = re.fullmatch(r"[0-9a-f]+", wanted)
+    # A file may have given a shorter hash than the user does, or a longer one.
+    matches = [
+        commit
+        for commit in known.values()
+        if (len(wanted) >= _MIN_PREFIX and commit.hash.lower().startswith(wanted))
+        or (is_hash and len(commit.hash) >= 7 and wanted.startswith(commit.hash))
+    ]
+    matches = [commit for commit in matches if commit.hash in store.run_ids] or matches
+    if len(matches) > 1:
+        examples = ", ".join(commit.hash for commit in matches[:3])
+        raise ResultsError(f"{revision!r} fits {len(matches)} commits, such as {examples}; give more of the hash")
+    if matches:
+        return matches[0]
+    if repository and full_hash:
+        return repository.commit(full_hash)
+    if repository is None and (commit := _counted_back(store, revision)):
+        return commit
+    newest = ", ".join(commit.short for commit in store.commits[-3:]) or "none"
+    raise ResultsError(f"unknown commit {revision!r} in project {store.project}; the newest measured are: {newest}")
+
+
+def _counted_back(store: Store, revision: str) -> Commit | None:
+    measured = [commit for commit in store.line if commit.hash in store.run_ids]
+    match = re.fullmatch(r"([^~^]+)((?:~\d{0,9}|\^)*)", revision)
+    if not match or not measured or (match[1] != "HEAD" and not match[2]):
+        return None
+    start = measured[-1] if match[1] == "HEAD" else resolve(store, match[1])
+    steps = sum(int(count or 1) for count in re.findall(r"[~^](\d*)", match[2]))
+    index = measured.index(start) - steps if start in measured else -1
+    return measured[index] if index >= 0 else None

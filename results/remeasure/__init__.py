@@ -1,1 +1,0 @@
-"""Verdicts that measure afresh: `compare --run` and `bisect`."""

@@ -1,0 +1,303 @@
+"""Reads one project's results."""
+
+import json
+import os
+import socket
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from functools import cached_property
+from statistics import median
+from typing import Any, Self
+
+from longwatch.results.encoding import from_epoch, unpack_samples
+from longwatch.results.errors import NoResultsError, ResultsError
+from longwatch.results.history.ancestry import Ancestry
+from longwatch.results.project import folder_project
+from longwatch.results.records import (
+    Cell,
+    CellOutcome,
+    Commit,
+    Kind,
+    Machine,
+    Observation,
+    Point,
+    Run,
+    RunStatus,
+    Series,
+    Status,
+    Triage,
+    outcome,
+)
+from longwatch.results.store.database import Database, id_list
+
+# A run on another host cannot be asked whether it lives, so a long silence has to tell.
+_ABANDONED_AFTER_S = 24 * 3600
+
+
+def list_projects(database: Database) -> list[str]:
+    return [name for (name,) in database.query("SELECT name FROM projects ORDER BY name")]
+
+
+class Store:
+    """A view of one project that remembers what it has read. Make a new one to see new results; that is cheap.
+
+    `project` defaults to the current folder's, or to the only one. `tip` picks the branch that `history` follows.
+    """
+
+    def __init__(self, database: Database, project: str | None = None, tip: str | None = None) -> None:
+        known = {name: rest for name, *rest in database.query("SELECT name, id, tip FROM projects ORDER BY name")}
+        if not known:
+            raise NoResultsError(f"no results in {database}; measure with `longwatch run`, or use `longwatch import`")
+        name = project or (next(iter(known)) if len(known) == 1 else folder_project())
+        if name is None or name not in known:
+            problem = f"no project {project!r}" if project else "several projects"
+            raise ResultsError(f"{database} has {problem}; pass --project with one of: {', '.join(known)}")
+        self.database = database
+        self.project: str = name
+        self._project_id, stored_tip = known[name]
+        self.tip: str | None = tip or stored_tip
+        # For each series, a number that grows whenever it gains a measurement. Read first: if a writer is at work,
+        # an analysis then holds more than its number says, and is done again, but never less.
+        self.revisions: dict[int, int] = dict(
+            self._query("SELECT id, revision FROM series WHERE project_id = :project")
+        )
+        # Runs that start later are left out, so each run's commit is always known.
+        self._run_index = self._query(
+            "SELECT r.id, c.hash, r.working_tree, r.machine_id FROM runs r JOIN commits c ON c.id = r.commit_id"
+            " WHERE r.project_id = :project ORDER BY COALESCE(r.started_at, c.date, r.updated_at), r.id"
+        )
+
+    @classmethod
+    def open(cls, location: str | os.PathLike[str] | None = None, project: str | None = None) -> Self:
+        return cls(Database(location), project)
+
+    @cached_property
+    def ancestry(self) -> Ancestry:
+        rows = self._query(
+            "SELECT hash, date, subject, parents, url FROM commits WHERE project_id = :project"
+            " ORDER BY COALESCE(date, recorded_at), id"
+        )
+        return Ancestry([Commit(row[0], from_epoch(row[1]), row[2], tuple(row[3].split()), row[4]) for row in rows])
+
+    @cached_property
+    def run_ids(self) -> dict[str, list[int]]:
+        """The runs of each measured commit, oldest first, working-tree runs aside."""
+        by_commit: dict[str, list[int]] = {}
+        for run_id, commit_hash, working_tree, _ in self._run_index:
+            if not working_tree:
+                by_commit.setdefault(commit_hash, []).append(run_id)
+        return by_commit
+
+    @cached_property
+    def working_tree_run_ids(self) -> list[int]:
+        return [run_id for run_id, _, working_tree, _ in self._run_index if working_tree]
+
+    @cached_property
+    def run_machines(self) -> dict[int, int]:
+        """Each run's key in `machines`."""
+        return {run_id: machine_id for run_id, _, _, machine_id in self._run_index}
+
+    @cached_property
+    def commits(self) -> list[Commit]:
+        """The measured commits of every branch, oldest first."""
+        return [commit for commit in self.ancestry.ordered if commit.hash in self.run_ids]
+
+    @cached_property
+    def line(self) -> list[Commit]:
+        """The commits of the tip's branch, measured or not, oldest first."""
+        return self.ancestry.line(self.tip)
+
+    @cached_property
+    def line_position(self) -> dict[str, int]:
+        return {commit.hash: index for index, commit in enumerate(self.line)}
+
+    @cached_property
+    def machines(self) -> dict[int, Machine]:
+        rows = self._query("SELECT id, fingerprint, name, hardware FROM machines")
+        return {row[0]: Machine(row[1], row[2], json.loads(row[3])) for row in rows}
+
+    @cached_property
+    def series(self) -> dict[int, Series]:
+        rows = self._query(
+            "SELECT benchmark, params, unit, kind, higher_is_better, version, suite, name, id, machine_id, environment"
+            " FROM series WHERE project_id = :project ORDER BY id"
+        )
+        all_params = json.loads(f"[{','.join(row[1] for row in rows)}]")
+        return {
+            row[8]: Series(
+                row[0],
+                params,
+                row[2],
+                Kind(row[3]),
+                bool(row[4]),
+                *row[5:8],
+                id=row[8],
+                machine=self.machines[row[9]],
+                environment=row[10],
+            )
+            for row, params in zip(rows, all_params, strict=True)
+            if row[9] in self.machines
+        }
+
+    def packages(self, run_ids: Iterable[int]) -> dict[int, dict[str, str]]:
+        rows = self._query(f"SELECT id, packages FROM runs WHERE id IN {id_list(run_ids)}")
+        return {run_id: json.loads(packages) for run_id, packages in rows}
+
+    def runs(self, ids: Iterable[int] | None = None, *, limit: int | None = None) -> list[Run]:
+        """Newest first."""
+        wanted = None if ids is None else set(ids)
+        chosen = [row[0] for row in reversed(self._run_index) if wanted is None or row[0] in wanted][:limit]
+        rows = self._query(f"SELECT {', '.join(_RUN_COLUMNS)} FROM runs WHERE id IN {id_list(chosen)}")
+        fields = {row[0]: dict(zip(_RUN_COLUMNS, row, strict=True)) for row in rows}
+        hashes = {row[0]: row[1] for row in self._run_index}
+        return [self._run(fields[run_id], self.ancestry.commits[hashes[run_id]]) for run_id in chosen]
+
+    def run_counts(self, run_ids: Iterable[int]) -> dict[int, Counter[Status]]:
+        """How many measurements of each status the runs hold."""
+        counts: dict[int, Counter[Status]] = {run_id: Counter() for run_id in run_ids}
+        sql = f"SELECT run_id, status, COUNT(*) FROM measurements WHERE run_id IN {id_list(counts)} GROUP BY 1, 2"
+        for run_id, status, count in self._query(sql):
+            counts[run_id][Status(status)] = count
+        return counts
+
+    def cell_outcomes(self, run: Run) -> list[CellOutcome]:
+        """Every cell that the run planned or holds. One failed metric fails its cell. The probe is no cell."""
+        outcomes = {cell: CellOutcome(cell, None) for cell in run.planned}
+        precedence = [None, Status.SKIPPED, Status.OK, Status.FAILED]
+        for observation in self.observations(run_ids=[run.id]):
+            series = self.series[observation.series_id]
+            if series.kind is Kind.PROBE:
+                continue
+            cell = series.cell
+            if cell not in outcomes or precedence.index(observation.status) > precedence.index(outcomes[cell].status):
+                outcomes[cell] = CellOutcome(cell, observation.status, observation.reason)
+        return list(outcomes.values())
+
+    def observations(
+        self, *, run_ids: Iterable[int] | None = None, series_ids: Iterable[int] | None = None
+    ) -> list[Observation]:
+        """Measurements with their samples, in the order in which they were stored."""
+        rows = self._query(
+            "SELECT series_id, run_id, status, value, samples, reason, details FROM measurements"
+            f" WHERE {self._selection(run_ids, series_ids)} ORDER BY id"
+        )
+        statuses = {status.value: status for status in Status}
+        return [
+            Observation(
+                one,
+                run,
+                statuses[status],
+                value,
+                unpack_samples(samples),
+                reason or "",
+                json.loads(details) if details else None,
+            )
+            for one, run, status, value, samples, reason, details in rows
+            if one in self.series
+        ]
+
+    def observations_at(self, commit_hash: str, series_ids: Iterable[int] | None = None) -> list[Observation]:
+        return self.observations(run_ids=self.run_ids.get(commit_hash, ()), series_ids=series_ids)
+
+    def values(
+        self, *, run_ids: Iterable[int] | None = None, series_ids: Iterable[int] | None = None
+    ) -> list[tuple[int, int, float]]:
+        """Series, run and value of the measurements that succeeded: the quick way to read many."""
+        selection = self._selection(run_ids, series_ids)
+        return self._query(f"SELECT series_id, run_id, value FROM measurements WHERE {selection} AND value IS NOT NULL")
+
+    def snapshot(self, commit_hash: str) -> dict[int, Point]:
+        """Every series' point at one commit."""
+        grouped = defaultdict(list)
+        for observation in self.observations_at(commit_hash):
+            grouped[observation.series_id].append(observation)
+        return {one: to_point(self.ancestry.commits[commit_hash], group) for one, group in grouped.items()}
+
+    def history(self, series_id: int) -> list[Point]:
+        """A series' points along `line`, oldest first."""
+        values: dict[int, list[float]] = {}
+        position = self._run_position
+        for _, run_id, value in self.values(series_ids=[series_id]):
+            if run_id in position:
+                values.setdefault(position[run_id], []).append(value)
+        line, ok = self.line, Status.OK
+        points = {
+            index: Point(line[index], ok, group[0] if len(group) == 1 else median(group), len(group))
+            for index, group in values.items()
+        }
+        sql = "SELECT run_id FROM measurements WHERE series_id = :series AND value IS NULL"
+        troubled = {position[run_id] for (run_id,) in self._query(sql, series=series_id) if run_id in position}
+        if troubled:
+            grouped = defaultdict(list)
+            run_ids = [run_id for index in troubled for run_id in self.run_ids[line[index].hash]]
+            for observation in self.observations(run_ids=run_ids, series_ids=[series_id]):
+                grouped[position[observation.run_id]].append(observation)
+            points |= {index: to_point(line[index], group) for index, group in grouped.items()}
+        return [points[index] for index in sorted(points)]
+
+    def triage(self) -> list[Triage]:
+        """Every decision ever made, oldest first."""
+        rows = self._query(
+            "SELECT commit_hash, last_good_hash, series_ids, accepted, note, created_at FROM triage"
+            " WHERE project_id = :project ORDER BY created_at, id"  # a merge can bring an older decision later
+        )
+        return [
+            Triage(commit, last_good, frozenset(json.loads(ids)), bool(accepted), note, datetime.fromtimestamp(at, UTC))
+            for commit, last_good, ids, accepted, note, at in rows
+        ]
+
+    def cached(self, key: str) -> str | None:
+        rows = self._query("SELECT content FROM cache WHERE project_id = :project AND key = :key", key=key)
+        return rows[0][0] if rows else None
+
+    @cached_property
+    def _run_position(self) -> dict[int, int]:
+        return {run: index for index, commit in enumerate(self.line) for run in self.run_ids.get(commit.hash, ())}
+
+    def _selection(self, run_ids: Iterable[int] | None, series_ids: Iterable[int] | None) -> str:
+        if run_ids is None:
+            return f"series_id IN {id_list(self.series if series_ids is None else series_ids)}"
+        return f"run_id IN {id_list(run_ids)}" + (
+            "" if series_ids is None else f" AND series_id IN {id_list(series_ids)}"
+        )
+
+    def _query(self, sql: str, **params: Any) -> list[Any]:
+        return self.database.query(sql, project=self._project_id, **params)
+
+    def _run(self, fields: dict[str, Any], commit: Commit) -> Run:
+        status, pid, updated_at = RunStatus(fields["status"]), fields.pop("pid"), fields.pop("updated_at")
+        if status is RunStatus.RUNNING and not _is_alive(fields["host"], pid, updated_at):
+            status = RunStatus.INCOMPLETE
+        machine = self.machines[fields.pop("machine_id")]
+        fields |= {name: json.loads(fields[name]) for name in ("packages", "details")}
+        fields |= {name: from_epoch(fields[name]) for name in ("started_at", "finished_at")}
+        fields |= {name: bool(fields[name]) for name in ("dirty", "working_tree")}
+        fields |= {"status": status, "planned": tuple(Cell(*cell) for cell in json.loads(fields["planned"]))}
+        return Run(self.project, commit, machine, **fields)
+
+
+_RUN_COLUMNS = (
+    *("id", "machine_id", "key", "batch", "environment", "source", "status", "host", "profile", "jobs", "shard", "pid"),
+    *("dirty", "working_tree", "started_at", "finished_at", "updated_at", "packages", "details", "planned"),
+)
+
+
+def to_point(commit: Commit, observations: Sequence[Observation]) -> Point:
+    status, reason = outcome(observations)
+    values = [one.value for one in observations if one.value is not None]
+    return Point(commit, status, median(values) if status is Status.OK else None, len(values), reason)
+
+
+def _is_alive(host: str, pid: int | None, updated_at: float) -> bool:
+    if pid is None or host != socket.gethostname():
+        return time.time() - updated_at < _ABANDONED_AFTER_S
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        # A process that began after the run's last sign of life has only inherited its number.
+        return bool(process.status() != psutil.STATUS_ZOMBIE and process.create_time() < updated_at + 60)
+    except psutil.Error:
+        return False

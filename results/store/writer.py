@@ -1,0 +1,130 @@
+"""Everything that changes the database. Each method is one transaction, and none overwrites a measurement."""
+
+import os
+import socket
+import time
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from hashlib import sha256
+
+from sqlalchemy import text
+
+from longwatch.results.encoding import storable, to_epoch, to_json
+from longwatch.results.history.git import Repository
+from longwatch.results.records import Cell, Commit, Measurement, Run, RunStatus, Triage, canonical_json
+from longwatch.results.store import schema
+from longwatch.results.store.database import Database
+from longwatch.results.store.ingest import Ingest
+
+
+@dataclass(frozen=True)
+class ImportCounts:
+    num_added: int
+    num_known: int
+
+
+class Writer:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def start_run(self, run: Run) -> Run:
+        """Stores the run as running in this process. Hand the result to `add` and `finish_run`."""
+        run = replace(
+            run,
+            key=run.key or uuid.uuid4().hex,
+            status=RunStatus.RUNNING,
+            started_at=run.started_at or datetime.now(UTC),
+            host=socket.gethostname(),
+        )
+        with self._database.transaction() as connection:
+            run = replace(run, id=Ingest(connection).run_id(run))
+            claim = {"pid": os.getpid(), "host": run.host, "status": run.status, "finished_at": None}
+            connection.execute(schema.runs.update().where(schema.runs.c.id == run.id).values(claim))
+        return run
+
+    def add(self, run: Run, measurements: Iterable[Measurement]) -> None:
+        """Adds to a started run. A metric that the run already holds gains another execution."""
+        with self._database.transaction() as connection:
+            ingest = Ingest(connection)
+            ingest.add(run, measurements)
+            ingest.finish()
+            connection.execute(schema.runs.update().where(schema.runs.c.id == run.id).values(updated_at=time.time()))
+
+    def finish_run(self, run: Run, status: RunStatus = RunStatus.COMPLETE) -> None:
+        now = time.time()
+        with self._database.transaction() as connection:
+            ended = {"status": status, "finished_at": now, "updated_at": now}
+            connection.execute(schema.runs.update().where(schema.runs.c.id == run.id).values(ended))
+
+    def replan(self, run: Run, cells: Iterable[Cell]) -> None:
+        """Replaces the cells that a run is meant to hold."""
+        planned = to_json([[cell.suite, dict(cell.params)] for cell in cells])
+        with self._database.transaction() as connection:
+            connection.execute(schema.runs.update().where(schema.runs.c.id == run.id).values(planned=planned))
+
+    def import_runs(self, runs: Iterable[tuple[Run, Iterable[Measurement]]]) -> ImportCounts:
+        """Stores the measurements that are not stored yet, or none at all if `runs` raises.
+
+        A run may come in several pieces. Without a key, its source, commit, machine and environment identify it.
+        """
+        with self._database.transaction() as connection:
+            ingest = Ingest(connection, skip_known=True)
+            for run, measurements in runs:
+                ingest.add(run if run.key else replace(run, key=_derived_key(run)), measurements)
+            ingest.finish()
+        return ImportCounts(ingest.num_added, ingest.num_known)
+
+    def record_commits(self, project: str, commits: Iterable[Commit], tip: str | None = None) -> None:
+        """Stores commits, measured or not, and fills in what is missing from known ones."""
+        with self._database.transaction() as connection:
+            ingest = Ingest(connection)
+            ingest.add_commits(project, commits)
+            if tip:
+                connection.execute(schema.projects.update().where(schema.projects.c.name == project).values(tip=tip))
+
+    def record_ancestry(self, project: str, repository: Repository) -> None:
+        """Copies from git how the measured commits are related, so that reading results needs no repository.
+
+        The repository's HEAD becomes the tip of the history.
+        """
+        measured = self._database.query(
+            "SELECT DISTINCT c.hash FROM runs r JOIN commits c ON c.id = r.commit_id"
+            " JOIN projects p ON p.id = r.project_id WHERE p.name = :project",
+            project=project,
+        )
+        hashes = [commit_hash for (commit_hash,) in measured]
+        tip = repository.resolve("HEAD")
+        commits = repository.commits_spanning([*hashes, tip or ""])
+        if not {commit.hash for commit in commits}.isdisjoint(hashes):
+            self.record_commits(project, reversed(commits), tip)
+
+    def add_triage(self, project: str, decision: Triage) -> None:
+        with self._database.transaction() as connection:
+            connection.execute(
+                schema.triage.insert().values(
+                    project_id=Ingest(connection).project_id(project),
+                    commit_hash=decision.commit,
+                    last_good_hash=decision.last_good,
+                    series_ids=to_json(sorted(decision.series_ids)),
+                    accepted=decision.accepted,
+                    note=storable(decision.note),
+                    created_at=to_epoch(decision.created_at),
+                )
+            )
+
+    def cache(self, project: str, key: str, content: str) -> None:
+        """Raises at once if another writer holds the lock: a cache is not worth waiting for."""
+        with self._database.transaction(wait=False) as connection:
+            statement = text(
+                "INSERT INTO cache (project_id, key, content) VALUES (:project_id, :key, :content)"
+                " ON CONFLICT (project_id, key) DO UPDATE SET content = excluded.content"
+            )
+            project_id = Ingest(connection).project_id(project)
+            connection.execute(statement, {"project_id": project_id, "key": key, "content": content})
+
+
+def _derived_key(run: Run) -> str:
+    identity = [run.source, run.commit.hash, run.machine.fingerprint, run.environment, run.working_tree]
+    return sha256(canonical_json(identity).encode()).hexdigest()[:32]
