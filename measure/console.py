@@ -2,12 +2,11 @@
 
 import sys
 
-from asv.console import log
-
 from longwatch.results.reports.text import printable
 
 
 def say(message: str) -> None:
-    log.flush()  # asv leaves its last line open
-    # A benchmark's output is quoted here, and must not steer the terminal.
+    if asv_console := sys.modules.get("asv.console"):
+        asv_console.log.flush()  # asv leaves its last line open
+    # What a benchmark, a model or a server wrote is quoted here, and must not steer the terminal.
     print(printable(message, keep="\n"), file=sys.stderr, flush=True)

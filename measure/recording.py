@@ -1,89 +1,92 @@
-"""Under which project, commit and machine the measurements of someone else's server are stored."""
+"""The one way from a measurement into the database. Each run gets its commit, ancestry, marks and machine here."""
 
-import ipaddress
-import socket
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from pathlib import Path
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from importlib import metadata
+from typing import TYPE_CHECKING, Any
 
-import psutil
-
-from longwatch.measure.load.address import Endpoint
-from longwatch.results.errors import NoResultsError, ResultsError
-from longwatch.results.history.git import Repository
-from longwatch.results.project import folder_project
-from longwatch.results.records import Commit, Machine
-from longwatch.results.store import list_projects
+from longwatch.measure.target import Target
+from longwatch.results.records import Cell, Machine, Measurement, Run, RunStatus, Status
+from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
 
-_UNNAMED_REMOTE = "remote"
-_MAX_NAME_CHARACTERS = 200
+if TYPE_CHECKING:
+    from longwatch.results.store.writer import Writer
+
+
+class Recorder:
+    """One invocation's runs. `source` says which command made them. The database is opened on first use."""
+
+    def __init__(self, db: str | None, source: str, machine: Machine) -> None:
+        self.source, self.machine = source, machine
+        self.runs: list[Run] = []
+        self.has_failed = False
+        self._db = db
+        self._batch = uuid.uuid4().hex
+
+    @cached_property
+    def database(self) -> Database:
+        return Database(self._db, create=True)
+
+    @cached_property
+    def writer(self) -> "Writer":
+        from longwatch.results.store.writer import Writer  # slow to import, and bad input should be refused at once
+
+        return Writer(self.database)
+
+    def check(self) -> None:
+        """Call it before long work: it refuses a database that cannot be used."""
+        self.database.check()
+
+    def store(self, project: str) -> Store | None:
+        """What is stored by now, if anything."""
+        return Store(self.database, project) if project in list_projects(self.database) else None
+
+    def describe(self, target: Target, **fields: Any) -> Run:
+        """`fields` are those of `Run`, such as `environment`, `packages` and the `planned` cells."""
+        run = Run(target.project, target.commit, self.machine, source=self.source, batch=self._batch)
+        return replace(run, dirty=target.dirty, working_tree=target.working_tree, **fields)
+
+    @contextmanager
+    def recording(self, target: Target, **fields: Any) -> Iterator["Recording"]:
+        """A run that is stored as it goes. If the block raises or the process is killed, it reads as incomplete."""
+        run, status = self.writer.start_run(self.describe(target, **fields)), RunStatus.INCOMPLETE
+        self.runs.append(run)
+        try:
+            self._record_ancestry(target)
+            yield Recording(self, run)
+            status = RunStatus.COMPLETE
+        finally:
+            self.writer.finish_run(run, status)
+
+    def record_finished(self, runs: Sequence[tuple[Target, Run, Sequence[Measurement]]]) -> None:
+        """For runs that a file has kept meanwhile. Each has a `key`, so storing it again adds only what is new."""
+        self.writer.import_runs((run, measurements) for _, run, measurements in runs)
+        for target in {target.project: target for target, _, _ in runs}.values():
+            self._record_ancestry(target)
+
+    def _record_ancestry(self, target: Target) -> None:
+        if target.repository:
+            self.writer.record_ancestry(target.project, target.repository)
 
 
 @dataclass(frozen=True)
-class Filing:
-    """`repository` is None where the commit is only a label."""
+class Recording:
+    recorder: Recorder
+    run: Run
 
-    project: str
-    commit: Commit
-    repository: Repository | None
+    def add(self, measurements: Sequence[Measurement]) -> None:
+        """One transaction, so give it a whole cell."""
+        self.recorder.writer.add(self.run, measurements)
+        self.recorder.has_failed |= any(one.status is Status.FAILED for one in measurements)
 
-
-def choose_filing(project: str | None, revision: str | None, folder: Path | None, db: str | None) -> Filing | None:
-    """None if no results are to be stored. A revision that git does not know is a label, dated when first measured."""
-    if project is None and revision is None and folder is None:
-        return None
-    project, revision = _checked(project, "--project"), _checked(revision, "--commit")
-    repository = Repository.find(folder or ".")
-    if folder and repository is None:
-        raise ResultsError(f"--repo {folder} is not a git repository; name the server's clone, or leave it out")
-    own_project = folder_project(folder)
-    project = project or own_project or _only_project(db)
-    if revision is None:
-        # Any other repository's HEAD says nothing about the server.
-        if repository is None or not (folder or project == own_project):
-            raise ResultsError("pass --commit with the server's commit or version, such as --commit 0.11.2")
-        revision = "HEAD"
-    if repository and repository.resolve(revision):
-        return Filing(project, repository.commit(revision), repository)
-    if folder or revision.startswith(("HEAD", "@")):
-        raise ResultsError(f"cannot find the commit {revision!r}; give its hash, or name its repository with --repo")
-    if ".." in revision:
-        raise ResultsError(f"--commit {revision!r} would read as a range; give one commit or version")
-    return Filing(project, Commit(revision, datetime.now(UTC)), None)
+    def replan(self, cells: Iterable[Cell]) -> None:
+        self.recorder.writer.replan(self.run, cells)
 
 
-def server_machine(endpoint: Endpoint, name: str | None = None, *, remote: bool = False) -> Machine:
-    """This machine's hardware for a server on it. Another's hardware is unknown, so its name alone identifies it."""
-    if remote or not _is_this_host(endpoint.base.host or ""):
-        return Machine.from_hardware(_checked(name, "--machine") or _UNNAMED_REMOTE, {})
-    from longwatch.measure.machine import this_machine
-
-    return this_machine(name)
-
-
-def _is_this_host(host: str) -> bool:
-    own = {address.address for addresses in psutil.net_if_addrs().values() for address in addresses}
-    if host in {"localhost", socket.gethostname().lower(), *own}:
-        return True
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return False
-    return address.is_loopback or address.is_unspecified
-
-
-def _only_project(db: str | None) -> str:
-    try:
-        known = list_projects(Database(db))
-    except NoResultsError:
-        known = []
-    if len(known) != 1:
-        raise ResultsError("pass --project with a name for the server, such as --project my-server")
-    return known[0]
-
-
-def _checked(text: str | None, flag: str) -> str | None:
-    if text is not None and not (0 < len(text.strip()) <= _MAX_NAME_CHARACTERS and text.strip().isprintable()):
-        raise ResultsError(f"{flag} needs 1 to {_MAX_NAME_CHARACTERS} printable characters; is a variable empty?")
-    return text and text.strip()
+def package_versions(names: Iterable[str]) -> dict[str, str]:
+    """For a run's `packages`. Those that are not installed are left out."""
+    return {name: found.version for name in names for found in list(metadata.distributions(name=name))[:1]}

@@ -167,7 +167,7 @@ def _check_label(session: Session, revision: str, is_working_tree: bool) -> None
     if not is_working_tree:
         raise ResultsError("--set-commit-hash would file one commit's figures under another: give the commit as RANGE.")
     if session.repository and not session.repository.resolve(revision):
-        raise workspace.unknown_commit(session.repository.root, revision)
+        raise workspace.unknown_commit(session.repository, revision)
 
 
 def _why_unstored(session: Session, options: dict[str, Any]) -> str:
@@ -182,7 +182,7 @@ def _why_unstored(session: Session, options: dict[str, Any]) -> str:
 
 def _resolve_range(session: Session, range_spec: Any, *, resume: bool = False, pool: bool = False) -> Any:
     """The commits, or the range as it is where asv needs no help with it."""
-    if range_spec in ("NEW", "ALL") and session.repository and workspace.is_shallow(session.repository.root):
+    if range_spec in ("NEW", "ALL") and session.repository and session.repository.is_shallow():
         say(f"Warning: this clone is shallow, so {range_spec} may miss commits: run `git fetch --unshallow`.")
     if range_spec == "NEW":
         new = new_commits(session, resume=resume, pool=pool)
@@ -191,6 +191,4 @@ def _resolve_range(session: Session, range_spec: Any, *, resume: bool = False, p
     is_git_range = isinstance(range_spec, str) and range_spec not in _ASV_RANGES and "HASHFILE:" not in range_spec
     if (is_git_range or range_spec == "TAGS") and isinstance(session.asv_repo, InstalledPackage):
         return [session.asv_repo.get_hash_from_name(range_spec)]  # refuses any other before a database is made
-    return (
-        workspace.commits_in(session.repository.root, range_spec) if is_git_range and session.repository else range_spec
-    )
+    return workspace.commits_in(session.repository, range_spec) if is_git_range and session.repository else range_spec

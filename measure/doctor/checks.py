@@ -15,7 +15,6 @@ import psutil
 
 from longwatch.measure.doctor.finding import Finding, problem, warning
 from longwatch.measure.installed import PACKAGE, PLUGIN, config_folder, folder_config
-from longwatch.measure.runner import workspace
 from longwatch.results.errors import LockedError, ResultsError
 from longwatch.results.history.git import Repository
 from longwatch.results.settings import Settings
@@ -65,9 +64,9 @@ def check_git() -> Iterator[Finding]:
         yield warning("git", "the repository has no commit", "commit what should be measured")
     else:
         yield Finding("git", f"{repository.root} is at {head[:8]}")
-        if workspace.is_shallow(repository.root):
+        if repository.is_shallow():
             yield warning("git", "the clone is shallow, so ranges and merge bases fail", "git fetch --unshallow")
-        if workspace.has_edits(repository.root):
+        if repository.has_edits():
             yield warning("git", "there are uncommitted edits, and a run measures commits", "commit them")
 
 

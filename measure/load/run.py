@@ -15,8 +15,8 @@ from longwatch.measure.load.generator import LoadGenerator
 from longwatch.measure.load.memory import ServerMemory
 from longwatch.measure.load.plan import SUITE, Plan
 from longwatch.measure.load.report import render_load
+from longwatch.measure.load.server_identity import Filing
 from longwatch.measure.load.tokens import Method
-from longwatch.measure.recording import Filing
 from longwatch.results.records import Cell, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
 from longwatch.results.reports.text import one_line
 from longwatch.results.store.database import Database

@@ -12,8 +12,8 @@ from typing import Any, Self
 from longwatch.benchmarks.needle.plan import Job, Settings, digest
 from longwatch.benchmarks.needle.records import Record, is_cold
 from longwatch.measure.load.address import Endpoint
+from longwatch.measure.load.server_identity import Filing, choose_filing, server_machine
 from longwatch.measure.needle.summary import peak_memory
-from longwatch.measure.recording import Filing, choose_filing, server_machine
 from longwatch.results.history.git import Repository
 from longwatch.results.project import folder_project
 from longwatch.results.records import Commit, Kind, Machine, Measurement, Metric, Run, Status, canonical_json
@@ -45,14 +45,13 @@ class Archive:
         """Outside a repository, the commit is the installed package's, as it is for `longwatch run`."""
         from longwatch.measure.installed import installed_commit
         from longwatch.measure.machine import this_machine
-        from longwatch.measure.runner.workspace import has_edits
 
         repository = Repository.find()
         is_head = commit is None and repository is not None and repository.resolve("HEAD") is not None
         if commit is None:
             commit = "HEAD" if is_head else installed_commit(Path(__file__).parents[2]).hash
         filing = choose_filing(project if project is not None else folder_project() or "longwatch", commit, None, db)
-        is_dirty = bool(is_head and repository and has_edits(repository.root))
+        is_dirty = bool(is_head and repository and repository.has_edits())
         return cls(filing, this_machine(machine), db, project is not None, is_dirty)
 
     @classmethod

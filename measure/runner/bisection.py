@@ -42,7 +42,7 @@ def find_culprit(session: Session, good_name: str, bad_name: str, bench: str, se
     good, bad = find_commit(repository, good_name), find_commit(repository, bad_name)
     if good.hash == bad.hash or repository.merge_base(good.hash, bad.hash) != good.hash:
         raise ResultsError(f"{good_name} is not an ancestor of {bad_name}: give the older commit first.")
-    hashes = [good.hash, *reversed(workspace.commits_in(repository.root, f"{good.hash}..{bad.hash}"))]
+    hashes = [good.hash, *reversed(workspace.commits_in(repository, f"{good.hash}..{bad.hash}"))]
 
     sides = Sides(session, [good, bad], bench)
     say(f"Comparing the ends, {good.short} and {bad.short}.")

@@ -41,7 +41,7 @@ def compare_now(session: Session, base: str, head: str | None, bench: str | None
         commits[0] = repository.commit(fork)
     sides = Sides(session, commits, bench)
     comparison = measure_until_sure(sides, commits, sides.tasks, settings)
-    pins = workspace.changed_pins(repository.root, commits[0].hash, commits[1].hash)
+    pins = workspace.changed_pins(repository, commits[0].hash, commits[1].hash)
     if pins and sides.envs[0].tool_name == "checkout":
         note = f"The commits pin different versions of {', '.join(pins)}, but both were measured on the installed ones."
         return with_notes(comparison, note)

@@ -128,7 +128,7 @@ class Session:
 
     @cached_property
     def is_dirty(self) -> bool:
-        return self.repository is not None and workspace.has_edits(self.repository.root)
+        return self.repository is not None and self.repository.has_edits()
 
     def warn_if_dirty(self) -> None:
         if self.is_dirty:

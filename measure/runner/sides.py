@@ -72,7 +72,7 @@ def git_repository(session: Session) -> Repository:
 
 def find_commit(repository: Repository, revision: str) -> Commit:
     if repository.resolve(revision) is None:
-        raise workspace.unknown_commit(repository.root, revision)
+        raise workspace.unknown_commit(repository, revision)
     return repository.commit(revision)
 
 

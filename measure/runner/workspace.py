@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,6 +12,7 @@ from filelock import FileLock, Timeout
 
 from longwatch.measure.console import say
 from longwatch.results.errors import ResultsError
+from longwatch.results.history.git import Repository
 
 
 @contextmanager
@@ -42,36 +42,29 @@ def set_aside_if_damaged(path: Path) -> None:
         say(f"Warning: {path} is damaged, and was set aside as {aside.name}.")
 
 
-def has_edits(root: Path) -> bool:
-    return bool(_git(root, "status", "--porcelain", "--untracked-files=no").stdout)
-
-
-def commits_in(root: Path, range_spec: str) -> list[str]:
+def commits_in(repository: Repository, range_spec: str) -> list[str]:
     """As asv reads a range, newest first, but with a message in place of its traceback."""
     try:
-        done = _git(root, "rev-list", "--first-parent", *shlex.split(range_spec), "--")
+        hashes = repository.first_parents(*shlex.split(range_spec))
     except ValueError:
-        raise unknown_commit(root, range_spec) from None
-    if done.returncode != 0:
-        raise unknown_commit(root, range_spec)
-    if not done.stdout.split():
+        hashes = None
+    if hashes is None:
+        raise unknown_commit(repository, range_spec)
+    if not hashes:
         raise ResultsError(f"The range {range_spec!r} holds no commit: write it as OLD..NEW, which leaves OLD out.")
-    return done.stdout.split()
+    return hashes
 
 
-def is_shallow(root: Path) -> bool:
-    return _git(root, "rev-parse", "--is-shallow-repository").stdout.strip() == "true"
-
-
-def unknown_commit(root: Path, revision: str) -> ResultsError:
-    fix = "this clone is shallow, so run `git fetch --unshallow`" if is_shallow(root) else "check the name, or fetch it"
+def unknown_commit(repository: Repository, revision: str) -> ResultsError:
+    is_shallow = repository.is_shallow()
+    fix = "this clone is shallow, so run `git fetch --unshallow`" if is_shallow else "check the name, or fetch it"
     return ResultsError(f"Unknown commit or range {revision!r}: {fix}.")
 
 
-def changed_pins(root: Path, base: str, head: str) -> list[str]:
+def changed_pins(repository: Repository, base: str, head: str) -> list[str]:
     """The packages that both commits require, at different versions."""
     files = ["pyproject.toml", "constraints*.txt", "requirements*.txt"]
-    diff = _git(root, "diff", "--no-color", "--no-ext-diff", "--unified=0", base, head, "--", *files).stdout
+    diff = repository.diff(base, head, "--", *files)
     pins: dict[str, set[tuple[str, str]]] = {"-": set(), "+": set()}
     for line in diff.splitlines():
         if line[:1] in pins and not line[1:].lstrip().startswith("#"):
@@ -82,7 +75,3 @@ def changed_pins(root: Path, base: str, head: str) -> list[str]:
         for side in (pins["-"] - pins["+"], pins["+"] - pins["-"])
     )
     return sorted(dropped & added)
-
-
-def _git(root: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(["git", "-C", root, *arguments], capture_output=True, text=True, errors="replace")

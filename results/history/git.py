@@ -38,6 +38,22 @@ class Repository:
             raise ResultsError(f"{self.root} has no commit {revision!r}; check the name, or fetch it")
         return self._log([full_hash], "--no-walk")[0]
 
+    def first_parents(self, *revisions: str) -> list[str] | None:
+        """The hashes in a range, newest first. None if git does not know the range."""
+        listed = _git(self.root, "rev-list", "--first-parent", *revisions, "--")
+        return None if listed is None else listed.split()
+
+    def has_edits(self) -> bool:
+        """Whether a tracked file differs from HEAD."""
+        return bool(_git(self.root, "status", "--porcelain", "--untracked-files=no"))
+
+    def is_shallow(self) -> bool:
+        return _git(self.root, "rev-parse", "--is-shallow-repository") == "true"
+
+    def diff(self, *arguments: str) -> str:
+        """The changed lines alone, whatever the user's git settings."""
+        return _git(self.root, "diff", "--no-color", "--no-ext-diff", "--unified=0", *arguments) or ""
+
     def commits_spanning(self, hashes: Iterable[str]) -> list[Commit]:
         """Those of `hashes` that the repository has, and every commit between them."""
         asked = "".join(f"{one}\n" for one in hashes if re.fullmatch(r"[0-9a-f]{40,64}", one))

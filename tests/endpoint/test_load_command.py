@@ -14,7 +14,7 @@ from mock_endpoint import Mock
 from longwatch.cli import main
 from longwatch.measure.load.address import Endpoint
 from longwatch.measure.load.memory import ServerMemory
-from longwatch.measure.recording import server_machine
+from longwatch.measure.load.server_identity import server_machine
 from longwatch.results.records import RunStatus, Status
 from longwatch.results.store import Store
 

@@ -86,7 +86,7 @@ def load(
     from longwatch.measure.load.memory import ServerMemory
     from longwatch.measure.load.plan import LoadCell, Plan
     from longwatch.measure.load.run import Recorder, run_plan
-    from longwatch.measure.recording import choose_filing, server_machine
+    from longwatch.measure.load.server_identity import choose_filing, server_machine
 
     endpoint = Endpoint.parse(url, os.environ)
     if not (0 < timeout < math.inf and 0 <= wait < math.inf):
