@@ -5,7 +5,7 @@ from collections import defaultdict
 from longwatch.results.project import PEERS_PROJECT
 from longwatch.results.records import Series
 from longwatch.results.store import Store, list_projects
-from longwatch.results.sweeps import AXES, Curve, Reading, find_curves
+from longwatch.results.sweeps.curves import AXES, Curve, Reading, find_curves
 
 _SUITE = "inference"  # whose metrics the comparison shares
 _OURS = "longwatch"

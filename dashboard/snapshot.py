@@ -19,6 +19,7 @@ from longwatch.results.records import CellOutcome, Commit, Run, RunStatus
 from longwatch.results.settings import Settings
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
+from longwatch.results.sweeps.needle import NeedleTest, find_tests
 
 T = TypeVar("T")
 
@@ -61,6 +62,10 @@ class Snapshot:
     @property
     def regressions(self) -> Regressions:
         return self.remember("regressions", lambda: find_regressions(self.store, self.settings))
+
+    @property
+    def needle_tests(self) -> dict[str, NeedleTest]:
+        return self.remember("needle tests", lambda: find_tests(self.store))
 
     def explanations(self, alert: Alert) -> dict[int, Explanation]:
         return self.remember(alert.commit, lambda: explain_alert(self.store, alert))

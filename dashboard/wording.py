@@ -8,7 +8,7 @@ from typing import Any
 
 from longwatch.results.records import Cell, Commit, Metric, Params, Series
 from longwatch.results.reports.text import counted
-from longwatch.results.sweeps import baseline, departures, is_number
+from longwatch.results.sweeps.curves import baseline, departures, is_number
 
 # In the order in which they are said.
 _PARAM_PHRASES = {

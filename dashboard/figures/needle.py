@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.style import Figure
-from longwatch.dashboard.needle_grid import Grid, Place, Square
 from longwatch.dashboard.wording import percent, size
 from longwatch.results.records import Kind, Series, ratio_of
+from longwatch.results.sweeps.needle import Grid, Position, Square, depths_of, lengths_of
 from longwatch.results.units import format_value
 
 _FULL_COLOUR = math.log(1.5)
@@ -21,7 +21,7 @@ _CHANGE_SCALE = [[0, _WORSE], [0.5, style.faded(style.NEUTRAL, 0.12)], [1, style
 
 def needle_figure(grid: Grid, is_difference: bool, link: Callable[[Series], str] | None = None) -> Figure:
     """Depth 0 is on top, as in the prompt."""
-    lengths, depths = sorted({place.context_length for place in grid}), depths_of(grid)
+    lengths, depths = lengths_of(grid), depths_of(grid)
     values = [square.value for square in grid.values() if square.value]
     is_accuracy = any(square.series.kind is Kind.ACCURACY for square in grid.values())
 
@@ -32,9 +32,9 @@ def needle_figure(grid: Grid, is_difference: bool, link: Callable[[Series], str]
             return 0.5 + _gain(square) / 2
         return square.value if is_accuracy else 0.1 + 0.9 * _log_share(square.value, values)
 
-    def each(make: Callable[[Place, Square], object]) -> list[list[object]]:
-        places = ([Place(length, depth) for length in lengths] for depth in depths)
-        return [[make(place, grid[place]) if place in grid else None for place in row] for row in places]
+    def each(make: Callable[[Position, Square], object]) -> list[list[object]]:
+        rows = ([Position(length, depth) for length in lengths] for depth in depths)
+        return [[make(one, grid[one]) if one in grid else None for one in row] for row in rows]
 
     label = _format_difference if is_difference else format_square
     trace = {
@@ -64,10 +64,6 @@ def needle_figure(grid: Grid, is_difference: bool, link: Callable[[Series], str]
         for name, ticks in (("Context length", list(map(size, lengths))), ("Depth", list(map(depth_label, depths))))
     )
     return {"data": [trace], "layout": style.layout(xaxis=across, yaxis=down | {"autorange": "reversed"})}
-
-
-def depths_of(grid: Grid) -> list[float | None]:
-    return sorted({place.depth_percent for place in grid}, key=lambda depth: math.inf if depth is None else depth)
 
 
 def depth_label(depth_percent: float | None) -> str:
@@ -106,9 +102,9 @@ def _log_share(value: float, values: list[float]) -> float:
     return math.log(value / low) / max(math.log(max(values) / low), math.log(2)) if value > 0 and low > 0 else 0
 
 
-def _hover(place: Place, square: Square) -> str:
+def _hover(position: Position, square: Square) -> str:
     before = "" if square.base is None else f"{format_square(square._replace(value=square.base))} → "
-    depth = "all depths" if place.depth_percent is None else f"depth {place.depth_percent:g}%"
+    depth = "all depths" if position.depth_percent is None else f"depth {position.depth_percent:g}%"
     is_cold = square.series.name.startswith("cold_")
     remark = square.reason.partition("\n")[0] or ("With nothing cached" if is_cold else "")
-    return style.hover(before + format_square(square), f"{place.context_length:,} tokens, {depth}", remark)
+    return style.hover(before + format_square(square), f"{position.context_length:,} tokens, {depth}", remark)

@@ -7,7 +7,7 @@ from typing import Any
 from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.style import Figure
 from longwatch.dashboard.wording import param_phrases, size, title
-from longwatch.results.sweeps import Curve
+from longwatch.results.sweeps.curves import Curve
 from longwatch.results.units import format_value
 
 _MAX_TICKS = 8

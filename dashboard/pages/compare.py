@@ -22,7 +22,7 @@ from longwatch.results.records import Commit, Kind, Series
 from longwatch.results.reports.comparison import headline
 from longwatch.results.reports.text import counted, reason_summary
 from longwatch.results.settings import EXACT_KINDS
-from longwatch.results.sweeps import is_number
+from longwatch.results.sweeps.curves import is_number
 from longwatch.results.units import format_change, format_params, format_ratio, format_value
 
 _ACROSS, _DOWN = "context_length", "batch_size"

@@ -18,7 +18,7 @@ from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit, Series, Status, canonical_json
 from longwatch.results.reports.text import reason_summary
 from longwatch.results.store import to_point
-from longwatch.results.sweeps import is_number
+from longwatch.results.sweeps.curves import is_number
 from longwatch.results.units import format_value
 
 _RATE = "request_rate"

@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import fmean
 
-from longwatch.dashboard.figures.needle import depth_label, depths_of, format_square, needle_figure
-from longwatch.dashboard.needle_grid import Grid, NeedleTest, Place, find_tests, read_grids
+from longwatch.dashboard.figures.needle import depth_label, format_square, needle_figure
 from longwatch.dashboard.pages.page import Page
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table
@@ -17,6 +15,15 @@ from longwatch.dashboard.wording import describe, size
 from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit
 from longwatch.results.reports.text import counted
+from longwatch.results.sweeps.needle import (
+    Grid,
+    NeedleTest,
+    Position,
+    depths_of,
+    lengths_of,
+    overall_accuracy,
+    read_grids,
+)
 
 _TITLES = {"accuracy": "Accuracy", "latency": "Time to first token", "memory": "Peak memory"}
 _UNITS = {"accuracy": "fraction", "latency": "seconds", "memory": "bytes"}
@@ -38,12 +45,13 @@ class Selection:
 
 
 def choose(snapshot: Snapshot, view: View) -> Selection | None:
-    if not (tests := find_tests(snapshot)):
+    if not (tests := snapshot.needle_tests):
         return None
     test = tests[view.choice("test", tests, next(iter(tests)))]
     commit = resolve(snapshot.store, view.get("commit")) if view.get("commit") else test.commits[-1]
     base = resolve(snapshot.store, view.get("versus")) if view.get("versus") else None
-    return Selection(test, commit, base, read_grids(snapshot, test, commit, base))
+    grids = read_grids(test, snapshot.points_at(commit.hash), snapshot.points_at(base.hash) if base else {})
+    return Selection(test, commit, base, grids)
 
 
 def draw(snapshot: Snapshot, view: View) -> Node:
@@ -100,42 +108,39 @@ def charts(chosen: Selection, view: View | None) -> list[Node]:
         is_by_job = measure == "latency" and depths_of(squares) == [None]
         note = "With nothing cached." if is_by_job else _NOTES[measure]
         cards.append(blocks.card(chart, title=_TITLES[measure], note=note))
-    num_lengths = len({place.context_length for squares in chosen.grids.values() for place in squares})
+    num_lengths = len(lengths_of(position for squares in chosen.grids.values() for position in squares))
     is_narrow = num_lengths <= _MAX_COLUMNS_SIDE_BY_SIDE and len(cards) == len(_TITLES)
     return [cards[0], blocks.columns(cards[1:])] if is_narrow else cards
 
 
 def _tiles(chosen: Selection) -> Node:
-    squares = chosen.grids.get("accuracy", {})
-    by_depth = {place: one for place, one in squares.items() if place.depth_percent is not None} or squares
-    scores = [square.value for square in by_depth.values() if square.value is not None]
-    num_failed = len({place.context_length for place, square in by_depth.items() if square.value is None})
-    first_miss = min((place.context_length for place, one in by_depth.items() if one.value != 1), default=None)
-    reach = [place.context_length for place in by_depth if first_miss is None or place.context_length < first_miss]
+    mean, num_squares, num_failed, length = overall_accuracy(chosen.grids.get("accuracy", {}))
     failures = f", and {counted(num_failed, 'failed job')}" if num_failed else ""
     tiles = [
         blocks.tile(
-            "Found", f"{fmean(scores):.1%}" if scores else "–", f"over {counted(len(scores), 'square')}{failures}"
+            "Found", "–" if mean is None else f"{mean:.1%}", f"over {counted(num_squares, 'square')}{failures}"
         ),
-        blocks.tile("Every needle found up to", size(max(reach)) if reach else "–", "tokens" if reach else None),
+        blocks.tile("Every needle found up to", *(("–",) if length is None else (size(length), "tokens"))),
     ]
     for measure, label in (("latency", "Slowest first token"), ("memory", "Peak memory")):
         if measured := [one for one in chosen.grids.get(measure, {}).items() if one[1].value is not None]:
-            place, square = max(measured, key=lambda one: one[1].value or 0)
-            tiles.append(blocks.tile(label, format_square(square), f"at {size(place.context_length)} tokens"))
+            position, square = max(measured, key=lambda one: one[1].value or 0)
+            tiles.append(blocks.tile(label, format_square(square), f"at {size(position.context_length)} tokens"))
     return blocks.tiles(*tiles)
 
 
 def _table(chosen: Selection, view: View) -> Table:
-    rows: dict[Place, dict[str, Entry]] = {}
+    rows: dict[Position, dict[str, Entry]] = {}
     columns = [Column("context_length", "Context length", 140, numeric=True), Column("depth_percent", "Depth", 90)]
     for measure, squares in chosen.grids.items():
         name, base_name = f"{measure} ({_UNITS[measure]})", f"base {measure} ({_UNITS[measure]})"
         columns.append(Column(name, _TITLES[measure], 150, 1, numeric=True))
         columns += [Column(base_name, "Before", 110, 1, numeric=True)] if chosen.base else []
-        for place, square in squares.items():
-            row = rows.setdefault(place, {"context_length": Entry(place.context_length, size(place.context_length))})
-            row["depth_percent"] = Entry(place.depth_percent, depth_label(place.depth_percent))
+        for position, square in squares.items():
+            row = rows.setdefault(
+                position, {"context_length": Entry(position.context_length, size(position.context_length))}
+            )
+            row["depth_percent"] = Entry(position.depth_percent, depth_label(position.depth_percent))
             href = view.link("history", series=square.series.id, point=chosen.commit.short)
             row[name] = Entry(square.value, format_square(square), href, "broken" if square.value is None else None)
             if square.base is not None:
@@ -144,7 +149,7 @@ def _table(chosen: Selection, view: View) -> Table:
 
 
 def _toolbar(snapshot: Snapshot, chosen: Selection) -> Node:
-    tests, commits = find_tests(snapshot), chosen.test.commits
+    tests, commits = snapshot.needle_tests, chosen.test.commits
     names_machine = len({test.series[0].machine.fingerprint for test in tests.values()}) > 1
     options = {key: _test_label(test, names_machine=names_machine) for key, test in tests.items()}
     return controls.toolbar(

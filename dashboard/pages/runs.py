@@ -19,7 +19,7 @@ from longwatch.results.errors import ResultsError
 from longwatch.results.history.revisions import resolve
 from longwatch.results.records import CellOutcome, Run, RunStatus, Status
 from longwatch.results.reports.text import reason_summary
-from longwatch.results.sweeps import is_number
+from longwatch.results.sweeps.curves import is_number
 from longwatch.results.units import format_params
 
 _RUNS_A_PAGE = 8

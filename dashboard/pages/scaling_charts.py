@@ -16,7 +16,7 @@ from longwatch.dashboard.wording import describe, metric_title, param_value, tit
 from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit, Kind, Params, Series, Status, canonical_json
 from longwatch.results.settings import category
-from longwatch.results.sweeps import (
+from longwatch.results.sweeps.curves import (
     AXES,
     FEATURES,
     Curve,

@@ -6,7 +6,7 @@ import pytest
 from longwatch.dashboard.figures.style import value_axis
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.wording import percent, size
-from longwatch.results.sweeps import Reading, baseline, find_axes, find_curves, find_effects
+from longwatch.results.sweeps.curves import Reading, baseline, find_axes, find_curves, find_effects
 
 LENGTHS = (1000, 2000, 4000, 8000)
 

@@ -11,7 +11,6 @@ from dashboard_history import MARKUP, source
 from stored_results import LATENCY, Results, sha
 
 from longwatch.benchmarks.suites import NEEDLE_JOB, QUALITY
-from longwatch.dashboard.needle_grid import find_tests
 from longwatch.dashboard.pages.needle import PAGE
 from longwatch.dashboard.report import render_report
 from longwatch.dashboard.view import View
@@ -75,7 +74,7 @@ def test_two_commits_differ_in_points_of_accuracy_and_in_ratios_of_time(snapshot
 
 
 def test_the_asv_suite_shows_accuracy_by_depth_and_costs_by_length(snapshot):
-    key = list(find_tests(snapshot))[1]
+    key = list(snapshot.needle_tests)[1]
 
     assert heatmaps(snapshot, test=key) == [[["0%"], ["100%"], ["50%"]], [["3 s"]], [["1 GiB"]]]
 

@@ -1,14 +1,16 @@
 """Needle results as squares of length and depth, from `longwatch needle` and from the asv suite alike."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
+from statistics import fmean
 from typing import NamedTuple
 
-from longwatch.dashboard.snapshot import Snapshot
-from longwatch.results.records import Commit, Params, Series, Status, canonical_json
-from longwatch.results.sweeps import is_number
+from longwatch.results.records import Commit, Params, Point, Series, Status, canonical_json
+from longwatch.results.store import Store
+from longwatch.results.sweeps.curves import is_number
 
 SUITES = ("needle", "needle_job")
 # Where a square has both times, the later name counts.
@@ -20,7 +22,9 @@ _MEASURES = {
 }
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
+    """Where a square lies. Any mapping with these keys is a grid to `lengths_of` and `depths_of`."""
+
     context_length: int
     depth_percent: float | None  # None: the figure is the whole job's
 
@@ -34,7 +38,7 @@ class Square(NamedTuple):
     reason: str = ""
 
 
-Grid = dict[Place, Square]
+Grid = dict[Position, Square]
 
 
 @dataclass(frozen=True)
@@ -48,26 +52,47 @@ class NeedleTest:
     newest_run_id: int
 
 
-def find_tests(snapshot: Snapshot) -> dict[str, NeedleTest]:
-    """By key, the most recently stored first."""
-    return snapshot.remember("needle tests", lambda: _find_tests(snapshot))
+class Accuracy(NamedTuple):
+    """A whole grid's. `reliable_length` is the longest context up to which every needle was found."""
+
+    mean: float | None
+    num_squares: int
+    num_failed_jobs: int
+    reliable_length: int | None
 
 
-def read_grids(snapshot: Snapshot, test: NeedleTest, commit: Commit, base: Commit | None = None) -> Mapping[str, Grid]:
-    """A grid for each of accuracy, latency and memory that was measured."""
-    points, base_points = snapshot.points_at(commit.hash), snapshot.points_at(base.hash) if base else {}
+def lengths_of(grid: Iterable[Position]) -> list[int]:
+    return sorted({position.context_length for position in grid})
+
+
+def depths_of(grid: Iterable[Position]) -> list[float | None]:
+    return sorted({position.depth_percent for position in grid}, key=lambda one: math.inf if one is None else one)
+
+
+def overall_accuracy(grid: Grid) -> Accuracy:
+    # A job's own figure is the mean of its depths, and would count them twice.
+    squares = {position: one for position, one in grid.items() if position.depth_percent is not None} or grid
+    scores = [square.value for square in squares.values() if square.value is not None]
+    failed = lengths_of(position for position, square in squares.items() if square.value is None)
+    missed = lengths_of(position for position, square in squares.items() if square.value != 1)
+    reliable = [length for length in lengths_of(squares) if not missed or length < missed[0]]
+    return Accuracy(fmean(scores) if scores else None, len(scores), len(failed), max(reliable, default=None))
+
+
+def read_grids(test: NeedleTest, points: Mapping[int, Point], base_points: Mapping[int, Point]) -> dict[str, Grid]:
+    """A grid for each of accuracy, latency and memory that was measured. The points are those of two commits."""
     grids: dict[str, Grid] = {measure: {} for measure in _MEASURES.values()}
     # Where a commit was measured with two versions of the workload, the newer wins.
     for series in sorted(test.series, key=lambda one: (list(_MEASURES).index(_locate(one)[0]), one.id)):
         if (point := points.get(series.id)) and point.status is not Status.SKIPPED:
-            name, place = _locate(series)
+            name, position = _locate(series)
             before = base_points[series.id].value if series.id in base_points else None
-            grids[_MEASURES[name]][place] = Square(series, point.value, before, point.reason)
+            grids[_MEASURES[name]][position] = Square(series, point.value, before, point.reason)
     return {measure: grid for measure, grid in grids.items() if grid}
 
 
-def _find_tests(snapshot: Snapshot) -> dict[str, NeedleTest]:
-    store = snapshot.store
+def find_tests(store: Store) -> dict[str, NeedleTest]:
+    """By key, the most recently stored first."""
     groups: dict[str, list[Series]] = {}
     for one in store.series.values():
         if one.suite in SUITES and all(map(is_number, _coordinates(one))) and _locate(one)[0] in _MEASURES:
@@ -86,12 +111,12 @@ def _coordinates(series: Series) -> tuple[object, object]:
     return series.params.get("context_length"), series.params.get("depth_percent", 0)
 
 
-def _locate(series: Series) -> tuple[str, Place]:
+def _locate(series: Series) -> tuple[str, Position]:
     """What the series measures, and where. The asv suite has a cell a length, and names a metric for each depth."""
     match = re.fullmatch(r"accuracy_at_depth_([0-9]{1,3})", series.name)
     depth = int(match[1]) if match else series.params.get("depth_percent")
-    return "accuracy" if match else series.name, Place(series.params["context_length"], depth)
+    return "accuracy" if match else series.name, Position(series.params["context_length"], depth)
 
 
 def _settings(series: Series) -> Params:
-    return {name: value for name, value in series.params.items() if name not in Place._fields}
+    return {name: value for name, value in series.params.items() if name not in Position._fields}

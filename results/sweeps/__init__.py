@@ -1,0 +1,1 @@
+"""Reads stored cells along their parameters: curves, needle grids, load tests and peers."""
