@@ -27,7 +27,7 @@ from longwatch.kernels.fp8 import FORMATS
 from longwatch.kernels.layout import Chunk, build_layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex, Sparsity, empty_scores
-from longwatch.kernels.triton.card import Card
+from longwatch.kernels.triton.target import Target
 
 ARCHS = (75, 80, 89, 90, 100)
 DTYPES = ("bfloat16", "float16", "float32")
@@ -91,7 +91,7 @@ class Build:
 
 
 @dataclass(frozen=True)
-class OfflineCard(Card):
+class OfflineCard(Target):
     """Compiles where a card would launch. It is also the driver that Triton asks which device is present."""
 
     wanted: str = ""
@@ -114,7 +114,7 @@ class OfflineCard(Card):
         return 0
 
 
-def run_layer(card: Card, setup: Setup, step: list[tuple[int, int, int]]) -> None:
+def run_layer(card: Target, setup: Setup, step: list[tuple[int, int, int]]) -> None:
     """Call the back end as a layer of Llama-3-8B's shape does."""
     dtype, dim, sparsity = getattr(torch, setup.dtype), setup.head_dim, Sparsity()
     chunks = [

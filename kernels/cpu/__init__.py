@@ -12,20 +12,6 @@ from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex
 
-__all__ = [
-    "activation_dtype",
-    "add_rms_norm",
-    "attention",
-    "embed",
-    "gated_silu",
-    "linear",
-    "pack_weight",
-    "rms_norm",
-    "rope",
-    "score_key_blocks",
-    "write_kv",
-]
-
 
 def activation_dtype(dtype: torch.dtype) -> torch.dtype:
     """A 16-bit `dtype` rounds the weights and the cache only: 16-bit arithmetic is slower on a CPU."""

@@ -1,24 +1,37 @@
 """The back end for CUDA devices. `ops.Backend` documents each function, and docs/gpu.md the design.
 
-Each kernel's launcher also takes a `card`, to run with another architecture's settings or to compile without a device.
+Each launcher also takes a `target`, to run with another architecture's settings or to compile without a device.
 """
 
+import torch
+from torch import Tensor
+
+from longwatch.kernels.layout import Layout
+from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.reference import activation_dtype, embed, linear, pack_weight
+from longwatch.kernels.sparse import SparseIndex
+from longwatch.kernels.triton.decode import attend_decode
+from longwatch.kernels.triton.plan import spec_of
 from longwatch.kernels.triton.pointwise import add_rms_norm, gated_silu, rms_norm, rope
+from longwatch.kernels.triton.prefill import attend_tiles
 from longwatch.kernels.triton.score import score_key_blocks
-from longwatch.kernels.triton.step import attention
+from longwatch.kernels.triton.target import Target, target_of
 from longwatch.kernels.triton.write import write_kv
 
-__all__ = [
-    "activation_dtype",
-    "add_rms_norm",
-    "attention",
-    "embed",
-    "gated_silu",
-    "linear",
-    "pack_weight",
-    "rms_norm",
-    "rope",
-    "score_key_blocks",
-    "write_kv",
-]
+
+def attention(
+    q: Tensor, kv: PagedKV, layout: Layout, scale: float, index: SparseIndex | None = None, target: Target | None = None
+) -> tuple[Tensor, Tensor]:
+    """A launch for each kind of tile that the step holds."""
+    assert scale > 0, "the kernels take a row's maximum before they scale it"
+    target = target or target_of(q.device)
+    spec = spec_of(target, q, kv)
+    results = q.new_empty(q.shape), q.new_empty(q.shape[:2], dtype=torch.float32)
+    if layout.dense.count:
+        attend_tiles(target, spec, q, kv, layout, float(scale), None, results)
+    if layout.sparse.count:
+        assert index is not None
+        attend_tiles(target, spec, q, kv, layout, float(scale), index, results)
+    if layout.decode.count:
+        attend_decode(target, spec, q, kv, layout, float(scale), results)
+    return results

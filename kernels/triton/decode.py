@@ -7,9 +7,9 @@ from torch import Tensor
 
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
-from longwatch.kernels.triton.card import Card
-from longwatch.kernels.triton.plan import Form, cache_pointers, ceil_div, decode_tiling
+from longwatch.kernels.triton.plan import MIN_SIDE, AttentionSpec, Results, cache_pointers, ceil_div, group_tiling
 from longwatch.kernels.triton.softmax import LOG2_E, NO_LOGIT, attend, load_queries, start_state, store_result
+from longwatch.kernels.triton.target import Target
 
 # A query's splits follow from its own position, so its sums are made in the same order in any batch.
 SPLIT_KEYS = 512  # a split is a multiple of this
@@ -18,29 +18,35 @@ WORKSPACE_BYTES = 2**26  # a larger batch takes several launches
 
 
 def attend_decode(
-    card: Card, form: Form, q: Tensor, kv: PagedKV, layout: Layout, scale: float, output: Tensor, log_sums: Tensor
+    target: Target,
+    spec: AttentionSpec,
+    q: Tensor,
+    kv: PagedKV,
+    layout: Layout,
+    scale: float,
+    results: Results,
 ) -> None:
-    """Fill the decode tiles' rows of output [T, H, D] and log_sums [T, H]."""
-    tiles, tiling = layout.decode, decode_tiling(card, form)
+    """Fill the decode tiles' rows of the results."""
+    tiles, tiling = layout.decode, group_tiling(target, spec, MIN_SIDE)
     keys_stop = min(layout.keys.stop, tiles.max_stop)
     splits = min(MAX_SPLITS, max(1, ceil_div(keys_stop - layout.keys.start, SPLIT_KEYS)))
-    parts = ceil_div(form.num_heads // form.num_kv_heads, tiling.rows)
-    batch = min(tiles.count, max(1, WORKSPACE_BYTES // (4 * form.num_heads * splits * form.head_dim)))
-    partials = q.new_empty((batch, form.num_heads, splits, form.head_dim), dtype=torch.float32)
+    parts = ceil_div(spec.num_heads // spec.num_kv_heads, tiling.rows)
+    batch = min(tiles.count, max(1, WORKSPACE_BYTES // (4 * spec.num_heads * splits * spec.head_dim)))
+    partials = q.new_empty((batch, spec.num_heads, splits, spec.head_dim), dtype=torch.float32)
     partial_sums = partials.new_empty(partials.shape[:3])
     for table in (tiles.table,) if batch == tiles.count else tiles.table.split(batch):
-        card.launch(
+        target.launch(
             decode_split,
-            len(table) * splits * form.num_kv_heads * parts,
+            len(table) * splits * spec.num_kv_heads * parts,
             *(q, q.stride(0), scale, *cache_pointers(kv), partials, partial_sums),
             *(table, layout.block_tables, splits, layout.keys.start, keys_stop),
-            *(SPLIT_KEYS, MAX_SPLITS, parts, form, tiling),
+            *(SPLIT_KEYS, MAX_SPLITS, parts, spec, tiling),
             **tiling.options(lookups=1),
         )
-        card.launch(
+        target.launch(
             decode_merge,
-            len(table) * form.num_heads,
-            *(partials, partial_sums, output, log_sums, table, splits, MAX_SPLITS, form),
+            len(table) * spec.num_heads,
+            *(partials, partial_sums, *results, table, splits, MAX_SPLITS, spec),
         )
 
 
@@ -66,33 +72,33 @@ def decode_split(
     split_keys: tl.constexpr,
     max_splits: tl.constexpr,
     parts: tl.constexpr,
-    form: tl.constexpr,
+    spec: tl.constexpr,
     tiling: tl.constexpr,
 ) -> None:
     """One program reads one split of one KV head, once, for all the query heads of its group."""
-    group: tl.constexpr = form.num_heads // form.num_kv_heads
+    group: tl.constexpr = spec.num_heads // spec.num_kv_heads
     program = tl.program_id(0)
     members = program % parts * tiling.rows + tl.arange(0, tiling.rows)
-    kv_head = program // parts % form.num_kv_heads
-    piece = program // (parts * form.num_kv_heads)
+    kv_head = program // parts % spec.num_kv_heads
+    piece = program // (parts * spec.num_kv_heads)
     split = piece % splits
     tile = (piece // splits).to(tl.int64)
     heads = kv_head * group + members
     real = members < group
     fields = tiles + 4 * tile
-    queries, factors = load_queries(q, q_stride, tl.load(fields + 1), heads, real, scale, form)
+    queries, factors = load_queries(q, q_stride, tl.load(fields + 1), heads, real, scale, spec)
     cache = (keys, values, key_scales, value_scales, block_tables + tl.load(fields), kv_head)
 
     context_stop = tl.minimum(keys_stop, tl.load(fields + 2).to(tl.int32) + 1)
     size = (tl.maximum(context_stop - keys_start - 1, 0) // (split_keys * max_splits) + 1) * split_keys
     first = keys_start + split * size
     stop = tl.minimum(context_stop, first + size)
-    state = start_state(tiling.rows, form)
+    state = start_state(tiling.rows, spec)
     for start in range(first, stop, tiling.keys):
         positions = start + tl.arange(0, tiling.keys)
         present = positions < stop
-        state = attend(state, queries, factors, cache, positions, present, present[None, :], form)
-    store_result(state, partials, partial_sums, (tile * form.num_heads + heads) * splits + split, real, form)
+        state = attend(state, queries, factors, cache, positions, present, present[None, :], spec)
+    store_result(state, partials, partial_sums, (tile * spec.num_heads + heads) * splits + split, real, spec)
 
 
 @triton.jit(do_not_specialize=("splits",), do_not_specialize_on_alignment=("tiles",))
@@ -104,18 +110,18 @@ def decode_merge(
     tiles: tl.tensor,
     splits: tl.int32,
     max_splits: tl.constexpr,
-    form: tl.constexpr,
+    spec: tl.constexpr,
 ) -> None:
     """One program weighs the splits of one query head."""
     program = tl.program_id(0).to(tl.int64)
     numbers = tl.arange(0, max_splits)
-    dims = tl.arange(0, form.padded_dim)[None, :]
+    dims = tl.arange(0, spec.padded_dim)[None, :]
     rows = program * splits + numbers
     used = numbers < splits
     sums = tl.load(partial_sums + rows, used, -float("inf")) * LOG2_E
-    results = tl.load(partials + rows[:, None] * form.head_dim + dims, used[:, None] & (dims < form.head_dim), 0.0)
+    results = tl.load(partials + rows[:, None] * spec.head_dim + dims, used[:, None] & (dims < spec.head_dim), 0.0)
     reference = tl.maximum(tl.max(sums, 0, keep_dims=True), NO_LOGIT)
     weights = tl.exp2(sums - reference)
     state = (tl.sum(results * weights[:, None], 0, keep_dims=True), tl.sum(weights, 0, keep_dims=True), reference)
-    row = tl.load(tiles + 4 * (program // form.num_heads) + 1) * form.num_heads + program % form.num_heads
-    store_result(state, output, log_sums, row + tl.arange(0, 1), tl.full([1], 1, tl.int1), form)
+    row = tl.load(tiles + 4 * (program // spec.num_heads) + 1) * spec.num_heads + program % spec.num_heads
+    store_result(state, output, log_sums, row + tl.arange(0, 1), tl.full([1], 1, tl.int1), spec)

@@ -8,14 +8,15 @@ import torch
 from torch import Tensor
 
 from longwatch.kernels.paged import PagedKV
-from longwatch.kernels.triton.card import Card
+from longwatch.kernels.triton.target import Target
 
 MAX_HEAD_DIM = 256
 MIN_SIDE = 16  # of a matrix product
+Results = tuple[Tensor, Tensor]  # of attention: the output [T, H, D] and its log-sums [T, H]
 
 
 @dataclass(frozen=True)
-class Form:
+class AttentionSpec:
     """The shapes and types of one layer's queries and cache."""
 
     num_heads: int
@@ -65,7 +66,7 @@ def stride_multiple(*heads: Tensor) -> int:
     return gcd(16, heads[0].shape[2], *(t.stride(0) for t in heads))
 
 
-def form_of(card: Card, q: Tensor, kv: PagedKV) -> Form:
+def spec_of(target: Target, q: Tensor, kv: PagedKV) -> AttentionSpec:
     _, num_heads, head_dim = q.shape
     if head_dim > MAX_HEAD_DIM:
         raise ValueError(
@@ -75,11 +76,11 @@ def form_of(card: Card, q: Tensor, kv: PagedKV) -> Form:
         operands = "fp16"
     elif q.dtype == torch.bfloat16 and kv.fp8:
         operands = "fp16"  # fp8 widens to float16 in one instruction a pair, and to bf16 in several
-    elif q.dtype == kv.keys.dtype == torch.bfloat16 and card.bf16_products:
+    elif q.dtype == kv.keys.dtype == torch.bfloat16 and target.bf16_products:
         operands = "bf16"
     else:
         operands = "fp32"
-    return Form(
+    return AttentionSpec(
         num_heads,
         kv.num_kv_heads,
         head_dim,
@@ -87,10 +88,10 @@ def form_of(card: Card, q: Tensor, kv: PagedKV) -> Form:
         kv.block_size,
         stride_multiple(q),
         kv.fp8.name if kv.fp8 else "",
-        card.native_fp8,
-        operands == "fp16" and card.arch // 10 in (8, 12) and not card.interpreted,
+        target.native_fp8,
+        operands == "fp16" and target.arch // 10 in (8, 12) and not target.interpreted,
         operands,
-        "tf32x3" if operands == "fp32" and card.arch >= 80 else "ieee",
+        "tf32x3" if operands == "fp32" and target.arch >= 80 else "ieee",
     )
 
 
@@ -100,28 +101,20 @@ def cache_pointers(kv: PagedKV) -> tuple[Tensor, ...]:
 
 
 @cache
-def prefill_tiling(card: Card, form: Form) -> Tiling:
-    if card.arch < 80:  # Triton multiplies without tensor cores here, and cannot prefetch
-        return Tiling(16 if form.padded_dim > 128 else 32, 16, 4, 0)
-    roomy = card.shared_bytes > 128 * 1024
-    if form.operands == "fp32":
-        return Tiling(32, 16, 4, 0) if form.padded_dim <= 128 else Tiling(16, 16, 4, 0)
-    if form.padded_dim > 128:
+def prefill_tiling(target: Target, spec: AttentionSpec) -> Tiling:
+    if target.arch < 80:  # Triton multiplies without tensor cores here, and cannot prefetch
+        return Tiling(16 if spec.padded_dim > 128 else 32, 16, 4, 0)
+    roomy = target.shared_bytes > 128 * 1024
+    if spec.operands == "fp32":
+        return Tiling(32, 16, 4, 0) if spec.padded_dim <= 128 else Tiling(16, 16, 4, 0)
+    if spec.padded_dim > 128:
         return Tiling(64, 32, 4, 1)
     return Tiling(128, 64, 8, 2 if roomy else 1)
 
 
 @cache
-def decode_tiling(card: Card, form: Form) -> Tiling:
-    """The rows are the heads of a group."""
-    if card.arch < 80 or form.operands == "fp32":
+def group_tiling(target: Target, spec: AttentionSpec, rows: int) -> Tiling:
+    """For programs whose rows share a KV head: a group's heads in decoding, and their probes in scoring."""
+    if target.arch < 80 or spec.operands == "fp32":
         return Tiling(MIN_SIDE, 16, 4, 0)
-    return Tiling(MIN_SIDE, 64 if form.padded_dim <= 128 else 32, 4, 2 if form.fp8 else 1)
-
-
-@cache
-def score_tiling(card: Card, form: Form) -> Tiling:
-    """The rows are the probes of a group's heads."""
-    if card.arch < 80 or form.operands == "fp32":
-        return Tiling(MIN_SIDE, 16, 4, 0)
-    return Tiling(64, 64 if form.padded_dim <= 128 else 32, 4, 2 if form.fp8 else 1)
+    return Tiling(rows, 64 if spec.padded_dim <= 128 else 32, 4, 2 if spec.fp8 else 1)

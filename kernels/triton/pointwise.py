@@ -7,28 +7,28 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from longwatch.kernels.triton.card import Card, card_of
 from longwatch.kernels.triton.plan import ceil_div, power_of_two, stride_multiple
+from longwatch.kernels.triton.target import Target, target_of
 
 _ELEMENTS = 1024  # for one program, unless a single row is longer
 
 
-def rms_norm(x: Tensor, gain: Tensor, eps: float, card: Card | None = None) -> Tensor:
-    return _normalise(x, None, 0.0, gain, eps, card)
+def rms_norm(x: Tensor, gain: Tensor, eps: float, target: Target | None = None) -> Tensor:
+    return _normalise(x, None, 0.0, gain, eps, target)
 
 
 def add_rms_norm(
-    residual: Tensor, x: Tensor, multiplier: float, gain: Tensor, eps: float, card: Card | None = None
+    residual: Tensor, x: Tensor, multiplier: float, gain: Tensor, eps: float, target: Target | None = None
 ) -> Tensor:
     assert residual.is_contiguous()
-    return _normalise(residual, x.contiguous(), multiplier, gain, eps, card)
+    return _normalise(residual, x.contiguous(), multiplier, gain, eps, target)
 
 
-def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, card: Card | None = None) -> None:
+def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, target: Target | None = None) -> None:
     num_tokens, num_heads, head_dim = q.shape
     padded_half = power_of_two(head_dim // 2)
     rows = max(1, _ELEMENTS // padded_half)
-    (card or card_of(q.device)).launch(
+    (target or target_of(q.device)).launch(
         rotate_heads,
         ceil_div(num_tokens * num_heads, rows) + ceil_div(num_tokens * k.shape[1], rows),
         *(q, q.stride(0), k, k.stride(0), cos.contiguous(), sin.contiguous(), num_tokens),
@@ -36,23 +36,23 @@ def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, card: Card | None = Non
     )
 
 
-def gated_silu(gate_up: Tensor, card: Card | None = None) -> Tensor:
+def gated_silu(gate_up: Tensor, target: Target | None = None) -> Tensor:
     num_tokens, width = len(gate_up), gate_up.shape[1] // 2
     output = gate_up.new_empty((num_tokens, width))
-    (card or card_of(gate_up.device)).launch(
+    (target or target_of(gate_up.device)).launch(
         gate_rows, num_tokens * ceil_div(width, _ELEMENTS), gate_up.contiguous(), output, width, _ELEMENTS
     )
     return output
 
 
 def _normalise(
-    x: Tensor, addend: Tensor | None, multiplier: float, gain: Tensor, eps: float, card: Card | None
+    x: Tensor, addend: Tensor | None, multiplier: float, gain: Tensor, eps: float, target: Target | None
 ) -> Tensor:
     x, width = x.contiguous(), x.shape[-1]
     output = torch.empty_like(x)
     num_rows, padded = x.numel() // width, power_of_two(width)
     rows = max(1, _ELEMENTS // padded)
-    (card or card_of(x.device)).launch(
+    (target or target_of(x.device)).launch(
         normalise_rows,
         ceil_div(num_rows, rows),
         *(x, addend, float(multiplier), gain, float(eps), output, num_rows, width, padded, rows),

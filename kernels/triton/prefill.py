@@ -9,55 +9,50 @@ from torch import Tensor
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex
-from longwatch.kernels.triton.card import Card
-from longwatch.kernels.triton.plan import MIN_SIDE, Form, cache_pointers, ceil_div, power_of_two, prefill_tiling
+from longwatch.kernels.triton.plan import (
+    MIN_SIDE,
+    AttentionSpec,
+    Results,
+    cache_pointers,
+    ceil_div,
+    power_of_two,
+    prefill_tiling,
+)
 from longwatch.kernels.triton.softmax import attend, load_queries, start_state, store_result
+from longwatch.kernels.triton.target import Target
 
 _SIZES = ("q_stride", "parts", "keys_start", "keys_stop")
 _TABLES = ("tiles", "block_tables")
 
 
-def attend_dense(
-    card: Card, form: Form, q: Tensor, kv: PagedKV, layout: Layout, scale: float, output: Tensor, log_sums: Tensor
-) -> None:
-    """Fill the dense tiles' rows of output [T, H, D] and log_sums [T, H]."""
-    tiles, tiling = layout.dense, prefill_tiling(card, form)
-    parts = ceil_div(tiles.max_length, tiling.rows)
-    card.launch(
-        dense_prefill,
-        tiles.count * parts * form.num_heads,
-        *(q, q.stride(0), scale, *cache_pointers(kv), output, log_sums),
-        *(tiles.table, layout.block_tables, parts, layout.keys.start, min(layout.keys.stop, tiles.max_stop)),
-        *(form, tiling),
-        **tiling.options(lookups=1),
-    )
-
-
-def attend_sparse(
-    card: Card,
-    form: Form,
+def attend_tiles(
+    target: Target,
+    spec: AttentionSpec,
     q: Tensor,
     kv: PagedKV,
     layout: Layout,
     scale: float,
-    index: SparseIndex,
-    output: Tensor,
-    log_sums: Tensor,
+    index: SparseIndex | None,
+    results: Results,
 ) -> None:
-    """Fill the sparse tiles' rows of output [T, H, D] and log_sums [T, H]."""
-    tiles, tiling = layout.sparse, prefill_tiling(card, form)
-    if tiles.max_length < tiling.rows:  # the tile size is a setting, not a length
-        tiling = replace(tiling, rows=max(MIN_SIDE, power_of_two(tiles.max_length)), num_warps=4)
+    """Fill the sparse tiles' rows of the results; without an index, the dense tiles'."""
+    kernel, tiles, tiling = dense_prefill, layout.dense, prefill_tiling(target, spec)
+    index_arguments: tuple[Tensor | int, ...] = ()
+    if index:
+        kernel, tiles = sparse_prefill, layout.sparse
+        if tiles.max_length < tiling.rows:  # the tile size is a setting, not a length
+            tiling = replace(tiling, rows=max(MIN_SIDE, power_of_two(tiles.max_length)), num_warps=4)
+        blocks = (index.blocks.contiguous(), index.num_blocks.contiguous(), index.blocks.shape[2])
+        columns = (index.columns.contiguous(), index.num_columns.contiguous(), index.columns.shape[2])
+        index_arguments = (*blocks, *columns, index.key_block)
     parts = ceil_div(tiles.max_length, tiling.rows)
-    card.launch(
-        sparse_prefill,
-        tiles.count * parts * form.num_heads,
-        *(q, q.stride(0), scale, *cache_pointers(kv), output, log_sums),
+    target.launch(
+        kernel,
+        tiles.count * parts * spec.num_heads,
+        *(q, q.stride(0), scale, *cache_pointers(kv), *results),
         *(tiles.table, layout.block_tables, parts, layout.keys.start, min(layout.keys.stop, tiles.max_stop)),
-        *(index.blocks.contiguous(), index.num_blocks.contiguous(), index.blocks.shape[2]),
-        *(index.columns.contiguous(), index.num_columns.contiguous(), index.columns.shape[2]),
-        *(index.key_block, form, tiling),
-        **tiling.options(lookups=2),
+        *(*index_arguments, spec, tiling),
+        **tiling.options(lookups=2 if index else 1),
     )
 
 
@@ -77,33 +72,33 @@ def dense_prefill(
     parts: tl.int32,
     keys_start: tl.int32,
     keys_stop: tl.int32,
-    form: tl.constexpr,
+    spec: tl.constexpr,
     tiling: tl.constexpr,
 ) -> None:
-    _, head, table, rows, first, tile_stop = _locate(tiles, parts, form, tiling)
+    _, head, table, rows, first, tile_stop = _locate(tiles, parts, spec, tiling)
     if first >= tile_stop:
         return
     query_positions = first + tl.arange(0, tiling.rows)
     real = query_positions < tile_stop
-    queries, factors = load_queries(q, q_stride, rows, head, real, scale, form)
-    kv_head = head // (form.num_heads // form.num_kv_heads)
+    queries, factors = load_queries(q, q_stride, rows, head, real, scale, spec)
+    kv_head = head // (spec.num_heads // spec.num_kv_heads)
     cache = (keys, values, key_scales, value_scales, block_tables + table, kv_head)
     stop = tl.minimum(keys_stop, tl.minimum(tile_stop, first + tiling.rows))
     lanes = tl.arange(0, tiling.keys)
 
     # Whole turns of keys that every query sees need no mask. Shown that they are aligned, the compiler fetches
     # neighbouring scales together.
-    aligned: tl.constexpr = min(form.block_size & -form.block_size, tiling.keys)
+    aligned: tl.constexpr = min(spec.block_size & -spec.block_size, tiling.keys)
     plain_keys = tl.where(keys_start % aligned == 0, tl.maximum(tl.minimum(stop, first) - keys_start, 0), 0)
     plain_stop = keys_start + plain_keys // tiling.keys * tiling.keys
-    state = start_state(tiling.rows, form)
+    state = start_state(tiling.rows, spec)
     for start in range(keys_start, plain_stop, tiling.keys):
-        state = attend(state, queries, factors, cache, start // aligned * aligned + lanes, None, None, form)
+        state = attend(state, queries, factors, cache, start // aligned * aligned + lanes, None, None, spec)
     for start in tl.range(plain_stop, stop, tiling.keys, num_stages=1):
         positions = start + lanes
         visible = positions[None, :] <= tl.minimum(query_positions, stop - 1)[:, None]
-        state = attend(state, queries, factors, cache, positions, positions < stop, visible, form)
-    store_result(state, output, log_sums, rows * form.num_heads + head, real, form)
+        state = attend(state, queries, factors, cache, positions, positions < stop, visible, spec)
+    store_result(state, output, log_sums, rows * spec.num_heads + head, real, spec)
 
 
 @triton.jit(
@@ -132,19 +127,19 @@ def sparse_prefill(
     num_columns: tl.tensor,
     max_columns: tl.int64,
     key_block: tl.constexpr,
-    form: tl.constexpr,
+    spec: tl.constexpr,
     tiling: tl.constexpr,
 ) -> None:
     """Counts through the listed blocks' keys as if they lay end to end, so a turn need not be one key block."""
-    tile, head, table, rows, first, tile_stop = _locate(tiles, parts, form, tiling)
+    tile, head, table, rows, first, tile_stop = _locate(tiles, parts, spec, tiling)
     query_positions = first + tl.arange(0, tiling.rows)
     real = query_positions < tile_stop
-    queries, factors = load_queries(q, q_stride, rows, head, real, scale, form)
-    kv_head = head // (form.num_heads // form.num_kv_heads)
+    queries, factors = load_queries(q, q_stride, rows, head, real, scale, spec)
+    kv_head = head // (spec.num_heads // spec.num_kv_heads)
     cache = (keys, values, key_scales, value_scales, block_tables + table, kv_head)
     lanes = tl.arange(0, tiling.keys)
 
-    entry = tile * form.num_heads + head
+    entry = tile * spec.num_heads + head
     blocks += entry * max_blocks
     columns += entry * max_columns
     block_count = tl.load(num_blocks + entry)
@@ -157,14 +152,14 @@ def sparse_prefill(
     # The list ends with the tile's own keys, and only those need the causal mask.
     earlier = block_count * key_block - tl.load(tiles + 4 * tile + 3).to(tl.int32)
     plain_stop = low + tl.maximum(tl.minimum(high, earlier) - low, 0) // tiling.keys * tiling.keys
-    state = start_state(tiling.rows, form)
+    state = start_state(tiling.rows, spec)
     for start in range(low, plain_stop, tiling.keys):
         if key_block % tiling.keys == 0:  # one entry serves the whole turn
             offset = start % key_block // tiling.keys * tiling.keys  # exact: this only shows the alignment
             positions = tl.load(blocks + start // key_block) * key_block + offset + lanes
         else:
             positions = tl.load(blocks + (start + lanes) // key_block) * key_block + (start + lanes) % key_block
-        state = attend(state, queries, factors, cache, positions, None, None, form)
+        state = attend(state, queries, factors, cache, positions, None, None, spec)
 
     # Then the rest of the blocks, followed by the columns.
     stop = high + last_column - first_column
@@ -175,26 +170,26 @@ def sparse_prefill(
         listed = tl.load(tl.where(in_block, blocks + numbers // key_block, columns + (numbers - high)), present, 0)
         key_positions = tl.where(in_block, listed * key_block + numbers % key_block, listed)
         visible = tl.where(present, key_positions, tile_stop + tiling.rows)[None, :] <= query_positions[:, None]
-        state = attend(state, queries, factors, cache, key_positions, present, visible, form)
-    store_result(state, output, log_sums, rows * form.num_heads + head, real, form)
+        state = attend(state, queries, factors, cache, key_positions, present, visible, spec)
+    store_result(state, output, log_sums, rows * spec.num_heads + head, real, spec)
 
 
 @triton.jit
-def _locate(tiles: tl.tensor, parts: tl.tensor, form: tl.constexpr, tiling: tl.constexpr) -> tl.tuple:
+def _locate(tiles: tl.tensor, parts: tl.tensor, spec: tl.constexpr, tiling: tl.constexpr) -> tl.tuple:
     """This program's tile, head, block table, rows [M] and first position, and the tile's end.
 
     Neighbouring programs are heads of one group, which find each other's keys in L2. Late tiles take longest, so
     they start first.
     """
     program = tl.num_programs(0) - 1 - tl.program_id(0)
-    piece = program // form.num_heads
+    piece = program // spec.num_heads
     tile = (piece // parts).to(tl.int64)
     skipped = piece % parts * tiling.rows
     fields = tiles + 4 * tile
     position = tl.load(fields + 2).to(tl.int32)
     rows = tl.load(fields + 1) + skipped + tl.arange(0, tiling.rows)
     tile_stop = position + tl.load(fields + 3).to(tl.int32)
-    return tile, program % form.num_heads, tl.load(fields), rows, position + skipped, tile_stop
+    return tile, program % spec.num_heads, tl.load(fields), rows, position + skipped, tile_stop
 
 
 @triton.jit

@@ -9,9 +9,9 @@ from torch import Tensor
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import Sparsity
-from longwatch.kernels.triton.card import Card, card_of
-from longwatch.kernels.triton.plan import MIN_SIDE, cache_pointers, ceil_div, form_of, power_of_two, score_tiling
+from longwatch.kernels.triton.plan import MIN_SIDE, cache_pointers, ceil_div, group_tiling, power_of_two, spec_of
 from longwatch.kernels.triton.softmax import LN_2, NO_LOGIT, find_slots, key_products, load_queries, natural_log_sum
+from longwatch.kernels.triton.target import Target, target_of
 
 SPAN_BLOCKS = 64  # key blocks that one program scores, so that a short chunk of a long prompt still fills the card
 SPAN_KEYS = 512  # the same, where each key is a block of its own
@@ -24,15 +24,14 @@ def score_key_blocks(
     scale: float,
     sparsity: Sparsity,
     scores: Tensor,
-    card: Card | None = None,
+    target: Target | None = None,
     *,
     first_block: int = 0,
 ) -> None:
-    card = card or card_of(q.device)
-    form = form_of(card, q, kv)
-    tiling = score_tiling(card, form)
-    group_probes = form.num_heads // form.num_kv_heads * sparsity.num_probes
-    tiling = replace(tiling, rows=min(tiling.rows, max(MIN_SIDE, power_of_two(group_probes))))
+    target = target or target_of(q.device)
+    spec = spec_of(target, q, kv)
+    group_probes = spec.num_heads // spec.num_kv_heads * sparsity.num_probes
+    tiling = group_tiling(target, spec, min(64, max(MIN_SIDE, power_of_two(group_probes))))
     span_blocks = SPAN_KEYS
     if sparsity.key_block > 1:
         tiling = replace(tiling, keys=min(tiling.keys, max(MIN_SIDE, power_of_two(sparsity.key_block))))
@@ -43,12 +42,12 @@ def score_key_blocks(
     spans = max(0, ceil_div(last_block - start_block, span_blocks))
     options = tiling.options(lookups=1)
     assert scores.is_contiguous()
-    card.launch(
+    target.launch(
         score_blocks,
-        spans * layout.sparse.count * form.num_kv_heads * parts,
+        spans * layout.sparse.count * spec.num_kv_heads * parts,
         *(q, q.stride(0), float(scale), *cache_pointers(kv), scores, scores.shape[3], first_block),
         *(layout.sparse.table, layout.block_tables, layout.sparse.count, start_block, last_block),
-        *(span_blocks, parts, sparsity.num_probes, sparsity.probe_stride, sparsity.key_block, form, tiling),
+        *(span_blocks, parts, sparsity.num_probes, sparsity.probe_stride, sparsity.key_block, spec, tiling),
         options["num_stages"],
         **options,
     )
@@ -79,16 +78,16 @@ def score_blocks(
     num_probes: tl.constexpr,
     probe_stride: tl.constexpr,
     key_block: tl.constexpr,
-    form: tl.constexpr,
+    spec: tl.constexpr,
     tiling: tl.constexpr,
     stages: tl.constexpr,
 ) -> None:
     """The probes of a group's heads share one read of K, and neighbouring programs read the same span."""
-    group: tl.constexpr = form.num_heads // form.num_kv_heads
+    group: tl.constexpr = spec.num_heads // spec.num_kv_heads
     program = tl.program_id(0)
     members = program % parts * tiling.rows + tl.arange(0, tiling.rows)
-    kv_head = program // parts % form.num_kv_heads
-    piece = program // (parts * form.num_kv_heads)
+    kv_head = program // parts % spec.num_kv_heads
+    piece = program // (parts * spec.num_kv_heads)
     tile = (piece % num_tiles).to(tl.int64)
     fields = tiles + 4 * tile
     position = tl.load(fields + 2).to(tl.int32)
@@ -100,16 +99,16 @@ def score_blocks(
     heads = kv_head * group + members // num_probes
     real = members < group * num_probes
     offsets = (members % num_probes + 1) * probe_stride - 1
-    queries, factors = load_queries(q, q_stride, tl.load(fields + 1) + offsets, heads, real, scale, form)
+    queries, factors = load_queries(q, q_stride, tl.load(fields + 1) + offsets, heads, real, scale, spec)
     cache = (keys, values, key_scales, value_scales, block_tables + tl.load(fields), kv_head)
-    scores += ((tile * form.num_heads + kv_head * group) * num_probes + members) * max_blocks - first_block
+    scores += ((tile * spec.num_heads + kv_head * group) * num_probes + members) * max_blocks - first_block
 
     last_seen = position + offsets
     if key_block == 1:
         for start in tl.range(first, stop, tiling.keys, num_stages=1):
             positions = start + tl.arange(0, tiling.keys)
             present = positions < stop
-            products = key_products(queries, cache, find_slots(cache, positions, present, form), present, form)
+            products = key_products(queries, cache, find_slots(cache, positions, present, spec), present, spec)
             seen = real[:, None] & present[None, :] & (positions[None, :] <= last_seen[:, None])
             tl.store(scores[:, None] + positions[None, :], products * (factors * LN_2)[:, None], seen)
     else:
@@ -117,9 +116,9 @@ def score_blocks(
         if key_block % tiling.keys == 0:  # blocks before the tile then need no mask
             plain_stop = tl.maximum(first, tl.minimum(stop, position // key_block))
             for block in tl.range(first, plain_stop, num_stages=stages):  # given here, it prefetches the scales too
-                tl.store(scores + block, _score(queries, factors, cache, block, None, key_block, form, tiling), real)
+                tl.store(scores + block, _score(queries, factors, cache, block, None, key_block, spec, tiling), real)
         for block in tl.range(plain_stop, stop, num_stages=1):
-            tl.store(scores + block, _score(queries, factors, cache, block, last_seen, key_block, form, tiling), real)
+            tl.store(scores + block, _score(queries, factors, cache, block, last_seen, key_block, spec, tiling), real)
 
 
 @triton.jit
@@ -130,7 +129,7 @@ def _score(
     block: tl.tensor,
     last_seen: tl.tensor,
     key_block: tl.constexpr,
-    form: tl.constexpr,
+    spec: tl.constexpr,
     tiling: tl.constexpr,
 ) -> tl.tensor:
     """The log-sum-exp [M] over one key block, of the keys up to positions `last_seen` [M] or, with None, of all."""
@@ -140,10 +139,10 @@ def _score(
         lanes = start + tl.arange(0, tiling.keys)
         positions = block * key_block + lanes
         if last_seen is None:
-            products = key_products(queries, cache, find_slots(cache, positions, None, form), None, form)
+            products = key_products(queries, cache, find_slots(cache, positions, None, spec), None, spec)
         else:
             present = lanes < key_block
-            products = key_products(queries, cache, find_slots(cache, positions, present, form), present, form)
+            products = key_products(queries, cache, find_slots(cache, positions, present, spec), present, spec)
             products = tl.where(present[None, :] & (positions[None, :] <= last_seen[:, None]), products, -float("inf"))
         new_reference = tl.maximum(reference, tl.max(products, 1) * factors)
         weights = tl.exp2(products * factors[:, None] - new_reference[:, None])

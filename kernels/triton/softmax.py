@@ -25,17 +25,17 @@ def load_queries(
     heads: tl.tensor,
     real: tl.tensor,
     scale: tl.tensor,
-    form: tl.constexpr,
+    spec: tl.constexpr,
 ) -> tl.tuple:
     """Queries [M, D] as an operand, and the factors [M] that turn their products into base-2 logits."""
-    dims = tl.arange(0, form.padded_dim)[None, :]
-    multiple: tl.constexpr = form.stride_multiple
-    starts = tl.multiple_of((rows * stride + heads * form.head_dim)[:, None], [multiple, multiple])
-    queries = tl.load(q + starts + dims, real[:, None] & (dims < form.head_dim), 0.0)
+    dims = tl.arange(0, spec.padded_dim)[None, :]
+    multiple: tl.constexpr = spec.stride_multiple
+    starts = tl.multiple_of((rows * stride + heads * spec.head_dim)[:, None], [multiple, multiple])
+    queries = tl.load(q + starts + dims, real[:, None] & (dims < spec.head_dim), 0.0)
     factors = tl.full(real.shape, LOG2_E, tl.float32) * scale
-    if form.operands == "fp32":
+    if spec.operands == "fp32":
         queries = queries.to(tl.float32)
-    elif form.operands == "fp16" and queries.dtype == tl.bfloat16:
+    elif spec.operands == "fp16" and queries.dtype == tl.bfloat16:
         # Dividing each row by a power of two moves it into float16's range and leaves its digits alone.
         peaks = tl.maximum(tl.max(tl.abs(queries.to(tl.float32)), 1), TINY)
         units = (peaks.to(tl.int32, bitcast=True) & 0x7F800000).to(tl.float32, bitcast=True)
@@ -45,30 +45,30 @@ def load_queries(
 
 
 @triton.jit
-def find_slots(cache: tl.tuple, positions: tl.tensor, present: tl.tensor, form: tl.constexpr) -> tl.tensor:
+def find_slots(cache: tl.tuple, positions: tl.tensor, present: tl.tensor, spec: tl.constexpr) -> tl.tensor:
     """Where keys [N] lie, in vectors from the pool's start. 64-bit, as the table is."""
     _, _, _, _, table, kv_head = cache
     unsigned = positions.to(tl.uint32)  # divides in one shift
-    blocks = _load(table + unsigned // form.block_size, present)
-    return (blocks * form.num_kv_heads + kv_head) * form.block_size + unsigned % form.block_size
+    blocks = _load(table + unsigned // spec.block_size, present)
+    return (blocks * spec.num_kv_heads + kv_head) * spec.block_size + unsigned % spec.block_size
 
 
 @triton.jit
 def key_products(
-    queries: tl.tensor, cache: tl.tuple, slots: tl.tensor, present: tl.tensor, form: tl.constexpr
+    queries: tl.tensor, cache: tl.tuple, slots: tl.tensor, present: tl.tensor, spec: tl.constexpr
 ) -> tl.tensor:
     """[M, N]. A key's scale multiplies the product, so that the codes enter the tensor cores unrounded."""
-    keys = _load_vectors(cache[0], slots, present, queries.shape[0], form).to(queries.dtype)
-    products = tl.dot(queries, tl.trans(keys), input_precision=form.precision)
-    if form.fp8 != "":
+    keys = _load_vectors(cache[0], slots, present, queries.shape[0], spec).to(queries.dtype)
+    products = tl.dot(queries, tl.trans(keys), input_precision=spec.precision)
+    if spec.fp8 != "":
         products *= _load(cache[2] + slots, present)[None, :]
     return products
 
 
 @triton.jit
-def start_state(rows: tl.constexpr, form: tl.constexpr) -> tl.tuple:
+def start_state(rows: tl.constexpr, spec: tl.constexpr) -> tl.tuple:
     return (
-        tl.full([rows, form.padded_dim], 0.0, tl.float32),
+        tl.full([rows, spec.padded_dim], 0.0, tl.float32),
         tl.full([rows], 0.0, tl.float32),
         tl.full([rows], NO_LOGIT, tl.float32),
     )
@@ -83,18 +83,18 @@ def attend(
     positions: tl.tensor,
     present: tl.tensor,
     visible: tl.tensor,
-    form: tl.constexpr,
+    spec: tl.constexpr,
 ) -> tl.tuple:
     """Add the keys at `positions` [N] to the state. `visible` [M, N] masks their logits, unless it is None."""
     weighted, total, reference = state
-    slots = find_slots(cache, positions, present, form)
-    products = key_products(queries, cache, slots, present, form)
+    slots = find_slots(cache, positions, present, spec)
+    products = key_products(queries, cache, slots, present, spec)
     if visible is not None:
         products = tl.where(visible, products, -float("inf"))
     highest = tl.max(products, 1) * factors
-    if form.fp8 != "":
+    if spec.fp8 != "":
         value_scales = _load(cache[3] + slots, present)
-        if form.operands == "fp16":
+        if spec.operands == "fp16":
             # Weights times scales must fit float16, whatever the size of the values. Softmax allows any
             # reference, so take the one that puts the largest of them near 2**WEIGHT_BITS.
             # Taking the maximum row by row keeps it within a warp.
@@ -104,10 +104,10 @@ def attend(
     weights = tl.exp2(products * factors[:, None] - new_reference[:, None])
     decay = tl.exp2(reference - new_reference)
     total = total * decay + tl.sum(weights, 1)
-    if form.fp8 != "":
+    if spec.fp8 != "":
         weights *= value_scales[None, :]
-    values = _load_vectors(cache[1], slots, present, queries.shape[0], form).to(queries.dtype)
-    weighted = tl.dot(weights.to(queries.dtype), values, weighted * decay[:, None], input_precision=form.precision)
+    values = _load_vectors(cache[1], slots, present, queries.shape[0], spec).to(queries.dtype)
+    weighted = tl.dot(weights.to(queries.dtype), values, weighted * decay[:, None], input_precision=spec.precision)
     return weighted, total, new_reference
 
 
@@ -119,13 +119,13 @@ def natural_log_sum(total: tl.tensor, reference: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def store_result(
-    state: tl.tuple, output: tl.tensor, log_sums: tl.tensor, rows: tl.tensor, real: tl.tensor, form: tl.constexpr
+    state: tl.tuple, output: tl.tensor, log_sums: tl.tensor, rows: tl.tensor, real: tl.tensor, spec: tl.constexpr
 ) -> None:
     """Fill those rows of output [?, D] and log_sums [?]."""
     weighted, total, reference = state
-    dims = tl.arange(0, form.padded_dim)[None, :]
+    dims = tl.arange(0, spec.padded_dim)[None, :]
     result = weighted * (1.0 / tl.where(total == 0, 1.0, total))[:, None]
-    tl.store(output + rows[:, None] * form.head_dim + dims, result, real[:, None] & (dims < form.head_dim))
+    tl.store(output + rows[:, None] * spec.head_dim + dims, result, real[:, None] & (dims < spec.head_dim))
     tl.store(log_sums + rows, natural_log_sum(total, reference), real)
 
 
@@ -140,19 +140,19 @@ def _load(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _load_vectors(
-    pool: tl.tensor, slots: tl.tensor, present: tl.tensor, rows: tl.constexpr, form: tl.constexpr
+    pool: tl.tensor, slots: tl.tensor, present: tl.tensor, rows: tl.constexpr, spec: tl.constexpr
 ) -> tl.tensor:
-    dims = tl.arange(0, form.padded_dim)[None, :]
-    pointers = pool + slots[:, None] * form.head_dim + dims
+    dims = tl.arange(0, spec.padded_dim)[None, :]
+    pointers = pool + slots[:, None] * spec.head_dim + dims
     if present is not None:
-        vectors = tl.load(pointers, present[:, None] & (dims < form.head_dim), 0)
-    elif form.head_dim < form.padded_dim:
-        vectors = tl.load(pointers, dims < form.head_dim, 0)
+        vectors = tl.load(pointers, present[:, None] & (dims < spec.head_dim), 0)
+    elif spec.head_dim < spec.padded_dim:
+        vectors = tl.load(pointers, dims < spec.head_dim, 0)
     else:
         vectors = tl.load(pointers)
-    if form.fp8 != "":
-        vectors = decode(vectors, tl.constexpr(form.fp8), form.native_fp8)
-        if form.widen_once and rows > 16:
+    if spec.fp8 != "":
+        vectors = decode(vectors, tl.constexpr(spec.fp8), spec.native_fp8)
+        if spec.widen_once and rows > 16:
             # Changes nothing, but Triton cannot see through it. Before Hopper it would otherwise hand the codes to
             # every warp that needs them, and each would widen them all again.
             vectors = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [vectors], tl.float16, False, 2)

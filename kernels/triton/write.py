@@ -6,23 +6,23 @@ from torch import Tensor
 
 from longwatch.kernels.fp8 import MIN_SCALE
 from longwatch.kernels.paged import PagedKV
-from longwatch.kernels.triton.card import Card, card_of
 from longwatch.kernels.triton.codes import encode
-from longwatch.kernels.triton.plan import cache_pointers, ceil_div, form_of, stride_multiple
+from longwatch.kernels.triton.plan import cache_pointers, ceil_div, spec_of, stride_multiple
+from longwatch.kernels.triton.target import Target, target_of
 
 _MIN_SCALE = tl.constexpr(MIN_SCALE)
 _ELEMENTS = 1024  # of K, and of V, for one program
 
 
-def write_kv(k: Tensor, v: Tensor, kv: PagedKV, slots: Tensor, card: Card | None = None) -> None:
-    card = card or card_of(k.device)
-    form = form_of(card, k, kv)
-    num_vectors, rows = len(k) * form.num_kv_heads, _ELEMENTS // form.padded_dim
-    card.launch(
+def write_kv(k: Tensor, v: Tensor, kv: PagedKV, slots: Tensor, target: Target | None = None) -> None:
+    target = target or target_of(k.device)
+    spec = spec_of(target, k, kv)
+    num_vectors, rows = len(k) * spec.num_kv_heads, _ELEMENTS // spec.padded_dim
+    target.launch(
         write_vectors,
         ceil_div(num_vectors, rows),
         *(k, k.stride(0), v, v.stride(0), *cache_pointers(kv), slots.contiguous(), num_vectors),
-        *(rows, stride_multiple(k, v), kv.fp8.max_value if kv.fp8 else 0.0, form),
+        *(rows, stride_multiple(k, v), kv.fp8.max_value if kv.fp8 else 0.0, spec),
     )
 
 
@@ -41,16 +41,16 @@ def write_vectors(
     rows: tl.constexpr,
     multiple: tl.constexpr,
     max_value: tl.constexpr,
-    form: tl.constexpr,
+    spec: tl.constexpr,
 ) -> None:
     vectors = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)
     real = vectors < num_vectors
-    tokens = vectors // form.num_kv_heads
-    heads = vectors % form.num_kv_heads
+    tokens = vectors // spec.num_kv_heads
+    heads = vectors % spec.num_kv_heads
     slot = tl.load(slots + tokens, real, 0)
-    targets = (slot // form.block_size * form.num_kv_heads + heads) * form.block_size + slot % form.block_size
-    _write(k, tokens * k_stride, heads, keys, key_scales, targets, real, multiple, max_value, form)
-    _write(v, tokens * v_stride, heads, values, value_scales, targets, real, multiple, max_value, form)
+    targets = (slot // spec.block_size * spec.num_kv_heads + heads) * spec.block_size + slot % spec.block_size
+    _write(k, tokens * k_stride, heads, keys, key_scales, targets, real, multiple, max_value, spec)
+    _write(v, tokens * v_stride, heads, values, value_scales, targets, real, multiple, max_value, spec)
 
 
 @triton.jit
@@ -64,16 +64,16 @@ def _write(
     real: tl.tensor,
     multiple: tl.constexpr,
     max_value: tl.constexpr,
-    form: tl.constexpr,
+    spec: tl.constexpr,
 ) -> None:
-    dims = tl.arange(0, form.padded_dim)[None, :]
-    mask = real[:, None] & (dims < form.head_dim)
-    starts = tl.multiple_of((token_starts + heads * form.head_dim)[:, None], [multiple, multiple])
+    dims = tl.arange(0, spec.padded_dim)[None, :]
+    mask = real[:, None] & (dims < spec.head_dim)
+    starts = tl.multiple_of((token_starts + heads * spec.head_dim)[:, None], [multiple, multiple])
     vectors = tl.load(fresh + starts + dims, mask, 0.0)
-    if form.fp8 != "":
+    if spec.fp8 != "":
         # Exact division, where `/` is approximate: the codes are then the same on every back end.
         wide = vectors.to(tl.float32)
         scales = tl.maximum(tl.div_rn(tl.max(tl.abs(wide), 1), max_value), _MIN_SCALE)
-        vectors = encode(tl.div_rn(wide, scales[:, None]), tl.constexpr(form.fp8), form.native_fp8)
+        vectors = encode(tl.div_rn(wide, scales[:, None]), tl.constexpr(spec.fp8), spec.native_fp8)
         tl.store(pool_scales + targets, scales, real)
-    tl.store(pool + targets[:, None] * form.head_dim + dims, vectors, mask)
+    tl.store(pool + targets[:, None] * spec.head_dim + dims, vectors, mask)

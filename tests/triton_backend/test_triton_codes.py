@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 
 from longwatch.kernels.fp8 import E4M3, E5M2
-from longwatch.kernels.triton.card import card_of
 from longwatch.kernels.triton.codes import decode, encode
+from longwatch.kernels.triton.target import target_of
 
 pytestmark = [
     pytest.mark.parametrize("fp8", [E4M3, E5M2], ids=lambda fp8: fp8.name),
@@ -17,20 +17,20 @@ CODES = torch.arange(256, dtype=torch.uint8)
 
 
 @triton.jit
-def convert(source, target, function: tl.constexpr, fp8: tl.constexpr, native: tl.constexpr, size: tl.constexpr):
+def convert(source, converted, function: tl.constexpr, fp8: tl.constexpr, native: tl.constexpr, size: tl.constexpr):
     lanes = tl.arange(0, size)
-    tl.store(target + lanes, function(tl.load(source + lanes), fp8, native))
+    tl.store(converted + lanes, function(tl.load(source + lanes), fp8, native))
 
 
 def conversions(function, source, dtype, fp8, device):
     """The integer arithmetic's result, and that of the card's own instructions where it has them."""
     size = triton.next_power_of_2(len(source))
     padded = torch.cat([source, source.new_zeros(size - len(source))]).to(device)
-    card = card_of(padded.device)
-    for native in {False, card.native_fp8}:
-        target = torch.empty(size, dtype=dtype, device=device)
-        card.launch(convert, 1, padded, target, function, fp8.name, native, size)
-        yield target[: len(source)].cpu()
+    target = target_of(padded.device)
+    for native in {False, target.native_fp8}:
+        converted = torch.empty(size, dtype=dtype, device=device)
+        target.launch(convert, 1, padded, converted, function, fp8.name, native, size)
+        yield converted[: len(source)].cpu()
 
 
 def test_all_256_codes_decode_as_in_torch(device, fp8):

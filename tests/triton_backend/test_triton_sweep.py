@@ -82,7 +82,7 @@ def test_written_bytes_equal_the_reference_and_other_slots_stay(device, shape, n
     num_blocks = num_tokens // shape.block_size + 2
     slots = torch.randperm(num_blocks * shape.block_size)[:num_tokens].to(device)
     ours, expected = (shape.poisoned_pool(num_blocks, device) for _ in range(2))
-    backend.write_kv(k, v, ours, slots, shape.card(device))
+    backend.write_kv(k, v, ours, slots, shape.target(device))
     reference.write_kv(k, v, expected, slots)
     for stored, wanted in zip(ours.tensors, expected.tensors, strict=True):
         assert torch.equal(stored.view(torch.uint8), wanted.view(torch.uint8))

@@ -7,7 +7,7 @@ import pytest
 import torch
 import triton
 
-from longwatch.kernels.triton.card import card_of
+from longwatch.kernels.triton.target import target_of
 
 # What CUDA lets one thread block opt in to: the T4, A100, L4, H100 and B200.
 SHARED_BYTES = {75: 65_536, 80: 166_912, 89: 101_376, 90: 232_448, 100: 232_448}
@@ -75,4 +75,4 @@ def test_the_main_case_hardly_spills(builds):
 def test_cpu_tensors_without_the_interpreter_get_a_clear_error():
     with triton.knobs.runtime.scope(), pytest.raises(ValueError, match=r"needs a CUDA device.*TRITON_INTERPRET=1"):
         triton.knobs.runtime.interpret = False
-        card_of.__wrapped__(torch.device("cpu"))
+        target_of.__wrapped__(torch.device("cpu"))

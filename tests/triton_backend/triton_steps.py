@@ -10,7 +10,7 @@ from longwatch.kernels.fp8 import FORMATS
 from longwatch.kernels.layout import Chunk, build_layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex, Sparsity, empty_scores
-from longwatch.kernels.triton.card import Card
+from longwatch.kernels.triton.target import Target
 
 SMALL_TILES = Sparsity(tile=8, key_block=4, probe_stride=4, mass=0.5, sinks=4, window=8, min_length=8)
 # Of outputs near 1. The interpreter truncates to bf16 where a card rounds.
@@ -33,8 +33,8 @@ class Shape:
     def __str__(self):
         return f"{self.head_dim}-{self.cache}-{str(self.dtype)[6:]}-group{self.group}-block{self.block_size}"
 
-    def card(self, device):
-        return Card(self.arch, interpreted=True) if device == "cpu" else None
+    def target(self, device):
+        return Target(self.arch, interpreted=True) if device == "cpu" else None
 
     def pool(self, num_blocks, device):
         dtype = FORMATS.get(self.cache, self.dtype)
@@ -102,7 +102,7 @@ class Step:
 
     def attention(self, index=None, keys=None):
         scale = self.shape.head_dim**-0.5
-        return backend.attention(self.q, self.kv, self.layout(keys), scale, index, self.shape.card(self.device))
+        return backend.attention(self.q, self.kv, self.layout(keys), scale, index, self.shape.target(self.device))
 
     def check_attention(self, index=None, keys=None, unit=1.0):
         """`unit` is the size of the values."""
@@ -119,7 +119,7 @@ class Step:
         if keys:  # what another window has filled must stay
             for filled in (scores, expected):
                 filled[..., : keys.start // sparsity.key_block] = filled[..., keys.stop // sparsity.key_block :] = 7
-        backend.score_key_blocks(self.q, self.kv, layout, scale, sparsity, scores, self.shape.card(self.device))
+        backend.score_key_blocks(self.q, self.kv, layout, scale, sparsity, scores, self.shape.target(self.device))
         reference.score_key_blocks(self.q, self.kv, layout, scale, sparsity, expected)
         torch.testing.assert_close(scores, expected, atol=1e-4, rtol=1e-5)
 
@@ -128,6 +128,6 @@ class Step:
         layout, single = replace(self.layout(), keys=keys), replace(self.shape.sparsity, key_block=1)
         scores, expected = (empty_scores(layout, self.q.shape[1], single, len(keys)) for _ in range(2))
         arguments = (self.q, self.kv, layout, 0.1, single)
-        backend.score_key_blocks(*arguments, scores, self.shape.card(self.device), first_block=keys.start)
+        backend.score_key_blocks(*arguments, scores, self.shape.target(self.device), first_block=keys.start)
         reference.score_key_blocks(*arguments, expected, first_block=keys.start)
         torch.testing.assert_close(scores, expected, atol=1e-4, rtol=1e-5)

@@ -13,7 +13,7 @@ MAX_PROGRAMS = 2**31 - 1  # on a grid's first axis; the other two end at 65,535,
 
 
 @dataclass(frozen=True)
-class Card:
+class Target:
     arch: int  # compute capability: 90 is sm_90
     interpreted: bool = False  # Triton's interpreter stands in for the card
 
@@ -43,13 +43,13 @@ class Card:
 
 
 @cache
-def card_of(device: torch.device) -> Card:
+def target_of(device: torch.device) -> Target:
     if triton.knobs.runtime.interpret:
-        return Card(90, interpreted=True)
+        return Target(90, interpreted=True)
     if device.type != "cuda":
         raise ValueError(
             f"The triton back end needs a CUDA device, not {device}: "
             "choose the cpu back end, or set TRITON_INTERPRET=1 to run it in Triton's slow interpreter."
         )
     major, minor = torch.cuda.get_device_capability(device)
-    return Card(10 * major + minor)
+    return Target(10 * major + minor)
