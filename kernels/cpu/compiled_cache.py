@@ -1,9 +1,9 @@
-"""Keeps kernels' machine code on disk, shared by all processes and checkouts whose sources for it are the same."""
+"""Keeps kernels' machine code on disk, shared by all processes and checkouts whose `kernels/` is the same."""
 
 import hashlib
 import os
-import re
-import sys
+import shutil
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -16,28 +16,34 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from platformdirs import user_cache_path
 
+_KERNELS = Path(__file__).parents[1]
+_KEEP_UNUSED_S = 30 * 86_400
+
 
 @cache
-def cache_folder(module: str) -> Path:
-    """Named by a hash of all that a module's kernels are made of. Numba's own key misses a helper in another file."""
-    digest, names = hashlib.sha256(numba.__version__.encode()), [module]
-    for name in names:
-        imported = sys.modules[name]
-        source = Path(str(imported.__file__)).read_text("utf-8")
-        # From outside this package only numbers get compiled in, so their values stand in for their files.
-        numbers = sorted((key, value) for key, value in vars(imported).items() if isinstance(value, int | float))
-        digest.update(f"{source}{numbers}".encode())
-        names += sorted(set(re.findall(r"(?m)^from (longwatch\.kernels\.cpu\.\w+) import", source)) - set(names))
+def cache_folder() -> Path:
+    """Named by a hash of every file in `kernels/`. Numba's own key misses a helper or a constant in another file."""
+    digest = hashlib.sha256(numba.__version__.encode())
+    for file in sorted(_KERNELS.rglob("[!.]*")):
+        if file.is_file() and file.parent.name != "__pycache__":
+            digest.update(bytes(file.relative_to(_KERNELS)) + hashlib.sha256(file.read_bytes()).digest())
     return Path(os.environ.get("LONGWATCH_CACHE") or user_cache_path("longwatch")) / "numba" / digest.hexdigest()[:20]
 
 
+def remove_unused_folders() -> None:
+    """Each edit of `kernels/` leaves a folder behind. Loading from one renews its date."""
+    for folder in cache_folder().parent.glob("[0-9a-f]" * 20):
+        if folder.stat().st_mtime < time.time() - _KEEP_UNUSED_S:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
 @global_compiler_lock
-def address_of_function(module: str, name: str, define: Callable[[Any], None]) -> int:
-    """Of the LLVM function that `define`, of `module`, adds to an LLVM module. The code lasts as long as the process.
+def address_of_function(name: str, define: Callable[[Any], None]) -> int:
+    """Of the LLVM function that `define` adds to an LLVM module. The code lasts as long as the process.
 
     Even a small one is worth keeping on disk: compiling anything makes 40 MiB of LLVM resident.
     """
-    codegen, folder = cpu_target.target_context.codegen(), cache_folder(module)
+    codegen, folder = cpu_target.target_context.codegen(), cache_folder()
     file = caching.IndexDataCacheFile(str(folder), name, folder.name)
     with suppress(Exception):  # absent or damaged
         return int(codegen.unserialize_library(file.load(codegen.magic_tuple())).get_pointer_to_function(name))
@@ -57,21 +63,18 @@ def address_of_function(module: str, name: str, define: Callable[[Any], None]) -
 
 
 class _Locator(caching._CacheLocator):
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
     def get_cache_path(self) -> str:
-        return str(self._folder)
+        return str(cache_folder())
 
     def get_source_stamp(self) -> str:
-        return self._folder.name
+        return cache_folder().name
 
     def get_disambiguator(self) -> str:
         return "0"
 
     @classmethod
     def from_function(cls, py_func: Callable[..., Any], py_file: str) -> "_Locator":
-        return cls(cache_folder(py_func.__module__))
+        return cls()
 
 
 class _CacheImpl(caching.CompileResultCacheImpl):
@@ -88,6 +91,8 @@ class DiskCache(caching.FunctionCache):
         return sig, codegen.magic_tuple()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with suppress(OSError):
+            os.utime(self.cache_path)
         try:
             return super().load_overload(sig, target_context)
         except Exception:
@@ -98,3 +103,4 @@ class DiskCache(caching.FunctionCache):
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):
             super().save_overload(sig, data)
+            remove_unused_folders()

@@ -55,8 +55,7 @@ class Kernel:
         def entry(job: int, item: int, scratch: int) -> None:
             body(load_job(job), item, floats(scratch))
 
-        entry.__qualname__ = f"entry{self._body.__name__}"  # names the symbol and the cache file
-        entry.__module__ = self._body.__module__  # whose sources name the cache folder
+        entry.__qualname__ = f"{self._body.__module__}.{self._body.__name__}"  # names the symbol and the cache file
         compiled: Any = CFunc(entry, ((types.int64,) * 3, types.none), {}, {"error_model": "numpy"})
         compiled._cache = DiskCache(entry)
         compiled.compile()

@@ -98,7 +98,7 @@ def weigh_runs(builder: Any, shape: Shape, runs: Any, num_runs: Any, weights: An
 def address_of_loop(loop: Callable[..., None], shape: Shape) -> int:
     """One of the loops above as a C function, whose arguments are those after `shape`, all 64-bit integers."""
     name = "_".join(map(str, [loop.__name__, *shape]))
-    return address_of_function(__name__, name, lambda module: define_loop(module, name, loop, shape))
+    return address_of_function(name, lambda module: define_loop(module, name, loop, shape))
 
 
 def define_loop(module: Any, name: str, loop: Callable[..., None], shape: Shape) -> None:

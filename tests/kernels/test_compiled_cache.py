@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import event
 
 import longwatch
-from longwatch.kernels.cpu import compiled_cache, pointwise
+from longwatch.kernels.cpu import compiled_cache
 from longwatch.kernels.cpu.compiled_cache import cache_folder
 
 PROGRAM = """
@@ -21,11 +21,17 @@ print(round(cpu.gated_silu(torch.tensor([[1.0, 1.0]])).item(), 3), cpu.pointwise
 """
 
 
-def test_checkouts_share_a_compiled_kernel_until_a_file_that_it_is_made_of_changes(tmp_path):
+def copy_kernels(checkout):
+    package = checkout / "longwatch"
+    shutil.copytree(Path(longwatch.__file__).parent / "kernels", package / "kernels")
+    (package / "__init__.py").touch()
+    return package
+
+
+def test_checkouts_share_a_compiled_kernel_until_their_kernels_differ(tmp_path):
     def run(name, *edits):
-        package = tmp_path / name / "longwatch"
-        shutil.copytree(Path(longwatch.__file__).parent / "kernels", package / "kernels")
-        (package / "__init__.py").touch()
+        package = copy_kernels(tmp_path / name)
+        (package / "beside.py").write_text(f"NAME = {name!r}")
         for file, old, new in edits:
             source = (package / "kernels" / file).read_text()
             assert old in source
@@ -38,16 +44,37 @@ def test_checkouts_share_a_compiled_kernel_until_a_file_that_it_is_made_of_chang
         return result.stdout.split()
 
     assert run("first") == ["0.731", "0"]
-    assert run("unrelated edits", ("fp8.py", "The two", "Both"), ("cpu/decode.py", "SPLIT = ", "SPLIT = 2 * ")) == [
-        "0.731",
-        "1",
-    ]
+    (first,) = (tmp_path / "cache/numba").iterdir()
+    unused, foreign = first.with_name("a" * 20), first.with_name("notes")
+    for folder in (first, unused, foreign):
+        folder.mkdir(exist_ok=True)
+        os.utime(folder, (0, 0))
+    assert run("edited outside kernels") == ["0.731", "1"]
     # With + turned into -, the sigmoid becomes 1 / (1 - exp(-x)).
     assert run("edited", ("cpu/simd.py", '(operator.add, "fadd")', '(operator.add, "fsub")')) == ["1.582", "0"]
+    # Compiling has cleared away the folder that nobody loads from.
+    assert first.exists() and foreign.exists() and not unused.exists()
+
+
+def test_an_edit_to_any_file_in_kernels_gives_another_folder_and_no_other_edit_does(tmp_path, monkeypatch):
+    kernels, folder = copy_kernels(tmp_path) / "kernels", cache_folder.__wrapped__
+    monkeypatch.setattr(compiled_cache, "_KERNELS", kernels)
+    (kernels / "cpu/__pycache__").mkdir(exist_ok=True)
+    for name in ("../engine.py", "cpu/__pycache__/new.pyc", "cpu/.simd.py.swp"):
+        (kernels / name).write_text("new")
+    assert folder() == cache_folder()
+
+    folders = [folder()]
+    for file in [*kernels.rglob("*.py"), kernels / "imported_by_nobody.py", kernels / "cpu/table.json"]:
+        with file.open("a") as stream:
+            stream.write("\n")
+        folders.append(folder())
+    (kernels / "fp8.py").rename(kernels / "fp9.py")
+    assert len({*folders, folder()}) == len(folders) + 1 > 30
 
 
 def test_a_plain_llvm_function_is_compiled_once_and_again_if_its_file_is_damaged(tmp_path, monkeypatch):
-    monkeypatch.setattr(compiled_cache, "cache_folder", lambda module: tmp_path)
+    monkeypatch.setattr(compiled_cache, "cache_folder", lambda: tmp_path)
     modules = []
 
     def define(module):
@@ -56,7 +83,7 @@ def test_a_plain_llvm_function_is_compiled_once_and_again_if_its_file_is_damaged
         ir.IRBuilder(function.append_basic_block()).ret(ir.IntType(64)(7))
 
     def call():
-        return ctypes.CFUNCTYPE(ctypes.c_int64)(compiled_cache.address_of_function("any", "seven", define))()
+        return ctypes.CFUNCTYPE(ctypes.c_int64)(compiled_cache.address_of_function("seven", define))()
 
     with event.install_recorder("numba:run_pass") as seen:  # what the benchmarks watch, to start such a process afresh
         assert (call(), call(), len(modules)) == (7, 7, 1)
@@ -64,9 +91,3 @@ def test_a_plain_llvm_function_is_compiled_once_and_again_if_its_file_is_damaged
     for file in tmp_path.iterdir():
         file.write_bytes(b"damaged")
     assert (call(), len(modules)) == (7, 2)
-
-
-def test_a_constant_from_outside_the_package_is_part_of_the_key(monkeypatch):
-    before = cache_folder.__wrapped__("longwatch.kernels.cpu.decode")
-    monkeypatch.setattr(pointwise, "MIN_SCALE", 1.0)
-    assert cache_folder.__wrapped__("longwatch.kernels.cpu.decode") != before

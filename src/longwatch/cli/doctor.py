@@ -23,7 +23,7 @@ _ASK_ENGINE = """
 import json, torch
 from longwatch.kernels.cpu.compiled_cache import cache_folder
 gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else None
-print(json.dumps([torch.__version__, torch.get_num_threads(), gpu, str(cache_folder("longwatch.kernels.cpu.jit"))]))
+print(json.dumps([torch.__version__, torch.get_num_threads(), gpu, str(cache_folder())]))
 """
 
 
