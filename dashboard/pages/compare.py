@@ -17,11 +17,11 @@ from longwatch.dashboard.wording import metric_title, percent
 from longwatch.results.compare import Comparison, Row
 from longwatch.results.compare.estimate import Basis
 from longwatch.results.compare.verdict import Verdict
-from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit, Kind, Series
 from longwatch.results.reports.comparison import headline
 from longwatch.results.reports.text import counted, reason_summary
 from longwatch.results.settings import EXACT_KINDS
+from longwatch.results.store.revisions import resolve
 from longwatch.results.sweeps.curves import is_number
 from longwatch.results.units import format_change, format_params, format_ratio, format_value
 

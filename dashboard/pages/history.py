@@ -20,9 +20,9 @@ from longwatch.dashboard.wording import day, describe, metric_title, param_phras
 from longwatch.results.alerts.analysis import POINTS_TO_DETECT, fit_history
 from longwatch.results.detect import History
 from longwatch.results.errors import ResultsError
-from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit, Series, ratio_of
 from longwatch.results.settings import EXACT_KINDS
+from longwatch.results.store.revisions import resolve
 
 _MACHINES = "@machine"
 _COLUMNS = [Column(name, name) for name in ("commit", "date", "subject", "status", "value", "unit", "reason")]

@@ -14,10 +14,10 @@ from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
 from longwatch.dashboard.wording import describe, shorten, size
-from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit, Series, Status, canonical_json
 from longwatch.results.reports.text import reason_summary
 from longwatch.results.store import to_point
+from longwatch.results.store.revisions import resolve
 from longwatch.results.sweeps.curves import is_number
 from longwatch.results.units import format_value
 

@@ -12,9 +12,9 @@ from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
 from longwatch.dashboard.wording import describe, size
-from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit
 from longwatch.results.reports.text import counted
+from longwatch.results.store.revisions import resolve
 from longwatch.results.sweeps.needle import (
     Grid,
     NeedleTest,

@@ -16,9 +16,9 @@ from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
 from longwatch.dashboard.wording import ago, day, describe, minute, shorten, size, span
 from longwatch.results.errors import ResultsError
-from longwatch.results.history.revisions import resolve
 from longwatch.results.records import CellOutcome, Run, RunStatus, Status
 from longwatch.results.reports.text import reason_summary
+from longwatch.results.store.revisions import resolve
 from longwatch.results.sweeps.curves import is_number
 from longwatch.results.units import format_params
 

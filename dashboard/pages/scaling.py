@@ -22,8 +22,8 @@ from longwatch.dashboard.widgets import blocks, controls
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.widgets.grid import grid
 from longwatch.dashboard.wording import describe, metric_title, param_phrases, param_value, percent, size, title
-from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Kind, Series, canonical_json
+from longwatch.results.store.revisions import resolve
 from longwatch.results.sweeps.curves import FEATURES, Effect, departures, find_curves, find_effects
 
 _MAX_CHARTS = 4

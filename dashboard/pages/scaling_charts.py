@@ -13,9 +13,9 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import blocks
 from longwatch.dashboard.widgets.blocks import Node
 from longwatch.dashboard.wording import describe, metric_title, param_value, title
-from longwatch.results.history.revisions import resolve
 from longwatch.results.records import Commit, Kind, Params, Series, Status, canonical_json
 from longwatch.results.settings import category
+from longwatch.results.store.revisions import resolve
 from longwatch.results.sweeps.curves import (
     AXES,
     FEATURES,

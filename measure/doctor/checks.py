@@ -18,7 +18,7 @@ from longwatch.measure.installed import PACKAGE, PLUGIN, config_folder, folder_c
 from longwatch.results.errors import LockedError, ResultsError
 from longwatch.results.history.git import Repository
 from longwatch.results.settings import Settings
-from longwatch.results.store.database import FORMAT_VERSION, explained_errors, locked, open_backend, stored_version
+from longwatch.results.store.backend import FORMAT_VERSION, explained_errors, locked, open_backend, stored_version
 from longwatch.results.units import format_value
 
 _FULL_BYTES, _LOW_BYTES = 50 << 20, 2 << 30

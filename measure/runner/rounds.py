@@ -14,9 +14,9 @@ from longwatch.results.compare.estimate import Basis
 from longwatch.results.compare.pairs import paired_estimate
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
-from longwatch.results.history.revisions import split_range
 from longwatch.results.records import Commit, Kind, Observation, Run
 from longwatch.results.settings import TIMED_KINDS, Settings
+from longwatch.results.store.revisions import split_range
 
 # One process can be unlucky as a whole, in where its memory lies, say. So a change must show in several.
 CONFIRMING_ROUNDS = 3

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from longwatch.results.compare.comparison import Comparison, compare, with_notes
 from longwatch.results.errors import ResultsError
-from longwatch.results.history.revisions import WORKING_TREE
 from longwatch.results.records import Commit, Run, RunStatus, Series
 from longwatch.results.settings import EXACT_KINDS, UNJUDGED_KINDS, Settings
 from longwatch.results.store import Store
+from longwatch.results.store.revisions import WORKING_TREE
 from longwatch.results.units import format_metric
 
 HISTORY_COMMITS = 16

@@ -16,8 +16,9 @@ from longwatch.results.alerts.deliveries import stored_deliveries
 from longwatch.results.errors import ResultsError
 from longwatch.results.exchange.merge import merge
 from longwatch.results.store import list_projects
+from longwatch.results.store.backend import open_backend, stored_version
 from longwatch.results.store.backup import back_up
-from longwatch.results.store.database import Database, open_backend, stored_version
+from longwatch.results.store.database import Database
 
 PART_BYTES = 40 << 20  # GitHub warns of a file over 50 MiB, and refuses one over 100
 _PART_NAME = re.compile(r"longwatch\.db\.[0-9]{4}")

@@ -10,8 +10,9 @@ from pathlib import Path
 from longwatch.results.alerts.deliveries import record_deliveries, stored_deliveries
 from longwatch.results.records import Measurement, Run, RunStatus, Series, Triage
 from longwatch.results.store import Store, list_projects
+from longwatch.results.store.backend import LOCK_TIMEOUT_S, VERSION_TABLE, explained_errors
 from longwatch.results.store.backup import back_up
-from longwatch.results.store.database import LOCK_TIMEOUT_S, VERSION_TABLE, Database, explained_errors
+from longwatch.results.store.database import Database
 from longwatch.results.store.sqlite import SqliteFile
 from longwatch.results.store.writer import Writer
 

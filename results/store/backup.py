@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from longwatch.results.errors import DatabaseError
-from longwatch.results.store.database import (
+from longwatch.results.store.backend import (
     LOCK_TIMEOUT_S,
     VERSION_TABLE,
     Backend,

@@ -15,9 +15,10 @@ from longwatch.cli import main
 from longwatch.results.alerts import find_regressions
 from longwatch.results.errors import DatabaseError
 from longwatch.results.records import Measurement, Run
-from longwatch.results.store import Store, database, schema
+from longwatch.results.store import Store, backend, database, schema
+from longwatch.results.store.backend import FORMAT_VERSIONS, VERSION_TABLE, open_backend
 from longwatch.results.store.backup import back_up
-from longwatch.results.store.database import FORMAT_VERSIONS, VERSION_TABLE, Database, open_backend
+from longwatch.results.store.database import Database
 from longwatch.results.store.migrations import upgrade
 from longwatch.results.store.writer import Writer
 
@@ -138,7 +139,7 @@ def release_next_format(tmp_path, monkeypatch):
         script = NEXT_MIGRATION.format(previous=FORMAT_VERSIONS[-1], last_step=last_step)
         (scripts / "versions/v9999.py").write_text(script)
         monkeypatch.setattr(upgrade, "SCRIPTS", scripts)
-        monkeypatch.setattr(database, "FORMAT_VERSIONS", (*FORMAT_VERSIONS, "9999"))
+        monkeypatch.setattr(backend, "FORMAT_VERSIONS", (*FORMAT_VERSIONS, "9999"))
         monkeypatch.setattr(database, "FORMAT_VERSION", "9999")
 
     return release

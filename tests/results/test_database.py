@@ -17,7 +17,8 @@ from longwatch.cli import main
 from longwatch.results.errors import DatabaseError, NoResultsError
 from longwatch.results.records import Measurement, Run, RunStatus
 from longwatch.results.store import Store, database, migrations, schema
-from longwatch.results.store.database import FORMAT_VERSION, FORMAT_VERSIONS, VERSION_TABLE, Database
+from longwatch.results.store.backend import FORMAT_VERSION, FORMAT_VERSIONS, VERSION_TABLE
+from longwatch.results.store.database import Database
 from longwatch.results.store.writer import Writer
 
 both_databases = pytest.mark.both_databases

@@ -8,7 +8,8 @@ from stored_results import LATENCY, Results
 
 from longwatch.cli import main
 from longwatch.results.errors import DatabaseError, NoResultsError
-from longwatch.results.store.database import VERSION_TABLE, Database
+from longwatch.results.store.backend import VERSION_TABLE
+from longwatch.results.store.database import Database
 
 
 def refusal(capsys, *arguments):

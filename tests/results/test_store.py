@@ -9,10 +9,10 @@ from stored_results import LATENCY, MACHINE, MEMORY, PROBE, STEPS, Results, ToyR
 
 from longwatch.results.errors import ResultsError
 from longwatch.results.history.git import commit_url_prefix
-from longwatch.results.history.revisions import resolve, resolve_pair
 from longwatch.results.project import folder_project
 from longwatch.results.records import Cell, Commit, Machine, Measurement, Run, RunStatus, Status
 from longwatch.results.store import Store
+from longwatch.results.store.revisions import resolve, resolve_pair
 from longwatch.results.store.writer import ImportCounts
 
 pytestmark = pytest.mark.both_databases

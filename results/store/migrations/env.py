@@ -2,7 +2,7 @@
 
 from alembic import context
 
-from longwatch.results.store.database import VERSION_TABLE
+from longwatch.results.store.backend import VERSION_TABLE
 
 context.configure(connection=context.config.attributes["connection"], version_table=VERSION_TABLE)
 context.run_migrations()

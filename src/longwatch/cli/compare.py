@@ -44,10 +44,10 @@ def compare(
     --profile, --model, --jobs, --shard and --machine apply to --run.
     """
     from longwatch.results.compare.stored import compare_commits
-    from longwatch.results.history.revisions import project_repository, resolve_pair
     from longwatch.results.reports.comparison import render_comparison
     from longwatch.results.settings import Settings
     from longwatch.results.store import Store
+    from longwatch.results.store.revisions import project_repository, resolve_pair
 
     settings = Settings.load(threshold=threshold)
     if run:

@@ -24,7 +24,7 @@ def backup(
 
     It overwrites nothing. The copy is a database like any other, so to restore it, back it up to where it should be.
     """
+    from longwatch.results.store.backend import open_backend
     from longwatch.results.store.backup import back_up
-    from longwatch.results.store.database import open_backend
 
     print(back_up(open_backend(db), destination))

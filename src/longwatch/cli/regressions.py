@@ -56,8 +56,8 @@ def reopen(commit: AlertCommit, note: Note = "", branch: Branch = None, project:
 
 
 def _open(db: str | None, project: str | None, branch: str | None) -> "Store":
-    from longwatch.results.history.revisions import project_repository, resolve
     from longwatch.results.store import Store
+    from longwatch.results.store.revisions import project_repository, resolve
 
     store = Store.open(db, project)
     if branch is None:
@@ -71,9 +71,9 @@ def _open(db: str | None, project: str | None, branch: str | None) -> "Store":
 def _decide(store: "Store", revision: str, accepted: bool, note: str) -> None:
     from longwatch.results.alerts import find_regressions
     from longwatch.results.alerts.triage import decide
-    from longwatch.results.history.revisions import project_repository, resolve
     from longwatch.results.reports.text import one_line
     from longwatch.results.settings import Settings
+    from longwatch.results.store.revisions import project_repository, resolve
 
     commit = resolve(store, revision, project_repository(store))
     alerts = find_regressions(store, Settings.load(), progress=_progress).alerts
