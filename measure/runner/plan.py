@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
-from longwatch.results.importers.asv_results import decode_parameter
+from longwatch.results.importers.formats.asv_results import decode_parameter
 from longwatch.results.importers.meaning import meaning_of
 from longwatch.results.records import Cell, Kind, Metric
 

@@ -14,9 +14,11 @@ from longwatch.results.alerts.triage import apply_triage
 from longwatch.results.compare.estimate import machine_change, relative_change
 from longwatch.results.compare.explain import Explanation, Move, explain, witnesses
 from longwatch.results.compare.stored import package_changes, select_series
+from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Kind, Machine
 from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, Settings
 from longwatch.results.store import Store
+from longwatch.results.store.revisions import project_repository, resolve
 
 _WINDOW = 5  # Points on each side of a commit that stand for the levels around it.
 _MIN_PROBE_CHANGE = math.log(1.03)
@@ -62,6 +64,15 @@ def find_regressions(
     return Regressions(
         store.project, alerts, machine_changes, len(findings), num_commits, len(store.commits) - num_commits
     )
+
+
+def find_alert(store: Store, revision: str, progress: Progress = iter) -> Alert:
+    """The alert that `longwatch regressions` shows at a commit."""
+    commit = resolve(store, revision, project_repository(store))
+    for alert in find_regressions(store, Settings.load(), progress=progress).alerts:
+        if alert.commit.hash == commit.hash:
+            return alert
+    raise ResultsError(f"there is no alert at {commit.short}; `longwatch regressions` lists them")
 
 
 def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:

@@ -3,14 +3,14 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
 from hashlib import sha256
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from longwatch.results.history.git import Repository
 from longwatch.results.importers.fields import as_stored_object
+from longwatch.results.importers.options import ImportOptions
 from longwatch.results.importers.source import BrokenFile
 from longwatch.results.records import Commit, Machine, Measurement, Params, Run, canonical_json
 
@@ -21,17 +21,6 @@ Row = TypeVar("Row")
 _HASH = re.compile(r"[0-9a-fA-F]{7,64}")
 _FULL_HASH_DIGITS = 40
 _ROWS_PER_BATCH = 50_000
-
-
-@dataclass(frozen=True)
-class ImportOptions:
-    project: str | None = None
-    commit: str | None = None
-    repository: Repository | None = None
-    machine: str | None = None
-    params: Params = field(default_factory=dict)
-    encoding: str | None = None
-    decimal_mark: str | None = None
 
 
 class Context:

@@ -1,5 +1,6 @@
 """Imports files and folders. A file goes in whole or not at all, and a broken one does not stop the others."""
 
+import gc
 import os
 import re
 from collections import defaultdict
@@ -12,11 +13,13 @@ from pathlib import Path
 from longwatch.results.errors import DatabaseError, NoResultsError
 from longwatch.results.exchange import merge
 from longwatch.results.exchange.missing import Gap, find_gaps
-from longwatch.results.importers.context import Context, ImportOptions, Piece
+from longwatch.results.importers.context import Context, Piece
 from longwatch.results.importers.formats import read_source
+from longwatch.results.importers.options import ImportOptions
 from longwatch.results.importers.source import BrokenFile, UnknownFormat, open_source
 from longwatch.results.project import folder_project
 from longwatch.results.records import Run
+from longwatch.results.reports.text import counted
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
 from longwatch.results.store.writer import Writer
@@ -38,6 +41,11 @@ class ImportReport:
     projects: set[str] = field(default_factory=set)
     gaps: list[Gap] = field(default_factory=list)  # of the databases that were merged
 
+    def __str__(self) -> str:
+        added, files = counted(self.num_added, "new measurement"), counted(self.num_files, "file")
+        known = f"; {self.num_known:,} already stored" if self.num_known else ""
+        return f"Imported {added} from {files} into {', '.join(sorted(self.projects))}{known}."
+
 
 def import_paths(
     location: str | None, paths: Iterable[Path], options: ImportOptions, say: Callable[[str], None]
@@ -46,26 +54,29 @@ def import_paths(
 
     `say` is told of each file that is refused or left out, and of progress.
     """
-    batch = _Batch(location, say)
-    for path in paths:
-        context = batch.context(options, path)
-        is_folder = path.is_dir()
-        for file in _walk(path, batch.refuse) if is_folder else [path]:
-            batch.import_file(file, context, is_named=not is_folder)
-    batch.flush()
+    importer = _Importer(location, options, say)
+    # Millions of short-lived rows would set off collections that find nothing, for a tenth of the time.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(1_000_000)
+    try:
+        for path in paths:
+            importer.import_path(path)
+        importer.flush()
+    finally:
+        gc.set_threshold(*thresholds)
     if options.repository:
-        for project in sorted(batch.report.projects):
-            batch.writer().record_ancestry(project, options.repository)
-    for project, runs in batch.merged_runs.items():
-        batch.report.gaps += find_gaps(Store(batch.database(), project), runs)
-    return batch.report
+        for project in sorted(importer.report.projects):
+            Writer(importer.database()).record_ancestry(project, options.repository)
+    for project, runs in importer.merged_runs.items():
+        importer.report.gaps += find_gaps(Store(importer.database(), project), runs)
+    return importer.report
 
 
-class _Batch:
-    def __init__(self, location: str | None, say: Callable[[str], None]) -> None:
+class _Importer:
+    def __init__(self, location: str | None, options: ImportOptions, say: Callable[[str], None]) -> None:
         self.report = ImportReport()
         self.merged_runs: dict[str, list[Run]] = defaultdict(list)
-        self._location, self._say = location, say
+        self._location, self._options, self._say = location, options, say
         self._held: list[Piece] = []
         self._held_runs: set[tuple[str, str]] = set()
         self._num_held = 0
@@ -79,10 +90,18 @@ class _Batch:
         self._database = self._database or Database(self._location, create=True)
         return self._database
 
-    def writer(self) -> Writer:
-        return Writer(self.database())
+    def import_path(self, path: Path) -> None:
+        context, is_folder = self._context(path), path.is_dir()
+        for file in _walk(path, self._refuse) if is_folder else [path]:
+            self._import_file(file, context, is_named=not is_folder)
 
-    def context(self, options: ImportOptions, path: Path) -> Context:
+    def flush(self) -> None:
+        if self._held:
+            self._write(self._held)
+        self._held, self._held_runs, self._num_held = [], set(), 0
+
+    def _context(self, path: Path) -> Context:
+        options = self._options
         stored = list_projects(self._database) if self._database else []
         project = (
             options.project
@@ -96,16 +115,16 @@ class _Batch:
             self._contexts[project] = Context(options, project, (commit_hash for (commit_hash,) in rows))
         return self._contexts[project]
 
-    def refuse(self, message: str) -> None:
+    def _refuse(self, message: str) -> None:
         self.report.num_broken += 1
         self._say(message)
 
-    def import_file(self, path: Path, context: Context, *, is_named: bool) -> None:
+    def _import_file(self, path: Path, context: Context, *, is_named: bool) -> None:
         if _is_asv_companion(path):
             return
         try:
             if merge.is_sqlite_file(path):
-                self._merge(path, context.options.project, is_named=is_named)
+                self._merge(path, is_named=is_named)
                 return
             with open_source(path, context.options.encoding) as source:
                 try:
@@ -114,21 +133,16 @@ class _Batch:
                     if isinstance(fault, UnknownFormat) and not is_named:
                         self._say(f"{path}: left out, as it holds no benchmark results in a known format")
                     else:
-                        self.refuse(source.describe(fault))
+                        self._refuse(source.describe(fault))
                     return
         except OSError as error:
-            self.refuse(f"{path}: {error.strerror or error}")
+            self._refuse(f"{path}: {error.strerror or error}")
             return
         self.report.num_files += 1
         for note in source.notes:
             self._say(f"{path}: {note}")
 
-    def flush(self) -> None:
-        if self._held:
-            self._write(self._held)
-        self._held, self._held_runs, self._num_held = [], set(), 0
-
-    def _merge(self, path: Path, project: str | None, *, is_named: bool) -> None:
+    def _merge(self, path: Path, *, is_named: bool) -> None:
         own_path = self._database and self._database.path
         if own_path and path.samefile(own_path):
             self._say(f"{path}: left out, as it is the database that is imported into")
@@ -137,13 +151,13 @@ class _Batch:
             try:
                 source = stack.enter_context(merge.snapshot(path))
             except DatabaseError as error:
-                self.refuse(str(error).removesuffix("; name another file with --db"))
+                self._refuse(str(error).removesuffix("; name another file with --db"))
                 return
             if source is None:
-                (self.refuse if is_named else self._say)(f"{path}: left out, as it is not a Longwatch database")
+                (self._refuse if is_named else self._say)(f"{path}: left out, as it is not a Longwatch database")
                 return
             self.flush()
-            for merged in merge.merge(source, self.database(), project):
+            for merged in merge.merge(source, self.database(), self._options.project):
                 self.report.num_added += merged.num_added
                 self.report.num_known += merged.num_known
                 self.report.projects.add(merged.project)
@@ -180,7 +194,7 @@ class _Batch:
                 count += len(measurements)
                 yield run, measurements
 
-        counts = self.writer().import_runs(watched())
+        counts = Writer(self.database()).import_runs(watched())
         self.report.num_added += counts.num_added
         self.report.num_known += counts.num_known
         self.report.projects |= projects

@@ -2,10 +2,11 @@
 
 import html
 import json
+import os
 import re
 import time
 import urllib.request
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
 from http.client import HTTPException
@@ -13,11 +14,13 @@ from typing import Any
 from urllib.error import HTTPError, URLError
 from urllib.parse import urlsplit
 
+from longwatch.results.alerts import find_regressions
 from longwatch.results.alerts.deliveries import Delivery, delivered_commits, record_deliveries
 from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.errors import ResultsError
 from longwatch.results.reports.regressions import alert_fields, shift_fields
 from longwatch.results.reports.text import one_line, reason_summary
+from longwatch.results.settings import Settings
 from longwatch.results.store import Store
 from longwatch.results.units import format_change, format_metric, format_ratio
 
@@ -65,19 +68,22 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def unsent(store: Store, alerts: Sequence[Alert], *, suspected: bool) -> list[Alert]:
-    """Oldest first."""
-    delivered = delivered_commits(store, alerts)
-    states = (State.CONFIRMED, State.SUSPECTED) if suspected else (State.CONFIRMED,)
-    due = [alert for alert in alerts if alert.state in states and alert.commit.hash not in delivered]
-    return sorted(due, key=lambda alert: store.line_position[alert.commit.hash])
+def due_messages(location: str | None, project: str | None, *, suspected: bool) -> list[dict[str, Any]]:
+    store = Store.open(location, project)
+    alerts = find_regressions(store, Settings.load()).alerts
+    return [message(store.project, alert) for alert in _due(store, alerts, suspected=suspected)]
 
 
-def deliver(
-    store: Store, alerts: Sequence[Alert], webhook: Webhook, *, suspected: bool
-) -> Iterator[tuple[Alert, DeliveryError | None]]:
-    """An alert that fails stays due, and holds up no other."""
-    for alert in unsent(store, alerts, suspected=suspected):
+def send_due(location: str | None, project: str | None, say: Callable[[str], None], *, suspected: bool) -> None:
+    """An alert that fails stays due and holds up no other. Its error is raised at the end."""
+    # Never a flag, which would show the secret in the list of processes.
+    if not (url := os.environ.get(URL_VARIABLE, "").strip()):
+        say(f"{URL_VARIABLE} is not set, so no alert is sent.")
+        return
+    webhook, store = Webhook(url), Store.open(location, project)
+    alerts = find_regressions(store, Settings.load()).alerts
+    has_sent, errors = False, []
+    for alert in _due(store, alerts, suspected=suspected):
         try:
             # Under the writers' lock, so that of two runners on one database only one sends it.
             with store.database.transaction() as connection:
@@ -88,9 +94,25 @@ def deliver(
                 delivery = Delivery(alert.commit.hash, (alert.last_good or alert.commit).hash, keys, time.time())
                 record_deliveries(connection, store.project, [delivery])
         except DeliveryError as error:
-            yield alert, error
+            errors.append(error)
+            say(f"Could not send the alert at {alert.commit.short}.")
         else:
-            yield alert, None
+            has_sent = True
+            say(f"Sent the alert at {alert.commit.short}.")
+    if errors:
+        raise ResultsError(
+            f"{errors[0]}; check {URL_VARIABLE}. The next `longwatch notify` sends what was not delivered"
+        )
+    if not has_sent:
+        say("No new alert to send.")
+
+
+def _due(store: Store, alerts: Sequence[Alert], *, suspected: bool) -> list[Alert]:
+    """Oldest first."""
+    delivered = delivered_commits(store, alerts)
+    states = (State.CONFIRMED, State.SUSPECTED) if suspected else (State.CONFIRMED,)
+    due = [alert for alert in alerts if alert.state in states and alert.commit.hash not in delivered]
+    return sorted(due, key=lambda alert: store.line_position[alert.commit.hash])
 
 
 def message(project: str, alert: Alert) -> dict[str, Any]:

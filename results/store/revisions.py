@@ -6,7 +6,7 @@ from longwatch.results.errors import ResultsError
 from longwatch.results.history.git import Repository
 from longwatch.results.project import folder_project
 from longwatch.results.records import Commit
-from longwatch.results.store import Store
+from longwatch.results.store.reader import Store
 
 WORKING_TREE = "WORKTREE"
 _MIN_PREFIX = 4
@@ -29,6 +29,17 @@ def project_repository(store: Store) -> Repository | None:
         return repository
     ends = store.commits[:1] + store.commits[-1:]
     return repository if any(repository.resolve(commit.hash) for commit in ends) else None
+
+
+def open_branch(location: str | None, project: str | None, branch: str | None) -> Store:
+    """A store whose history follows `branch`, or else the branch that was last measured from."""
+    store = Store.open(location, project)
+    if branch is None:
+        return store
+    tip = resolve(store, branch, project_repository(store))
+    if tip.hash not in store.ancestry.commits:
+        raise ResultsError(f"no results for {tip.short}; give --branch the newest measured commit of that branch")
+    return Store(store.database, store.project, tip.hash)
 
 
 def resolve_pair(

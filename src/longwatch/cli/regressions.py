@@ -1,17 +1,16 @@
-"""`longwatch regressions`, and the two commands that triage its alerts."""
+"""`longwatch regressions`, and the commands that act on its alerts."""
 
+import json
 import sys
 from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from longwatch.cli.options import Bench, Db, Format, Project, ReportFormat, ShowAll, Threshold
 from longwatch.results.errors import ResultsError
-
-if TYPE_CHECKING:
-    from longwatch.results.store import Store
+from longwatch.results.reports.text import one_line
 
 Branch = Annotated[
     str | None, Option(metavar="REVISION", help="The branch to follow. Default: the one last measured from.")
@@ -35,9 +34,10 @@ def regressions(
     from longwatch.results.alerts import explain_alert, find_regressions
     from longwatch.results.reports.regressions import render_regressions
     from longwatch.results.settings import Settings
+    from longwatch.results.store.revisions import open_branch
 
     settings = Settings.load(threshold=threshold)
-    store = _open(db, project, branch)
+    store = open_branch(db, project, branch)
     found = find_regressions(store, settings, bench=bench, progress=_progress)
     if not found.num_series:
         raise ResultsError(f"nothing to judge: project {store.project} has no measurements that can alert")
@@ -47,42 +47,40 @@ def regressions(
 
 def accept(commit: AlertCommit, note: Note = "", branch: Branch = None, project: Project = None, db: Db = None) -> None:
     """Accept an alert, so that it no longer fails `regressions`."""
-    _decide(_open(db, project, branch), commit, True, note)
+    _decide(db, project, branch, commit, note, accepted=True)
 
 
 def reopen(commit: AlertCommit, note: Note = "", branch: Branch = None, project: Project = None, db: Db = None) -> None:
     """Reopen an accepted alert."""
-    _decide(_open(db, project, branch), commit, False, note)
+    _decide(db, project, branch, commit, note, accepted=False)
 
 
-def _open(db: str | None, project: str | None, branch: str | None) -> "Store":
-    from longwatch.results.store import Store
-    from longwatch.results.store.revisions import project_repository, resolve
+def notify(
+    suspected: Annotated[bool, Option("--suspected", help="Send an alert before it is confirmed.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the messages that are due, and send none.")] = False,
+    project: Project = None,
+    db: Db = None,
+) -> None:
+    """Post each new alert, once, to the webhook in LONGWATCH_WEBHOOK_URL. Without that variable it does nothing."""
+    from longwatch.results.reports.webhook import due_messages, send_due
 
-    store = Store.open(db, project)
-    if branch is None:
-        return store
-    tip = resolve(store, branch, project_repository(store))
-    if tip.hash not in store.ancestry.commits:
-        raise ResultsError(f"no results for {tip.short}; give --branch the newest measured commit of that branch")
-    return Store(store.database, store.project, tip.hash)
+    if dry_run:
+        for message in due_messages(db, project, suspected=suspected):
+            print(json.dumps(message))
+    else:
+        send_due(db, project, lambda line: print(one_line(line), file=sys.stderr), suspected=suspected)
 
 
-def _decide(store: "Store", revision: str, accepted: bool, note: str) -> None:
-    from longwatch.results.alerts import find_regressions
+def _decide(db: str | None, project: str | None, branch: str | None, commit: str, note: str, *, accepted: bool) -> None:
+    from longwatch.results.alerts.grouping import find_alert
     from longwatch.results.alerts.triage import decide
-    from longwatch.results.reports.text import one_line
-    from longwatch.results.settings import Settings
-    from longwatch.results.store.revisions import project_repository, resolve
+    from longwatch.results.store.revisions import open_branch
 
-    commit = resolve(store, revision, project_repository(store))
-    alerts = find_regressions(store, Settings.load(), progress=_progress).alerts
-    alert = next((alert for alert in alerts if alert.commit.hash == commit.hash), None)
-    if alert is None:
-        raise ResultsError(f"there is no alert at {commit.short}; `longwatch regressions` lists them")
+    store = open_branch(db, project, branch)
+    alert = find_alert(store, commit, _progress)
     decide(store, alert, accepted=accepted, note=note)
     done = "Accepted" if accepted else "Reopened"
-    print(one_line(f"{done} the alert at {commit.short} ({len(alert.shifts)} series)."), file=sys.stderr)
+    print(one_line(f"{done} the alert at {alert.commit.short} ({len(alert.shifts)} series)."), file=sys.stderr)
 
 
 def _progress(series_ids: Sequence[int]) -> Iterable[int]:

@@ -1,6 +1,5 @@
 """A table of commit, benchmark, value and unit, with a few optional columns."""
 
-import re
 from collections.abc import Collection, Iterator
 from typing import Any
 from unicodedata import normalize
@@ -9,6 +8,7 @@ from longwatch.results.importers.context import Context, Piece, drain, in_batche
 from longwatch.results.importers.documents import parse_json
 from longwatch.results.importers.fields import Fields, as_choice, as_date, as_flag, as_object, get_text
 from longwatch.results.importers.meaning import meaning_of, to_base_unit
+from longwatch.results.importers.options import param_value
 from longwatch.results.importers.source import BrokenFile, Source
 from longwatch.results.importers.table import Table
 from longwatch.results.records import Kind, Measurement, Metric, Run, Status
@@ -88,9 +88,3 @@ def _metric(record: Fields, param_names: dict[str, str], context: Context) -> tu
         get_text(record, "version", ""),
     )
     return metric, multiplier, divisor
-
-
-def param_value(text: str) -> int | str:
-    """Whole numbers are numbers, so that lengths and sizes can be plotted. A version such as 3.10 stays text."""
-    match = re.fullmatch(r"(0|-?[1-9][0-9]{0,17})([.,]0)?", text)
-    return int(match[1]) if match else text

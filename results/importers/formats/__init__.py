@@ -1,28 +1,33 @@
-"""Tells a file's format from its content, and hands it to that format's reader."""
+"""Tells a file's format from its content, and hands it to that format's module.
+
+For JSON a module has `recognises(record)` and `read(records, source, context)`. For CSV it has
+`recognises_header(columns)` and `read_table(table, source, context)`. It may have both.
+"""
 
 from collections.abc import Iterator
+from importlib import import_module
 from itertools import chain, islice
 
-from longwatch.results.importers import (
-    asv_results,
-    google_benchmark,
-    llama_bench,
-    own_export,
-    plain_csv,
-    pytest_benchmark,
-    vllm_bench,
-)
 from longwatch.results.importers.context import Context, Piece
 from longwatch.results.importers.documents import read_objects
 from longwatch.results.importers.source import BrokenFile, Source, UnknownFormat
 from longwatch.results.importers.table import HEADER_WITHIN_LINES, find_table
 
-_JSON_FORMATS = (asv_results, pytest_benchmark, google_benchmark, llama_bench, vllm_bench, own_export)
-_TABLE_FORMATS = (own_export, llama_bench, plain_csv)
-_UNKNOWN = (
-    "not a format that can be imported: expected the JSON of asv, vllm bench, llama-bench (-o json), pytest-benchmark, "
-    "Google Benchmark or longwatch export, or a CSV with the columns commit, benchmark, value and unit"
-)
+# Each format's module, and what a user is told to expect. The first that recognises a file reads it.
+FORMATS = {
+    "asv_results": "asv",
+    "vllm_bench": "vllm bench",
+    "llama_bench": "llama-bench (-o json)",
+    "pytest_benchmark": "pytest-benchmark",
+    "google_benchmark": "Google Benchmark",
+    "own_export": "longwatch export",
+    "plain_csv": "a CSV with the columns commit, benchmark, value and unit",
+}
+_MODULES = [import_module(f"{__name__}.{name}") for name in FORMATS]
+_JSON_FORMATS = [module for module in _MODULES if hasattr(module, "read")]
+_TABLE_FORMATS = [module for module in _MODULES if hasattr(module, "read_table")]
+*_TOOLS, _EXPORT, _CSV = FORMATS.values()
+_UNKNOWN = f"not a format that can be imported: expected the JSON of {', '.join(_TOOLS)} or {_EXPORT}, or {_CSV}"
 
 
 def read_source(source: Source, context: Context) -> Iterator[Piece]:
@@ -37,7 +42,8 @@ def read_source(source: Source, context: Context) -> Iterator[Piece]:
     lines = chain(head, source.lines)
     is_named_table = source.path.suffix.lower() in (".csv", ".tsv")
     if start.startswith(("{", '[{"')) or (start.startswith("[") and not is_named_table):
-        return _read_json(source, lines, context)
+        yield from _read_json(source, lines, context)
+        return
     if start.startswith("version https://git-lfs"):
         raise BrokenFile("this is a Git LFS pointer; fetch the file with `git lfs pull`")
     table = find_table(source, lines, lambda names: any(one.recognises_header(names) for one in _TABLE_FORMATS))
@@ -46,9 +52,8 @@ def read_source(source: Source, context: Context) -> Iterator[Piece]:
             source.line = len(head)
             raise BrokenFile(f"not valid JSON: it begins with {start[:30]!r}; remove all that is not part of the JSON")
         raise UnknownFormat(_UNKNOWN)
-    return next(one for one in _TABLE_FORMATS if one.recognises_header(table.columns)).read_table(
-        table, source, context
-    )
+    reader = next(one for one in _TABLE_FORMATS if one.recognises_header(table.columns))
+    yield from reader.read_table(table, source, context)
 
 
 def _read_json(source: Source, lines: Iterator[str], context: Context) -> Iterator[Piece]:
