@@ -24,7 +24,8 @@ standard error. Exit 0: fine. Exit 1: a regression or a failed benchmark. Exit 2
 
 def commands(group: Any = None, prefix: str = "") -> Iterator[tuple[str, Any]]:
     """Each verb, such as "db backup", in the order of the help text."""
-    for name, command in (group or get_command(build_app())).commands.items():
+    group = group or get_command(build_app())
+    for name, command in group.commands.items():
         if hasattr(command, "commands"):
             yield from commands(command, f"{prefix}{name} ")
         elif not command.hidden:

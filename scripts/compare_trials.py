@@ -1,4 +1,4 @@
-"""How often `longwatch compare --run` cries wolf, and how often it catches a planted fault, on this machine.
+"""How often `longwatch compare --run` raises a false alarm, and how often it catches a planted fault, on this machine.
 
 The trials run on the `smoke` profile in a throwaway clone of HEAD. Each outcome is appended to FOLDER/trials.jsonl,
 and running the script again on the same folder goes on from there. Give it the machine to itself.
@@ -15,6 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
+
+from command import longwatch
 
 Rows = list[dict[str, Any]]
 
@@ -71,7 +73,7 @@ TRIALS = (
     ),
     Trial(
         "attention",
-        _STRETCH + 'load_backend("cpu").attention = _stretched(load_backend("cpu").attention, 0.5)\n',
+        _STRETCH + "from longwatch.kernels import cpu\ncpu.attention = _stretched(cpu.attention, 0.5)\n",
         ("--jobs", "2-3"),
         1,
         0,
@@ -86,6 +88,7 @@ def main() -> int:
     parser.add_argument("--only", nargs="+", choices=[trial.name for trial in TRIALS], help="default: all")
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no trial after this long")
     arguments = parser.parse_args()
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the faults are planted in the CPU's back end and memory
     deadline = time.monotonic() + 60 * arguments.minutes
     clone, log = arguments.folder.absolute() / "clone", arguments.folder / "trials.jsonl"
     trials = [trial for trial in TRIALS if trial.name in (arguments.only or [trial.name])]
@@ -117,8 +120,8 @@ def _prepare(clone: Path) -> None:
         subprocess.run(["git", "-C", draft, *identity, *arguments], check=True, capture_output=True)
 
     # This also compiles the kernels, ahead of any trial.
-    _longwatch(draft, "run", "--bench", "peak_memory").check_returncode()
-    rows = map(json.loads, _longwatch(draft, "export").stdout.splitlines())
+    longwatch("run", "--profile", "smoke", "--bench", "peak_memory", cwd=draft, exit_codes=[0])
+    rows = map(json.loads, longwatch("export", cwd=draft).output.splitlines())
     peak_bytes = max(row["value"] for row in rows if row["benchmark"] == "inference.peak_memory")
     git("tag", "trial-base")
     for trial in TRIALS:
@@ -131,32 +134,20 @@ def _prepare(clone: Path) -> None:
 
 
 def _run_trial(clone: Path, trial: Trial, number: int) -> dict[str, Any]:
-    started = time.monotonic()
-    arguments = ["trial-base", f"trial-{trial.name}", "--run", *trial.selection, "--format", "json"]
-    done = _longwatch(clone, "compare", *arguments)
-    if not done.stdout:
-        sys.exit(done.stderr)
-    rows = json.loads(done.stdout)["rows"]
+    commits = ("trial-base", f"trial-{trial.name}")
+    done = longwatch("compare", *commits, "--run", "--profile=smoke", *trial.selection, "--format=json", cwd=clone)
+    rows = json.loads(done.output)["rows"]
     regressed = [row for row in rows if row["verdict"] == "regressed"]
     return {
         "trial": trial.name,
         "number": number,
-        "is_right": trial.is_right(done.returncode, regressed),
-        "exit": done.returncode,
-        "seconds": round(time.monotonic() - started, 1),
-        "executions": done.stderr.count("Round "),
+        "is_right": trial.is_right(done.exit_code, regressed),
+        "exit": done.exit_code,
+        "seconds": round(done.elapsed_s, 1),
+        "executions": done.messages.count("Round "),
         "inconclusive": sum(row["verdict"] == "inconclusive" for row in rows),
         "regressed": [[row["benchmark"], round(row["ratio"], 3)] for row in regressed],
     }
-
-
-def _longwatch(folder: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
-    # None of the caller's settings may leak in: least of all the database.
-    kept = {name: value for name, value in os.environ.items() if not name.startswith("LONGWATCH_")}
-    kept.pop("PYTHONDONTWRITEBYTECODE", None)  # which would cost every process a third of a second
-    variables = kept | {"LONGWATCH_PROFILE": "smoke", "CUDA_VISIBLE_DEVICES": ""}
-    command = [sys.executable, "-m", "longwatch.cli", *arguments]
-    return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
 
 
 def _summarise(trial: Trial, outcomes: Rows) -> bool:

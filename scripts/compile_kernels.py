@@ -1,6 +1,6 @@
 """Compile the Triton kernels for cards that are not here, and report what each needs.
 
-    python scripts/compile_kernels.py --matrix ci        the table of docs/gpu.md
+    python scripts/compile_kernels.py --matrix ci        the table of docs/performance.md
     python scripts/compile_kernels.py --matrix wide      every type and head size; exits 1 if any does not fit
 
 The back end's own launchers run on CPU tensors, through Triton's own dispatch, up to the launch itself. So the

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from statistics import median
 
+from command import LONGWATCH
 from playwright.sync_api import Page, sync_playwright
 
 from longwatch.dashboard.wording import metric_title
@@ -42,13 +43,11 @@ CLICK = """(href) => {
 @contextmanager
 def serving(database: str) -> Iterator[str]:
     """Runs `longwatch dashboard` on a free port, and yields its address."""
-    command = [sys.executable, "-m", "longwatch.cli", "dashboard", "--port", "0", "--db", database]
+    command = [*LONGWATCH, "dashboard", "--port", "0", "--db", database]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             assert process.stderr
             said = process.stderr.readline()
-            if "no results" in said:
-                said = process.stderr.readline()
             yield next((word for word in said.split() if word.startswith("http://")), "") or sys.exit(said)
         finally:
             process.terminate()

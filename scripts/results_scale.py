@@ -1,105 +1,103 @@
-"""Times the store, `compare` and `regressions` on a large history. The history is synthetic, and says so.
+"""Times `import`, `compare` and `regressions` on a large history. The history is synthetic, and says so.
 
 python scripts/results_scale.py /tmp/scale.db --series 2000 --commits 1000
+
+It uses only the command line and the export format, so it also times other versions of Longwatch.
 """
 
 import argparse
 import itertools
+import json
 import random
 import resource
-import subprocess
 import sys
-import time
-from collections.abc import Iterator
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from hashlib import sha1
 from pathlib import Path
 from statistics import median
+from typing import Any
 
-from longwatch.results.records import Commit, Kind, Machine, Measurement, Metric, Run
-from longwatch.results.store import Store
-from longwatch.results.store.database import Database
-from longwatch.results.store.writer import Writer
+from command import longwatch
 
-PROJECT = "synthetic"
-MACHINE = Machine.from_hardware("synthetic", {"cpu": "none: these values are made up"})
+Row = dict[str, Any]
+
 # Every series is noisy, which is the most work for a comparison. Each has a name, unit, kind, size and noise.
 METRICS = (
-    ("time_to_first_token", "seconds", Kind.LATENCY, 1e-3, 0.02),
-    ("time_per_output_token", "seconds", Kind.LATENCY, 1e-5, 0.03),
-    ("total_time", "seconds", Kind.LATENCY, 2e-3, 0.02),
-    ("peak_memory", "bytes", Kind.MEMORY, 1e6, 0.003),
+    ("time_to_first_token", "seconds", "latency", 1e-3, 0.02),
+    ("time_per_output_token", "seconds", "latency", 1e-5, 0.03),
+    ("total_time", "seconds", "latency", 2e-3, 0.02),
+    ("peak_memory", "bytes", "memory", 1e6, 0.003),
 )
 STEP_SHARE = 0.05
 NUM_BAD_COMMITS = 12
+NUM_MEASURED_AGAIN = 10
 
 
-def commit_at(index: int, num_commits: int) -> Commit:
-    this, parent = (sha1(str(one).encode()).hexdigest() for one in (index, index - 1))
-    date = datetime.now(UTC) - timedelta(hours=6 * (num_commits - index))
-    return Commit(this, date, f"Synthetic commit {index}", (parent,) if index else ())
+def make_run(index: int, num_commits: int) -> tuple[Row, Row]:
+    """The fields that a run's rows share, and its `run_info`."""
+    commit, parent = (sha1(str(one).encode()).hexdigest() for one in (index, index - 1))
+    date = (datetime.now(UTC) - timedelta(hours=6 * (num_commits - index))).isoformat()
+    shared = {"project": "synthetic", "machine": "synthetic", "commit": commit, "date": date, "run": uuid.uuid4().hex}
+    return shared, {"subject": f"Synthetic commit {index}", "parents": [parent] if index else [], "started_at": date}
 
 
-def make_series(num_series: int) -> list[tuple[Metric, float, float]]:
+def make_series(num_series: int) -> list[tuple[Row, float, float]]:
     series = []
     grid = itertools.product(range(num_series), ("dense", "sparse"), ("auto", "fp8"), (1, 2, 4, 8, 16), range(9, 14))
     for model, attn_type, kv_cache_dtype, batch_size, power in itertools.islice(grid, num_series):
         params = {"model": f"model-{model}", "context_length": 2**power, "batch_size": batch_size}
         params |= {"attn_type": attn_type, "kv_cache_dtype": kv_cache_dtype}
         for name, unit, kind, size, noise in METRICS:
-            metric = Metric(f"inference.{name}", params, unit, kind, suite="inference", name=name)
-            series.append((metric, size * 2**power * batch_size, noise))
+            metric = {"benchmark": f"inference.{name}", "suite": "inference", "name": name, "params": params}
+            series.append((metric | {"unit": unit, "kind": kind, "status": "ok"}, size * 2**power * batch_size, noise))
     return series[:num_series]
 
 
-def make_runs(num_series: int, num_commits: int) -> Iterator[tuple[Run, list[Measurement]]]:
+def make_rows(num_series: int, num_commits: int) -> Iterator[Row]:
     rng, series = random.Random(0), make_series(num_series)
     bad_commits = [rng.randrange(num_commits) for _ in range(NUM_BAD_COMMITS)]
     steps = [rng.choice(bad_commits) if rng.random() < STEP_SHARE else num_commits for _ in series]
     normal = [rng.gauss(0, 1) for _ in range(50_000)]
     for index in range(num_commits):
-        commit, measurements = commit_at(index, num_commits), []
+        run, run_info = make_run(index, num_commits)
+        first_row_only = {"run_info": run_info}
         for (metric, size, noise), step, draw in zip(series, steps, rng.choices(normal, k=num_series), strict=True):
             value = size * (1.25 if index >= step else 1) * (1 + noise * draw)
-            measurements.append(Measurement(metric, value, (value * (1 - noise / 2), value, value * (1 + noise / 2))))
-        yield Run(PROJECT, commit, MACHINE, source="synthetic", started_at=commit.date), measurements
+            samples = [value * (1 - noise / 2), value, value * (1 + noise / 2)]
+            yield run | metric | {"value": value, "samples": samples} | first_row_only
+            first_row_only = {}
 
 
-def command_s(*arguments: str, repeats: int = 1) -> float:
-    """The median wall time of a fresh process."""
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        done = subprocess.run([sys.executable, "-m", "longwatch.cli", *arguments], capture_output=True, text=True)
-        times.append(time.perf_counter() - start)
-        if done.returncode not in (0, 1) or not done.stdout:
-            sys.exit(done.stderr)
-    return median(times)
+def import_s(rows: Iterable[Row], database: Path) -> float:
+    with tempfile.NamedTemporaryFile("w", suffix=".jsonl", dir=database.parent) as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)
+        file.flush()
+        return longwatch("import", file.name, "--db", database).elapsed_s
 
 
-def build(path: Path, num_series: int, num_commits: int) -> None:
-    if path.exists():
-        sys.exit(f"{path} exists; name a new file, or leave out the stage `build`")
-    writer, start = Writer(Database(path, create=True)), time.perf_counter()
-    counts = writer.import_runs(make_runs(num_series, num_commits))
-    elapsed_s, peak_kib = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(f"write, making the values included: {elapsed_s:.1f} s, {counts.num_added / elapsed_s:,.0f} a second")
-    print(f"peak memory: {peak_kib / 1024:.0f} MiB; file: {path.stat().st_size / 2**20:.0f} MiB")
+def command_s(database: Path, *arguments: str, repeats: int = 1) -> float:
+    return median(longwatch(*arguments, "--db", database).elapsed_s for _ in range(repeats))
 
 
-def query(path: Path) -> None:
-    db = ("--db", str(path))
+def build(database: Path, num_series: int, num_commits: int) -> None:
+    if database.exists():
+        sys.exit(f"{database} exists; name a new file, or leave out the stage `build`")
+    elapsed_s = import_s(make_rows(num_series, num_commits), database)
+    peak_bytes = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    print(f"import: {num_series * num_commits / elapsed_s:,.0f} measurements a second, in {peak_bytes / 1e6:.0f} MB")
+    print(f"size of the database: {database.stat().st_size / 2**20:.0f} MiB")
+
+
+def query(database: Path, num_commits: int) -> None:
     for output_format in ("table", "json"):
-        elapsed_s = command_s("compare", "HEAD~1", *db, "--format", output_format, repeats=5)
+        elapsed_s = command_s(database, "compare", "HEAD~1", "--format", output_format, repeats=5)
         print(f"compare, {output_format}: {elapsed_s:.2f} s")
-    print(f"regressions, once analysed: {command_s('regressions', *db, repeats=5):.2f} s")
-    store = Store.open(path)
-    rerun = Run(PROJECT, store.commits[-1], MACHINE, source="synthetic", key=f"rerun at {time.time()}")
-    points = list(store.snapshot(store.commits[-1].hash).items())[:10]
-    Writer(store.database).import_runs(
-        [(rerun, [Measurement(store.series[one], point.value) for one, point in points])]
-    )
-    print(f"regressions, after {len(points)} series changed: {command_s('regressions', *db):.2f} s")
+    print(f"regressions, once analysed: {command_s(database, 'regressions', repeats=5):.2f} s")
+    import_s(list(make_rows(NUM_MEASURED_AGAIN, num_commits))[-NUM_MEASURED_AGAIN:], database)
+    print(f"regressions, after {NUM_MEASURED_AGAIN} series changed: {command_s(database, 'regressions'):.2f} s")
 
 
 def main() -> None:
@@ -113,9 +111,9 @@ def main() -> None:
     if "build" in arguments.stages:
         build(arguments.database, arguments.series, arguments.commits)
     if "analyse" in arguments.stages:
-        print(f"regressions, first analysis: {command_s('regressions', '--db', str(arguments.database)):.1f} s")
+        print(f"regressions, first analysis: {command_s(arguments.database, 'regressions'):.1f} s")
     if "query" in arguments.stages:
-        query(arguments.database)
+        query(arguments.database, arguments.commits)
 
 
 if __name__ == "__main__":

@@ -55,9 +55,9 @@ def test_no_folder_of_ours_can_shadow_the_kernels_package_that_transformers_need
 
 
 def test_a_wheel_built_from_the_source_archive_holds_every_tracked_source_file(tmp_path):
-    listing = subprocess.run(["git", "ls-files"], cwd=ROOT, capture_output=True, text=True)
-    if listing.returncode:
+    if not (ROOT / ".git").exists():
         pytest.skip("needs a git checkout")
+    listing = subprocess.run(["git", "ls-files"], cwd=ROOT, capture_output=True, text=True, check=True)
     tracked, copy = listing.stdout.splitlines(), tmp_path / "source"
     for name in tracked:
         (copy / name).parent.mkdir(parents=True, exist_ok=True)

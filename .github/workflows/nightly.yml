@@ -1,4 +1,4 @@
-# docs/nightly.md explains this file, and scripts/five_nights.py plays it.
+# docs/nightly.md explains this file, and tests/asv_runs/test_five_nights.py plays it.
 name: Nightly
 
 on:

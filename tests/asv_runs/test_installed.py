@@ -1,45 +1,140 @@
-"""Longwatch installed outside its checkout. scripts/install_trials.py goes through more of it."""
+"""Longwatch installed outside its checkout."""
 
 import json
 import re
-import runpy
-from types import SimpleNamespace
+from functools import partial
 
 import pytest
 from asv.repo import get_repo
-from toy_project import ROOT
+from mock_endpoint import Mock
+from plain_install import Environment, build_wheel, snapshot
+from toy_project import ROOT, Project
 
 from longwatch.measure.installed import installed_commit, installed_config
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Kind, Metric
 from longwatch.results.settings import Settings
 
+ONE_CELL = ("--jobs", "0-1", "--bench", "batch_size=1")
+TOY_CONFIG = {
+    "version": 1,
+    "project": "toy",
+    "repo": ".",
+    "branches": ["HEAD"],
+    "environment_type": "virtualenv",
+    "env_dir": ".asv/env",
+    "results_dir": ".asv/results",
+    "plugins": [".longwatch.results.asv_plugin"],
+}
+TOY_BENCHMARK = """
+import importlib.util
+
+import toy
+
+assert importlib.util.find_spec("longwatch") is None, "this is not the project's own environment"
+
+
+def time_nap():
+    toy.nap()
+
+
+time_nap.rounds, time_nap.number, time_nap.repeat = 1, 1, 5
+"""
+
 
 @pytest.fixture(scope="module")
-def installed(tmp_path_factory):
-    """From git, with the libraries of a plain install and no others."""
+def source(tmp_path_factory):
     if not (ROOT / ".git").exists():
         pytest.skip("needs a git checkout")
-    trials = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/install_trials.py")))
-    folder = tmp_path_factory.mktemp("installed")
-    source, environment = trials.snapshot(folder / "source"), trials.Environment(folder / "venv")
+    return snapshot(tmp_path_factory.mktemp("source"))
+
+
+@pytest.fixture(scope="module")
+def installed(source, tmp_path_factory):
+    """From git, with the libraries of a plain install and no others."""
+    environment = Environment(tmp_path_factory.mktemp("installed"))
     environment.install(f"git+{source.root.as_uri()}")
-    return SimpleNamespace(trials=trials, environment=environment, commit=source.git("rev-parse", "HEAD"))
+    return environment
 
 
-def test_a_plain_install_measures_itself_in_an_empty_folder_and_shows_the_run(installed, tmp_path):
-    one_cell = ["--jobs", "0-1", "--bench", "batch_size=1"]
-    assert installed.trials.smoke(installed.environment, tmp_path, *one_cell) == installed.commit
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    return build_wheel(source, tmp_path_factory.mktemp("wheel"))
 
 
-def test_an_edited_install_no_longer_passes_for_its_git_commit(installed):
-    package = installed.environment.site_packages / "longwatch"
+@pytest.fixture(scope="module")
+def without_torch(wheel, tmp_path_factory):
+    environment = Environment(tmp_path_factory.mktemp("light"), without=("numba", "torch", "transformers", "triton"))
+    environment.install(wheel)
+    return environment
+
+
+def test_a_plain_install_measures_itself_in_an_empty_folder_and_shows_the_run(source, installed, tmp_path):
+    installed.run(tmp_path, "longwatch", "run", "--profile", "smoke", *ONE_CELL)
+
+    rows, commit = installed.export(tmp_path), source.git("rev-parse", "HEAD")
+    assert {(row["commit"], row["status"]) for row in rows} == {(commit, "ok")}
+    assert "inference.time_to_first_token" in {row["benchmark"] for row in rows}
+    with installed.dashboard(tmp_path) as fetch:
+        assert "theme.css" in fetch("") and "--" in fetch("assets/theme.css")
+        assert "context_length=128" in fetch(f"runs.csv?commit={commit}")
+
+
+@pytest.mark.slow
+def test_an_upgrade_from_a_wheel_continues_the_same_series(wheel, installed, tmp_path, tmp_path_factory):
+    older = Environment(tmp_path_factory.mktemp("older"))
+    older.install(wheel)
+    for environment in (older, installed):
+        environment.run(tmp_path, "longwatch", "run", "--profile", "smoke", *ONE_CELL)
+
+    done = installed.run(tmp_path, "longwatch", "compare", "HEAD~1", "--format", "json", codes=(0, 1))
+
+    verdicts = {row["verdict"] for row in json.loads(done.stdout)["rows"]}
+    assert verdicts and not verdicts & {"added", "removed", "incomparable", "failed"}
+
+
+@pytest.mark.slow
+def test_import_load_and_doctor_work_without_torch_and_a_missing_extra_is_named(without_torch, tmp_path):
+    run = partial(without_torch.run, tmp_path, "longwatch")
+    (tmp_path / "old.csv").write_text("commit,benchmark,value,unit\nv1,parse,1.5,seconds\n")
+    run("import", "old.csv")
+    with Mock().in_thread() as url:
+        run("load", url, "--repeats=1", "--project=mock", "--commit=v1")
+
+    assert len({row["project"] for row in without_torch.export(tmp_path)}) == 2
+    assert "torch is not installed" in run("doctor", "--seconds", "0").stdout
+    assert "[serve]" in run("serve", "builtin:tiny", codes=[2]).stderr
+    assert "[ray]" in run("run", "--profile", "smoke", "--ray", codes=[2]).stderr
+    assert "[postgres]" in run("export", "--db", f"postgresql:///results?host={tmp_path}", codes=[2]).stderr
+
+
+@pytest.mark.slow
+def test_another_project_is_measured_in_a_virtualenv_of_its_own(without_torch, tmp_path):
+    """To build it, asv fetches a few small packages."""
+    toy = Project(tmp_path)
+    toy.git("init")
+    toy.write({"asv.conf.json": json.dumps(TOY_CONFIG), ".gitignore": ".asv/\nlongwatch.db*\n__pycache__/\n"})
+    toy.write({"benchmarks/__init__.py": "", "benchmarks/naps.py": TOY_BENCHMARK})
+    toy.write({"pyproject.toml": '[project]\nname = "toy"\nversion = "1"\n'})
+    commits = [toy.commit({"src/toy.py": f"import time\ndef nap(): time.sleep({nap_s})\n"}) for nap_s in (0.05, 0.5)]
+
+    without_torch.run(tmp_path, "python", "-m", "asv", "run", "ALL")
+
+    done = without_torch.run(tmp_path, "longwatch", "compare", "HEAD~1", "--format", "json", codes=[1])
+    (row,) = json.loads(done.stdout)["rows"]
+    assert row["verdict"] == "regressed" and row["environment"].startswith("virtualenv-"), row
+    with without_torch.dashboard(tmp_path) as fetch:
+        assert commits[1] in fetch("regressions.csv")
+
+
+def test_an_edited_install_no_longer_passes_for_its_git_commit(source, installed):
+    package = installed.site_packages / "longwatch"
     original, labels = (package / "engine/llm.py").read_text(), []
     for edit in ("# one", "# two", ""):
         (package / "engine/llm.py").write_text(original + edit)
         labels.append(installed_commit(package).hash)
     assert all(re.fullmatch(r"[\d.]+\+[0-9a-f]{10}", label) for label in labels[:2])
-    assert labels[0] != labels[1] and labels[2] == installed.commit
+    assert labels[0] != labels[1] and labels[2] == source.git("rev-parse", "HEAD")
 
 
 def test_an_install_measures_as_the_checkout_does():

@@ -1,12 +1,12 @@
 """The GitHub workflows: their syntax, their privileges, and one night of the nightly one on a toy project."""
 
-import runpy
 import shutil
 import subprocess
 
 import pytest
 import yaml
 from toy_project import ROOT
+from workflow_player import Night
 
 from longwatch.results.store import Store
 
@@ -35,9 +35,8 @@ def test_only_publishing_may_write_or_read_a_secret_and_no_expression_reaches_a_
 def test_a_night_that_loses_a_shard_keeps_the_other_and_names_the_missing_cell(toy, longwatch, tmp_path):
     commit = toy.commit({"four.toml": "[[toy]]\ncontext_length = [1, 2, 3, 4]\n"}) and toy.commit_toy()
     toy.git("clone", "--bare", ".", tmp_path / "remote.git")
-    night = runpy.run_path(ROOT / "scripts/workflow_player.py")["Night"]
 
-    (shard,), publisher = night(
+    (shard,), publisher = Night(
         tmp_path / "night", tmp_path / "remote.git", {"vars.LONGWATCH_PROFILE": "four.toml"}, lost=(1,)
     ).play()
 

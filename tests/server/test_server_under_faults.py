@@ -1,19 +1,19 @@
 """Overload, lost workers, lost clients and signals. Each server's last test is the one that ends it."""
 
 import asyncio
-import itertools
 import json
 import random
 import signal
 import socket
 from collections import Counter
 from contextlib import suppress
+from statistics import median
 from urllib.parse import urlsplit
 
 import openai
 import psutil
 import pytest
-import serve_trials as trials
+import traffic
 from engine_cases import write_checkpoint
 from safetensors.torch import load_file, save_file
 from served import ask, connect, serve, wait_for
@@ -23,6 +23,7 @@ from longwatch import LLM, SamplingParams
 # The client has deprecated /v1/completions, which load generators still use.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated:DeprecationWarning")
 POISON = 95
+QUEUE = 32
 ENDLESS = {"prompt": [1, 2, 3], "max_tokens": 500_000, "temperature": 0, "ignore_eos": True}
 
 
@@ -61,14 +62,16 @@ class TestWithATightPool:
     @pytest.fixture(scope="class")
     @staticmethod
     def server():
-        with serve(f"{trials.TIGHT} --hang-timeout 3") as running:
+        # The pool holds about five of the requests, and a prompt takes several steps.
+        pool = "--num-kv-blocks 64 --max-num-batched-tokens 64 --kv-cache-dtype fp8"
+        with serve(f"{pool} --max-queue {QUEUE} --hang-timeout 3") as running:
             yield running
 
     def test_overload_changes_no_answer_and_only_adds_429s(self, server):
-        requests = list(itertools.islice(trials.bodies(0), 60))
-        replies = asyncio.run(trials.poisson(server, 10_000, requests))
+        requests = traffic.bodies(60, seed=0)
+        replies = asyncio.run(traffic.poisson(server, 10_000, requests))
         outcomes = Counter(reply.outcome for reply in replies)
-        assert outcomes.keys() == {"whole", "queue_full"} and outcomes["whole"] >= trials.QUEUE
+        assert outcomes.keys() == {"whole", "queue_full"} and outcomes["whole"] >= QUEUE
         assert server.metric("num_preemptions_total") > 0
         llm = LLM("builtin:tiny", kv_cache_dtype="fp8", enable_prefix_caching=False, max_num_seqs=1, verbose=False)
         for body, reply in zip(requests, replies, strict=True):
@@ -81,14 +84,18 @@ class TestWithATightPool:
         async def chats():
             rng, histories = random.Random(0), [[], []]
             async with connect(server) as session:
-                return {await trials.chat_turn(session, history, rng) for _ in range(10) for history in histories}
+                return {await traffic.chat_turn(session, history, rng) for _ in range(10) for history in histories}
 
         assert asyncio.run(chats()) == {"whole", "left", "context_length_exceeded"}
         wait_for(server.is_idle)
 
-    def test_killed_workers_cause_errors_but_no_hang_or_false_success(self, server):
-        result = asyncio.run(trials.kills(server, num_kills=2, num_requests=4))
-        assert result.outcomes.keys() == {"whole", "worker_lost"} and result.num_wrong == 0
+    @pytest.mark.parametrize(("num_kills", "num_requests"), [(2, 4), pytest.param(20, 32, marks=pytest.mark.slow)])
+    def test_killed_workers_cause_errors_but_no_hang_or_false_success(self, server, num_kills, num_requests):
+        replies, recovery_s = asyncio.run(traffic.kill_workers(server, num_kills, traffic.bodies(num_requests, seed=2)))
+        outcomes = Counter(reply.outcome for reply, _ in replies)
+        print(f"{dict(outcomes)}; service returned after {median(recovery_s):.1f} s, {max(recovery_s):.1f} s at most")
+        assert outcomes.keys() == {"whole", "worker_lost"}
+        assert [reply for reply, alone in replies if reply.outcome == "whole" and reply != alone] == []
         assert "ended on signal 9" in server.log.read_text()
 
     def test_a_worker_that_hangs_is_replaced(self, server):

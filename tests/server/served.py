@@ -1,4 +1,4 @@
-"""A `longwatch serve` process on a free port, and a strict client for it. Used by serve_trials.py and the tests."""
+"""A `longwatch serve` process on a free port, and a strict client for it."""
 
 import json
 import os
@@ -17,14 +17,14 @@ from typing import Any
 import aiohttp
 import psutil
 
-PATIENCE_S = 300
+TIMEOUT_S = 300
 
 
 def wait_for(condition: Callable[[], Any]) -> Any:
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not (result := condition()):
         if time.monotonic() > deadline:
-            raise TimeoutError(f"Still waiting after {PATIENCE_S} s.")
+            raise TimeoutError(f"Still waiting after {TIMEOUT_S} s.")
         time.sleep(0.02)
     return result
 
@@ -82,7 +82,6 @@ class Reply:
     outcome: str = "cut"
     text: str = ""
     token_ids: list[int] = field(default_factory=list)
-    seconds: float = 0.0
 
     def take(self, content: dict[str, Any]) -> str | None:
         """Adds a response or a chunk, and returns its finish reason."""
@@ -96,13 +95,13 @@ class Reply:
 
 
 def connect(server: Served) -> aiohttp.ClientSession:
-    timeout = aiohttp.ClientTimeout(total=PATIENCE_S)
+    timeout = aiohttp.ClientTimeout(total=TIMEOUT_S)
     return aiohttp.ClientSession(server.url, connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
 
 
 async def ask(session: aiohttp.ClientSession, body: dict[str, Any], leave_after: int | None = None) -> Reply:
     """With `leave_after`, the client disconnects from a stream after that many tokens."""
-    reply, finish_reason, started_at = Reply(), None, time.monotonic()
+    reply, finish_reason = Reply(), None
     path = "/v1/chat/completions" if "messages" in body else "/v1/completions"
     try:
         async with session.post(path, json=body | {"return_token_ids": True}) as response:
@@ -123,5 +122,4 @@ async def ask(session: aiohttp.ClientSession, body: dict[str, Any], leave_after:
         reply.outcome = "hung"
     except aiohttp.ClientError:
         reply.outcome = "cut"
-    reply.seconds = time.monotonic() - started_at
     return reply

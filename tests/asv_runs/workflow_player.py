@@ -18,7 +18,7 @@ from typing import Any
 
 import yaml
 
-WORKFLOW = Path(__file__).parent.parent / ".github/workflows/nightly.yml"
+WORKFLOW = Path(__file__).parents[2] / ".github/workflows/nightly.yml"
 
 # `longwatch`, on a host whose name is in $HOSTNAME.
 _COMMAND = f"""#!{sys.executable}
