@@ -21,7 +21,9 @@ _TIMEOUT = Param("timeout_s", 1800)
 
 
 @dataclass(frozen=True)
-class Cell:
+class ProfileCell:
+    """A cell, with the suite that measures it."""
+
     suite: Suite
     params: Params
     # Its estimated seconds with the model that the profile names, so that --model moves no cell to another shard.
@@ -37,7 +39,7 @@ class Profile:
     name: str
     num_samples: int
     timeout_s: int  # for one cell
-    cells: tuple[Cell, ...]
+    cells: tuple[ProfileCell, ...]
     text: str = field(default="", compare=False)
 
     @property
@@ -69,14 +71,14 @@ def _parse(name: str, text: str, model: str | None, folder: Path) -> Profile:
     table = tomllib.loads(text)
     _refuse_unknown_keys(table, ["model", _SAMPLES.name, _TIMEOUT.name, *SUITES], "the top level")
     num_samples, timeout_s = (_checked(p, table.get(p.name, p.default)) for p in (_SAMPLES, _TIMEOUT))
-    cells: dict[tuple[str, str], Cell] = {}
+    cells: dict[tuple[str, str], ProfileCell] = {}
     for suite in SUITES.values():
         grids = table.get(suite.name, [])
         for grid in grids if isinstance(grids, list) else [grids]:
             for cell in _expand(suite, grid, model or table.get("model"), folder):
                 own_model = {"model": str(grid.get("model", table.get("model")))} if "model" in cell.params else {}
                 weight_s = estimated_s(suite, {**cell.params, **own_model}, num_samples)
-                cells[suite.name, cell.label] = Cell(suite, cell.params, weight_s)
+                cells[suite.name, cell.label] = ProfileCell(suite, cell.params, weight_s)
             if len(cells) > MAX_CELLS:
                 raise SettingsError(f"there are over {MAX_CELLS} cells: split it into several profiles.")
     if not cells:
@@ -84,7 +86,7 @@ def _parse(name: str, text: str, model: str | None, folder: Path) -> Profile:
     return Profile(name, num_samples, timeout_s, tuple(cells.values()), text)
 
 
-def _expand(suite: Suite, grid: object, model: object, folder: Path) -> Iterator[Cell]:
+def _expand(suite: Suite, grid: object, model: object, folder: Path) -> Iterator[ProfileCell]:
     """One cell for each combination of the table's lists."""
     where = f"[[{suite.name}]]"
     if not isinstance(grid, dict):
@@ -101,7 +103,7 @@ def _expand(suite: Suite, grid: object, model: object, folder: Path) -> Iterator
     if math.prod(map(len, axes)) > MAX_CELLS:
         raise SettingsError(f"{where} has over {MAX_CELLS} cells: vary one setting a table.")
     for combination in itertools.product(*axes):
-        yield Cell(suite, shared | dict(zip(names, combination, strict=True)))
+        yield ProfileCell(suite, shared | dict(zip(names, combination, strict=True)))
 
 
 def _model_name(model: object, folder: Path) -> str:

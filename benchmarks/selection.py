@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .job_range import job_range
-from .profile import Cell, Profile, load_profile
+from .profile import Profile, ProfileCell, load_profile
 from .suite import SettingsError
 
 
@@ -35,7 +35,7 @@ def _job_lengths(profile: Profile, jobs: str) -> set[int | None]:
     return {*lengths[chosen], *([None] if chosen.start == 0 else [])}
 
 
-def _shard_cells(profile: Profile, shard: str) -> list[Cell]:
+def _shard_cells(profile: Profile, shard: str) -> list[ProfileCell]:
     """Deal the costliest cell to the lightest shard. Only the profile counts, so all shards agree."""
     match = re.fullmatch(r"\s*([0-9]{1,4})\s*/\s*([0-9]{1,4})\s*", shard)
     if not match or not 1 <= int(match[1]) <= int(match[2]):

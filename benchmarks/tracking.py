@@ -9,7 +9,7 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from .cost import estimated_s
 from .execution import execute
-from .profile import Cell, Profile
+from .profile import Profile, ProfileCell
 from .prose import prose_hash
 from .selection import selected_profile
 from .suite import Bench, Metric, Unsupported
@@ -17,7 +17,7 @@ from .suite import Bench, Metric, Unsupported
 
 @dataclass(frozen=True, repr=False)
 class _Parameter:
-    cell: Cell
+    cell: ProfileCell
 
     def __repr__(self) -> str:
         """asv prints this, and matches --bench against it."""
@@ -25,16 +25,16 @@ class _Parameter:
 
 
 def asv_benchmarks(suite_name: str) -> dict[str, Callable[..., Any]]:
-    """The attributes for the module named after the suite. There are none if this run has no cell of the suite."""
+    """The attributes under which asv finds them. There are none if this run has no cell of the suite."""
     profile = selected_profile(os.environ)
     cells = [cell for cell in profile.cells if cell.suite.name == suite_name]
     metrics = cells[0].suite.metrics if cells else ()
     return {f"track_{metric.name}": _benchmark(metric, cells, profile) for metric in metrics}
 
 
-def _benchmark(metric: Metric, cells: list[Cell], profile: Profile) -> Callable[..., Any]:
+def _benchmark(metric: Metric, cells: list[ProfileCell], profile: Profile) -> Callable[..., Any]:
     def track(parameter: _Parameter) -> dict[str, Any]:
-        # The plugin never calls this: it has the worker execute a cell once for all its metrics. `asv profile` does.
+        # The runner never calls this: it has a worker execute a cell once for all its metrics. `asv profile` does.
         try:
             reading = execute(parameter.cell, Bench(profile.num_samples))[metric.name]
         except Unsupported as error:
@@ -49,7 +49,7 @@ def _benchmark(metric: Metric, cells: list[Cell], profile: Profile) -> Callable[
         unit=metric.unit,
         timeout=profile.timeout_s,
         version=f"{suite.revision}-{prose_hash()}" if suite.longest_request else str(suite.revision),
-        # asv's discovery hands this on to the plugin.
+        # asv's discovery hands this on to the runner.
         longwatch={
             "suite": suite.name,
             "name": metric.name,

@@ -1,17 +1,30 @@
 """Times fixed work that no commit can change, to tell a slow machine from a slow commit.
 
-It runs as a script on the standard library alone: no upgrade moves it, and its memory is not the asv process's.
+It runs in a child, on the standard library alone: no upgrade moves it, and its memory is not the runner's.
 """
 
 import hashlib
-import json
 import os
 import threading
 import time
 from collections.abc import Callable
 
+from longwatch.measure.process import call
+from longwatch.results.records import Kind, Measurement, Metric
+
 VERSION = "1"
 NUM_SAMPLES = 5
+
+
+def time_probe() -> list[Measurement]:
+    return [
+        Measurement(
+            Metric(f"probe.{name}", kind=Kind.PROBE, version=VERSION, suite="probe", name=name),
+            min(samples),  # a hiccup during these few milliseconds says nothing about the rest of the run
+            tuple(samples),
+        )
+        for name, samples in call(_measure).items()
+    ]
 
 
 def _interpret() -> None:
@@ -53,7 +66,3 @@ def _measure() -> dict[str, list[float]]:
         "compute": _samples(_compute_on_all_cores),
         "memory": _samples(lambda: target.__setitem__(slice(None), source)),
     }
-
-
-if __name__ == "__main__":
-    print(json.dumps(_measure()))

@@ -69,6 +69,7 @@ class Child(Generic[Request, Reply]):
         shows_output: bool = False,
     ) -> None:
         self._timeout_s = self._left_s = timeout_s
+        self._is_fork = fork
         self._exit_code: int | None = None
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `close`)
         self._pipe, theirs = Pipe()
@@ -95,22 +96,29 @@ class Child(Generic[Request, Reply]):
     def receive(self, watch: Callable[[], None] = lambda: None) -> Reply:
         """The next message. `watch` is called twice a second meanwhile, and may raise to give up."""
         deadline = time.monotonic() + self._left_s
-        with contextlib.suppress(EOFError, OSError):
+        while not self._pipe.poll(min(_WATCH_EVERY_S, max(deadline - time.monotonic(), 0))):
             # A process that the child has started can keep the pipe open after the child's end.
-            while not self._pipe.poll(min(_WATCH_EVERY_S, max(deadline - time.monotonic(), 0))):
-                if self._has_ended(os.WNOHANG) and not self._pipe.poll():
-                    raise EOFError
-                if time.monotonic() >= deadline:
-                    raise self._failure(f"timed out after {self._timeout_s:g} s")
-                watch()
-            self._left_s = deadline - time.monotonic()
+            if self._has_ended(os.WNOHANG) and not self._pipe.poll():
+                raise self._failure()
+            if time.monotonic() >= deadline:
+                raise self._failure(f"timed out after {self._timeout_s:g} s")
+            watch()
+        self._left_s = deadline - time.monotonic()
+        try:
             return self._pipe.recv()
-        self._has_ended(0)
-        raise self._failure()
+        except (EOFError, OSError):
+            self._has_ended(0)
+            raise self._failure() from None
 
     def ask(self, request: Request) -> Reply:
         self.send(request)
         return self.receive()
+
+    def output(self) -> str:
+        """The end of what the child has printed."""
+        size = os.fstat(self._output.fileno()).st_size
+        tail = os.pread(self._output.fileno(), OUTPUT_TAIL_BYTES, max(0, size - OUTPUT_TAIL_BYTES))
+        return tail.decode(errors="replace").strip()
 
     def close(self) -> None:
         """Kills the child. With a new Python go the processes that it has started."""
@@ -125,23 +133,25 @@ class Child(Generic[Request, Reply]):
 
     def _has_ended(self, wait_options: int) -> bool:
         if self._exit_code is None:
-            pid, status = os.waitpid(self.pid, wait_options)
+            try:
+                pid, status = os.waitpid(self.pid, wait_options)
+            except ChildProcessError:  # whoever started us ignores SIGCHLD, so the system keeps no status
+                pid, status = self.pid, 0
             self._exit_code = os.waitstatus_to_exitcode(status) if pid else None
         return self._exit_code is not None
 
     def _kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError, PermissionError):  # a fork leads no group
-            os.killpg(self.pid, signal.SIGKILL)
-        if self._exit_code is None:
-            os.kill(self.pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if not self._is_fork:
+                os.killpg(self.pid, signal.SIGKILL)
+            elif self._exit_code is None:
+                os.kill(self.pid, signal.SIGKILL)
         self._has_ended(0)
 
     def _failure(self, cause: str = "") -> ChildFailed:
         self._kill()
         assert self._exit_code is not None
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - OUTPUT_TAIL_BYTES))
-        output = self._output.read().decode(errors="replace").strip()
-        return ChildFailed(cause or describe_exit(self._exit_code), output, self._exit_code)
+        return ChildFailed(cause or describe_exit(self._exit_code), self.output(), self._exit_code)
 
 
 def call(function: Callable[[], Reply], **options: Any) -> Reply:

@@ -25,7 +25,7 @@ def preload(model: str | None = None) -> None:
 
 
 def max_model_length(model: str) -> int:
-    """Fetches the model if need be. Only `check` calls this, so the engine here is the installed one."""
+    """Fetches the model if need be. It is called before any cell, so the engine here is the installed one."""
     from longwatch.engine.errors import EngineError
     from longwatch.engine.source import resolve_model
 

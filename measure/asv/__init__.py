@@ -1,1 +1,1 @@
-"""What touches asv: its plugin, its environments and its results."""
+"""The plugin that hands a bare `asv run` or `asv find` to the runner."""

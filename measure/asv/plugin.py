@@ -1,125 +1,103 @@
-"""Wraps `asv run` (and so `asv continuous`) and `asv find`."""
+"""Wraps `asv run` (and so `asv continuous`) and `asv find`. asv keeps its flags and its loop over commits."""
 
 import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager
+from typing import Any
+from unittest.mock import patch
 
 from asv import environment, machine, results
 from asv.benchmarks import Benchmarks
 from asv.commands import find, run
 from asv.console import log
 
-from longwatch.measure.asv.observer import replaced
 from longwatch.measure.console import say
-from longwatch.measure.installed import InstalledPackage
 from longwatch.measure.machine import as_asv_machine, this_machine
-from longwatch.measure.runner import workspace
-from longwatch.measure.runner.budget import Budget, OutOfTime
-from longwatch.measure.runner.commit import Recorder
-from longwatch.measure.runner.new_commits import new_commits
-from longwatch.measure.runner.session import Session, require_benchmarks
+from longwatch.measure.runner.asv_results import load_results
+from longwatch.measure.runner.budget import Budget
+from longwatch.measure.runner.commit import CommitRunner
+from longwatch.measure.runner.options import RunOptions
+from longwatch.measure.runner.project import require_benchmarks
+from longwatch.measure.runner.ranges import resolve_range, unknown_commit
+from longwatch.measure.runner.run import NOT_ON_A_COMMIT, Hashes, results_table, run_commits
+from longwatch.measure.runner.session import Session
 from longwatch.results.errors import ResultsError, error_line
-from longwatch.results.reports.runs import render_runs
-
-if TYPE_CHECKING:
-    from longwatch.measure.runner.ray_dispatch import Dispatcher
 
 _EXIT_BAD_INPUT = _EXIT_FAILED = 2
 _EXIT_INTERRUPTED = 130
-_ASV_RANGES = ("ALL", "EXISTING", "HEAD", "TAGS")
+
+# asv's own command, which takes the arguments that should differ from those that it was given.
+AsvCommand = Callable[..., int | None]
 
 
 def install() -> None:
     # asv's own asks questions, which fails without a terminal, and remembers the answers when the hardware changes.
     machine.Machine.load = lambda machine_name=None, **_: as_asv_machine(this_machine(machine_name))
-    for command, wrapper in ((run.Run, asv_run), (find.Find, asv_find)):
+    for command, wrapper in ((run.Run, _run), (find.Find, _find)):
         if not hasattr(command.run, "__wrapped__"):
             command.run = classmethod(_as_command(command.run.__func__, wrapper))
 
 
-def asv_run(
-    session: Session, *, resume: bool = False, pool: bool = False, ray: str | None = None, **options: Any
-) -> int:
-    """`asv run` with the same options, and three of `longwatch run`. Returns its exit code: 2 if a benchmark failed."""
-    conf, resume = session.conf, resume or pool
-    if ray:
-        if conf.environment_type != "checkout" or "profile_text" not in session.suite:
-            raise ResultsError("--ray spreads the cells of Longwatch's own suites, not ordinary asv benchmarks.")
-        session.details["ray"] = True
-    if session.suite.get("num_cells") == 0:
-        say("The profile has no cell in these jobs and this shard: nothing to measure.")
-        return 0
-    is_working_tree = _measures_working_tree(conf, options)
-    unstored = _why_unstored(session, options)
-    if unstored:
-        say(f"Nothing will be stored in the database: {unstored}.")
-    if label := options.get("set_commit_hash"):
-        _check_label(session, label, is_working_tree)
-    if not is_working_tree:
-        if options.get("pull", True):
-            session.asv_repo.pull()
-        options["range_spec"] = _resolve_range(session, options.get("range_spec"), resume=resume, pool=pool)
-        if options["range_spec"] == []:
-            say("No new commit to measure.")
-            return 0
-        session.warn_if_dirty()
-    try:
-        with _dispatcher(session, ray) as dispatcher, _hooks(Recorder(session, not unstored, resume, dispatcher)):
-            code = inspect.unwrap(run.Run.run.__func__)(run.Run, conf, **options) or 0
-    except OutOfTime:
-        say("The time budget is spent. Nothing that is left counts as failed, and --resume measures it.")
-        code = 0
-    code = code or _EXIT_FAILED * session.has_failed
-    if any(one.working_tree for one in session.runs):
-        say("This is a working-tree run, which stays out of the history: see `longwatch compare HEAD WORKTREE`.")
-    if session.runs:
-        say(f"Stored in {session.database}." + (" Some benchmarks failed: the reasons are above." if code else ""))
-    return code
+def _run(session: Session, asv_run: AsvCommand, flags: dict[str, Any]) -> int:
+    project, given, exit_code = session.project, flags.get("range_spec"), 0
+    is_working_tree = _measures_working_tree(session, flags)
+    if label := flags.get("set_commit_hash"):
+        if not is_working_tree:
+            raise ResultsError(
+                "--set-commit-hash would file one commit's figures under another: give the commit as RANGE."
+            )
+        if project.repository and not project.repository.resolve(label):
+            raise unknown_commit(project.repository, label)
+
+    def choose() -> Hashes:
+        if is_working_tree:
+            return None
+        if flags.get("pull", True):
+            project.asv_repo.pull()
+        return given if isinstance(given, list) else resolve_range(session, given)  # a list from `asv continuous`
+
+    def loop(runner: CommitRunner, hashes: Hashes) -> None:
+        nonlocal exit_code
+        with _measured_by(runner):
+            exit_code = asv_run(range_spec=hashes or given) or 0
+
+    why_unstored = ""
+    if flags.get("dry_run"):
+        why_unstored = "this is a dry run"
+    elif flags.get("quick"):
+        why_unstored = "--quick takes too few samples to compare"
+    elif is_working_tree and not label and project.head is None:
+        why_unstored = NOT_ON_A_COMMIT
+    run_commits(session, choose, loop, why_unstored)
+    return exit_code or _EXIT_FAILED * session.recorder.has_failed
 
 
-def asv_find(session: Session, **options: Any) -> int:
-    if _measures_working_tree(session.conf, options):
+def _find(session: Session, asv_find: AsvCommand, flags: dict[str, Any]) -> int:
+    if _measures_working_tree(session, flags):
         raise ResultsError("An existing environment cannot change commit, so `asv find` would blame the wrong one.")
     session.budget = Budget()  # half a search names no commit
-    _resolve_range(session, options["range_spec"])
-    session.warn_if_dirty()
-    with _hooks(Recorder(session, stores=not options.get("skip_save"))):
-        return inspect.unwrap(find.Find.run.__func__)(find.Find, session.conf, **options) or 0
+    resolve_range(session, flags["range_spec"])
+    session.project.warn_of_edits()
+    if stores := not flags.get("skip_save"):
+        session.recorder.check()
+    with _measured_by(CommitRunner(session, stores)):
+        return asv_find() or 0
 
 
-@contextmanager
-def _dispatcher(session: Session, address: str | None) -> "Iterator[Dispatcher | None]":
-    if not address:
-        yield None
-        return
-    from longwatch.measure.runner.ray_cluster import connected
-
-    _ = session.database  # so that a bad one is refused before any work
-    with connected(address):
-        from longwatch.measure.runner.ray_dispatch import Dispatcher  # imports Ray, which is configured by now
-
-        with closing(Dispatcher(session)) as dispatcher:
-            yield dispatcher
-
-
-def _as_command(original: Callable[..., Any], wrapper: Callable[..., int]) -> Callable[..., int]:
+def _as_command(original: AsvCommand, wrapper: Callable[[Session, AsvCommand, dict[str, Any]], int]) -> AsvCommand:
     @functools.wraps(original)
     def command(*args: Any, **kwargs: Any) -> int:
-        options = dict(inspect.signature(original).bind(*args, **kwargs).arguments)
-        del options["cls"]
-        bench = options.get("bench") or []
-        patterns = [bench] if isinstance(bench, str) else bench
+        flags = inspect.signature(original).bind(*args, **kwargs).arguments
         try:
-            with Session(options.pop("conf"), options.get("machine"), patterns) as session:
-                code = wrapper(session, **options)
-                if session.suite and session.runs and (store := session.store()):
+            options = RunOptions.from_flags(flags.get("bench"), machine=flags.get("machine"))
+            with Session(flags["conf"], options) as session:
+                exit_code = wrapper(session, functools.partial(original, **flags), flags)
+                if session.project.has_suites and (table := results_table(session)):
                     log.flush()
-                    print(render_runs(store, session.runs))
-                return code
+                    print(table)
+                return exit_code
         except (ResultsError, OSError) as error:
             say(f"longwatch: {error_line(error)}")
             sys.exit(_EXIT_BAD_INPUT)
@@ -130,65 +108,24 @@ def _as_command(original: Callable[..., Any], wrapper: Callable[..., int]) -> Ca
 
 
 @contextmanager
-def _hooks(recorder: Recorder) -> Iterator[None]:
-    discover, load_data = Benchmarks.discover, results.Results.load_data
+def _measured_by(runner: CommitRunner) -> Iterator[None]:
+    """asv's commands hand each commit to the runner, and get its checks on patterns and on result files."""
+    discover, patterns = Benchmarks.discover, runner.session.options.bench
 
-    def discover_some(*args: Any, regex: str | list[str] | None = None) -> Any:
-        benchmarks = discover(*args, regex=regex)
-        if regex and regex != ["just-discover"]:
-            require_benchmarks(benchmarks, [regex] if isinstance(regex, str) else regex)
-        return benchmarks
+    def discover_some(*args: Any, **kwargs: Any) -> Any:
+        benchmarks = discover(*args, **kwargs)
+        return require_benchmarks(benchmarks, patterns) if patterns else benchmarks
 
-    def load_sound_data(self: Any, folder: str) -> None:
-        workspace.set_aside_if_damaged(Path(folder, self._filename))
-        load_data(self, folder)
-
-    if recorder.stores:
-        _ = recorder.session.database  # so that a bad one is refused before any work
-    hooks = [
-        (Benchmarks, "discover", discover_some),
-        (results.Results, "load_data", load_sound_data),
-        (run, "run_benchmarks", recorder.wrap(run.run_benchmarks)),
-        (run, "skip_benchmarks", recorder.wrap(run.skip_benchmarks, is_built=False)),
-        (find, "run_benchmarks", recorder.wrap(find.run_benchmarks)),
-    ]
-    with ExitStack() as stack:
-        for hook in hooks:
-            stack.enter_context(replaced(*hook))
+    unbuilt = functools.partial(runner.measure, is_built=False)
+    with (
+        patch.multiple(run, run_benchmarks=runner.measure, skip_benchmarks=unbuilt),
+        patch.object(find, "run_benchmarks", runner.measure),
+        patch.object(Benchmarks, "discover", discover_some),
+        patch.object(results.Results, "load_data", load_results),
+    ):
         yield
 
 
-def _measures_working_tree(conf: Any, options: dict[str, Any]) -> bool:
-    found = environment.get_environments(conf, options.get("env_spec"), verbose=False)
+def _measures_working_tree(session: Session, flags: dict[str, Any]) -> bool:
+    found = environment.get_environments(session.project.conf, flags.get("env_spec"), verbose=False)
     return any(isinstance(env, environment.ExistingEnvironment) for env in found)
-
-
-def _check_label(session: Session, revision: str, is_working_tree: bool) -> None:
-    if not is_working_tree:
-        raise ResultsError("--set-commit-hash would file one commit's figures under another: give the commit as RANGE.")
-    if session.repository and not session.repository.resolve(revision):
-        raise workspace.unknown_commit(session.repository, revision)
-
-
-def _why_unstored(session: Session, options: dict[str, Any]) -> str:
-    if options.get("dry_run"):
-        return "this is a dry run"
-    if options.get("quick"):
-        return "--quick takes too few samples to compare"
-    if session.head is None and not options.get("set_commit_hash") and _measures_working_tree(session.conf, options):
-        return "this working tree is not on a git commit"
-    return ""
-
-
-def _resolve_range(session: Session, range_spec: Any, *, resume: bool = False, pool: bool = False) -> Any:
-    """The commits, or the range as it is where asv needs no help with it."""
-    if range_spec in ("NEW", "ALL") and session.repository and session.repository.is_shallow():
-        say(f"Warning: this clone is shallow, so {range_spec} may miss commits: run `git fetch --unshallow`.")
-    if range_spec == "NEW":
-        new = new_commits(session, resume=resume, pool=pool)
-        session.details["new"] = new.spans
-        return new.hashes
-    is_git_range = isinstance(range_spec, str) and range_spec not in _ASV_RANGES and "HASHFILE:" not in range_spec
-    if (is_git_range or range_spec == "TAGS") and isinstance(session.asv_repo, InstalledPackage):
-        return [session.asv_repo.get_hash_from_name(range_spec)]  # refuses any other before a database is made
-    return workspace.commits_in(session.repository, range_spec) if is_git_range and session.repository else range_spec

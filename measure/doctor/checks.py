@@ -13,8 +13,11 @@ from typing import Any
 
 import psutil
 
+from longwatch.measure.doctor.disturbances import find_disturbances
+from longwatch.measure.doctor.engine import check_engine
 from longwatch.measure.doctor.finding import Finding, problem, warning
-from longwatch.measure.installed import PACKAGE, PLUGIN, config_folder, folder_config
+from longwatch.measure.installed import PACKAGE
+from longwatch.measure.runner.config import PLUGIN, config_folder, folder_config
 from longwatch.results.errors import LockedError, ResultsError
 from longwatch.results.history.git import Repository
 from longwatch.results.settings import Settings
@@ -33,6 +36,8 @@ def check_setup(location: str | None) -> Iterator[Finding]:
     yield from check_git()
     yield from check_config()
     yield from check_database(location)
+    yield from check_engine()
+    yield from find_disturbances()
 
 
 def check_packages(requirements: Sequence[str]) -> Iterator[Finding]:

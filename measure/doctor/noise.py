@@ -1,20 +1,19 @@
 """Records the machine's noise as `compare --run` meets it: in rounds of two fresh processes that take turns."""
 
 import os
-import subprocess
-import sys
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
-from longwatch.measure.runner.rounds import MAX_ROUNDS, MIN_SAMPLING_S
+from longwatch.measure.doctor.fixed_work import time_fixed_work
+from longwatch.measure.process import Child, ChildFailed
+from longwatch.measure.runner.fork_server import MAX_SAMPLES
+from longwatch.measure.runner.side_by_side.rounds import MAX_ROUNDS, MIN_SAMPLING_S
 from longwatch.results.errors import ResultsError
 
 # The samples of two processes, in seconds.
 Round = tuple[tuple[float, ...], tuple[float, ...]]
 
 SAMPLES_A_RUN = 5
-_MAX_SAMPLES = 40
 
 
 def record_rounds(duration_s: float) -> list[Round]:
@@ -27,30 +26,22 @@ def record_rounds(duration_s: float) -> list[Round]:
 
 
 def _round(sampling_s: float) -> Round:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("fixed_work.py"))]
     # OpenBLAS's idle threads would otherwise go on spinning far into the other process's turn.
     variables = os.environ | {"OPENBLAS_THREAD_TIMEOUT": "18"}
     with ExitStack() as stack:
-        processes = [
-            stack.enter_context(
-                subprocess.Popen(command, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables)
-            )
-            for _ in range(2)
-        ]
+        processes = [stack.enter_context(Child(time_fixed_work, variables=variables)) for _ in range(2)]
         for process in 2 * processes:  # to warm up
             _sample(process)
         pairs: list[list[float]] = []
         deadline = time.monotonic() + sampling_s
-        while len(pairs) < SAMPLES_A_RUN or (len(pairs) < _MAX_SAMPLES and time.monotonic() < deadline):
+        while len(pairs) < SAMPLES_A_RUN or (len(pairs) < MAX_SAMPLES and time.monotonic() < deadline):
             pairs.append(list(map(_sample, processes)))
     first, second = zip(*pairs, strict=True)
     return first, second
 
 
-def _sample(process: "subprocess.Popen[bytes]") -> float:
-    assert process.stdin and process.stdout
+def _sample(process: Child[None, float]) -> float:
     try:
-        process.stdin.write(b"\n")
-        return float(process.stdout.readline())
-    except (BrokenPipeError, ValueError):
-        raise ResultsError("the process that times fixed work has died: mend the error above") from None
+        return process.ask(None)
+    except ChildFailed as error:
+        raise ResultsError(f"the process that times fixed work has died ({error.summary}): run this again") from None

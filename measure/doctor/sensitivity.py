@@ -1,15 +1,16 @@
-"""Plants slowdowns in recorded noise, and asks the real `compare` which of them it flags. Pure."""
+"""Plants slowdowns in recorded noise, and asks the real `compare` which of them it flags."""
 
 import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import median, quantiles
 
-from longwatch.measure.doctor.noise import SAMPLES_A_RUN, Round
-from longwatch.measure.runner.rounds import MAX_ROUNDS, ROUND_FALSE_ALARM_RATE, needs_another_round
+from longwatch.measure.doctor.noise import SAMPLES_A_RUN, Round, record_rounds
+from longwatch.measure.runner.side_by_side.rounds import MAX_ROUNDS, ROUND_FALSE_ALARM_RATE, needs_another_round
 from longwatch.results.compare import FALSE_ALARM_RATE, compare
 from longwatch.results.compare.pairs import paired_estimate
 from longwatch.results.compare.stored import HISTORY_COMMITS
+from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Machine, Observation, Series, Status
 from longwatch.results.settings import Settings
 
@@ -44,6 +45,14 @@ class Noise:
     sample_spread_percent: float
     process_spread_percent: float
     visible: tuple[Sensitivity, ...]
+
+
+def measure_noise(duration_s: float) -> Noise:
+    try:
+        settings = Settings.load()
+    except ResultsError:  # which the checks report
+        settings = Settings()
+    return judge_noise(record_rounds(duration_s), settings)
 
 
 def judge_noise(rounds: Sequence[Round], settings: Settings) -> Noise:

@@ -1,85 +1,78 @@
-"""Stands in for asv's loop over one commit's benchmarks, and stores each result as it arrives."""
+"""Measures one commit's benchmarks, and stores each result as it arrives."""
 
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from longwatch.measure.asv.observer import observed
+from asv.console import log
+from asv.runner import log_benchmark_result
+
 from longwatch.measure.console import say
-from longwatch.measure.runner.plan import Slot, Task, only, plan
-from longwatch.measure.runner.session import Session, say_if_not_ok, time_probe
-from longwatch.measure.runner.worker import has_worker
+from longwatch.measure.probe import time_probe
+from longwatch.measure.runner.asv_results import add_result
+from longwatch.measure.runner.ordinary import NOT_BUILT, failed, run_ordinary
+from longwatch.measure.runner.plan import Slot, Task, plan
+from longwatch.measure.runner.priority import read_past
+from longwatch.measure.runner.session import Session, say_if_not_ok
 from longwatch.results.records import Measurement
 
-if TYPE_CHECKING:
-    from longwatch.measure.runner.ray_dispatch import Dispatcher
+Keep = Callable[[list[Measurement]], None]
 
 
 @dataclass(frozen=True)
-class Recorder:
+class CommitRunner:
+    """`dispatch` takes the cells that would go to a worker here, and has them measured and stored elsewhere."""
+
     session: Session
-    stores: bool
-    resumes: bool = False
-    dispatcher: "Dispatcher | None" = None
+    stores: bool = True
+    dispatch: Callable[[Sequence[Task], Any, str], None] | None = None
 
-    def wrap(self, asv_loop: Callable[..., Any], *, is_built: bool = True) -> Callable[..., Any]:
-        """`asv_loop` is asv's `run_benchmarks`, or its `skip_benchmarks` for a commit that could not be built."""
-
-        def loop(benchmarks: Any, env: Any, results: Any, **options: Any) -> Any:
-            def in_asv(tasks: list[Task]) -> None:
-                for group in _groups(benchmarks, tasks) if budget.is_limited else [tasks]:
-                    asv_loop(only(benchmarks, group), env, results=results, **options)
-
-            session, budget, commit_hash = self.session, self.session.budget, results.commit_hash
-            # asv's profiler has to be inside the benchmark's process.
-            in_worker = is_built and has_worker(session.conf, env) and not options.get("profile")
-            tasks = plan(benchmarks, in_worker)
-            if self.resumes and not (tasks := self._unfinished(tasks, commit_hash, env)):
-                if "new" in session.details:
-                    # Its run was cut short after the last cell, and would keep the commit new for ever.
-                    with session.recording(commit_hash, env, []):
-                        pass
-                return results
-            budget.require_time()
-            if budget.is_limited:
-                tasks = session.past().most_useful_first(tasks)
-            if self.dispatcher and (cells := [task for task in tasks if task.in_worker]):
-                self.dispatcher.measure(cells, env, commit_hash)
-                tasks = [task for task in tasks if not task.in_worker]
-            if tasks:
-                self._run(tasks, env, commit_hash, in_asv)
+    def measure(self, benchmarks: Any, env: Any, results: Any, *, is_built: bool = True, **asv_options: Any) -> Any:
+        """It takes the arguments of asv's `run_benchmarks`, and fills `results` as that does."""
+        session, budget, commit_hash = self.session, self.session.budget, results.commit_hash
+        # asv's profiler has to be inside the benchmark's process.
+        tasks = plan(benchmarks, is_built and session.project.uses_worker(env) and not asv_options.get("profile"))
+        if (session.options.resume or session.options.pool) and not (
+            tasks := self._unfinished(tasks, commit_hash, env)
+        ):
+            if "new" in session.details:
+                # Its run was cut short after the last cell, and would keep the commit new for ever.
+                with session.recording(commit_hash, env, []):
+                    pass
             return results
-
-        return loop
-
-    def _run(self, tasks: list[Task], env: Any, commit_hash: str | None, in_asv: Callable[[list[Task]], None]) -> None:
-        session = self.session
-        with session.recording(commit_hash, env, tasks) if self.stores else nullcontext() as run:
-
-            def store(measurements: list[Measurement]) -> None:
-                if run:
-                    session.add(run, measurements)
+        budget.require_time()
+        if budget.is_limited:
+            tasks = read_past(session).most_useful_first(tasks)
+        if self.dispatch and (cells := [task for task in tasks if task.in_worker]):
+            self.dispatch(cells, env, commit_hash)
+            if not (tasks := [task for task in tasks if not task.in_worker]):
+                return results
+        with session.recording(commit_hash, env, tasks) if self.stores else nullcontext() as recording:
+            keep: Keep = recording.add if recording else lambda measurements: None
 
             def report(measurement: Measurement) -> None:
-                store([measurement])
+                keep([measurement])
                 say_if_not_ok(measurement.metric.benchmark, measurement)
 
-            if run:
-                store(time_probe())
-            measured = self._in_worker([task for task in tasks if task.in_worker], env, store)
-            metrics = {slot: metric for task in tasks for slot, metric in task.metrics.items()}
-            # asv's table for each metric is very wide. Stored cells are printed in one table at the end instead.
-            unprinted = {name for name, _ in measured if run}
-            with observed(metrics, measured, report, unprinted, session.budget.require_time):
-                in_asv(tasks)
+            if recording:
+                keep(time_probe())
+            if is_built:
+                measured = self._in_worker([task for task in tasks if task.in_worker], env, keep)
+            else:
+                measured = {slot: failed(metric, NOT_BUILT) for task in tasks for slot, metric in task.metrics.items()}
+                for measurement in measured.values():
+                    report(measurement)
+            self._hand_to_asv(measured, benchmarks, results, asv_options)
+            ordinary = [task for task in tasks if is_built and not task.in_worker]
+            for group in _groups(benchmarks, ordinary) if budget.is_limited else filter(None, [ordinary]):
+                run_ordinary(benchmarks, group, env, report, budget.require_time, results=results, **asv_options)
+        return results
 
-    def _in_worker(
-        self, cells: list[Task], env: Any, store: Callable[[list[Measurement]], None]
-    ) -> dict[Slot, Measurement]:
-        session, budget = self.session, self.session.budget
+    def _in_worker(self, cells: list[Task], env: Any, keep: Keep) -> dict[Slot, Measurement]:
+        budget = self.session.budget
         measured: dict[Slot, Measurement] = {}
         left = list(cells)
         while left:
@@ -87,13 +80,24 @@ class Recorder:
             left.remove(task := budget.choose(left))
             say(f"  Cell {len(cells) - len(left)} of {len(cells)}: {task.label}")
             started_s = time.monotonic()
-            (measurements,) = session.measure(task, [env], watch=budget.require_time)
+            (measurements,) = self.session.execute(task, [env])
             budget.note(task, time.monotonic() - started_s)
-            store(measurements)
+            keep(measurements)
             say_if_not_ok("cell", measurements[0])
             by_metric = {measurement.metric: measurement for measurement in measurements}
             measured |= {slot: by_metric[metric] for slot, metric in task.metrics.items()}
         return measured
+
+    def _hand_to_asv(
+        self, measured: dict[Slot, Measurement], benchmarks: Any, results: Any, asv_options: dict[str, Any]
+    ) -> None:
+        sample_options = {name: asv_options.get(name, False) for name in ("record_samples", "append_samples")}
+        for name in sorted({name for name, _ in measured}):
+            add_result(results, benchmarks[name], measured, **sample_options)
+            log.step()
+            if not self.stores:  # asv's table for each metric is very wide, and stored cells get one table at the end
+                log.info(name, reserve_space=True)
+                log_benchmark_result(results, benchmarks[name], asv_options.get("show_stderr", False))
 
     def _unfinished(self, tasks: list[Task], commit_hash: str, env: Any) -> list[Task]:
         store = self.session.store()
@@ -114,8 +118,8 @@ class Recorder:
 
 def _groups(benchmarks: Any, tasks: list[Task]) -> list[list[Task]]:
     """asv sorts what it is given by name, so it gets one benchmark at a time, or those that share a `setup_cache`."""
-    groups: dict[str | None, list[Task]] = defaultdict(list)
+    groups: dict[str, list[Task]] = defaultdict(list)
     for task in tasks:
         name, _ = next(iter(task.metrics))
-        groups[None if task.in_worker else benchmarks[name].get("setup_cache_key") or name].append(task)
+        groups[benchmarks[name].get("setup_cache_key") or name].append(task)
     return list(groups.values())

@@ -18,24 +18,26 @@ class NewCommits:
     spans: list[tuple[str, str]]
 
 
-def new_commits(session: Session, *, resume: bool, pool: bool) -> NewCommits:
+def new_commits(session: Session) -> NewCommits:
     """In a `pool`, any machine's runs count, since tonight's hardware may not be last night's."""
-    store = session.store()
+    store, project, options = session.store(), session.project, session.options
+    pool, resume = options.pool, options.resume or options.pool
+    selection = (session.recorder.source, session.profile, options.jobs, options.shard)
     runs = [
         run
         for run in (store.runs() if store else ())
-        if (run.source, (run.profile, run.jobs, run.shard), run.working_tree)
-        == (session.source, session.selection, False)
+        if (run.source, run.profile, run.jobs, run.shard) == selection
+        and not run.working_tree
         and (pool or session.is_own(run))
     ]
     complete = [run for run in runs if run.status is RunStatus.COMPLETE]
     done = {run.commit.hash for run in complete}
     known = {run.commit.hash for run in runs} if pool else done
     if store is None and not pool:  # a project that has just taken up the plugin
-        known = set(results.iter_existing_hashes(session.conf.results_dir))
+        known = set(results.iter_existing_hashes(project.conf.results_dir))
     hashes, spans = [], []
-    for branch in session.conf.branches:
-        line = session.asv_repo.get_branch_commits(branch)
+    for branch in project.conf.branches:
+        line = project.asv_repo.get_branch_commits(branch)
         fresh = list(takewhile(lambda one: one not in known, line))
         if pool and len(fresh) == len(line):
             fresh = line[:1]  # the history starts here

@@ -10,6 +10,7 @@ from typing import Any
 from longwatch.results.importers.formats.asv_results import decode_parameter
 from longwatch.results.importers.meaning import meaning_of
 from longwatch.results.records import Cell, Kind, Metric
+from longwatch.results.units import format_params
 
 # A benchmark's name in asv, and the index of a combination of its parameters.
 Slot = tuple[str, int]
@@ -26,8 +27,7 @@ class Task:
 
     @property
     def label(self) -> str:
-        params = ", ".join(f"{name}={value}" for name, value in self.cell.params.items())
-        return f"{self.cell.suite}({params})" if params else self.cell.suite
+        return f"{self.cell.suite}({format_params(self.cell.params)})" if self.cell.params else self.cell.suite
 
 
 def plan(benchmarks: Any, has_worker: bool) -> list[Task]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from longwatch.measure.runner.plan import Task
+from longwatch.measure.runner.session import Session
 from longwatch.results.alerts.shifts import State
 from longwatch.results.records import Cell
 from longwatch.results.settings import Settings
@@ -41,6 +42,12 @@ class Past:
         return sorted(
             tasks, key=lambda task: (task.cell not in self.suspected, self.last_run.get(task.cell, 0), task.estimated_s)
         )
+
+
+def read_past(session: Session) -> Past:
+    store = session.store()
+    fingerprints = {run.machine.fingerprint for run in (store.runs() if store else ()) if session.is_own(run)}
+    return Past.read(store, fingerprints, with_alerts=session.budget.is_limited)
 
 
 def _suspected_cells(store: Store) -> set[Cell]:

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from longwatch.measure.runner.ray_cluster import local_nodes, patiently
+from longwatch.measure.runner.ray.cluster import local_nodes, retry_start
 
 with local_nodes() as options:
     from ray.cluster_utils import Cluster
@@ -12,10 +12,10 @@ with local_nodes() as options:
     # By default a dead node is noticed after twenty seconds.
     quick = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 200, "health_check_timeout_ms": 60_000}
     os.environ["TOY_NODE"] = "survivor"
-    patiently(lambda: cluster.add_node(**options, _system_config=quick, no_monitor=True, include_log_monitor=False))
+    retry_start(lambda: cluster.add_node(**options, _system_config=quick, no_monitor=True, include_log_monitor=False))
     os.environ["TOY_NODE"] = "doomed"
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})  # with one core, it is other hardware
-    doomed = patiently(lambda: cluster.add_node(**options))
+    doomed = retry_start(lambda: cluster.add_node(**options))
     print(cluster.address, flush=True)
     if sys.stdin.readline():
         cluster.remove_node(doomed, allow_graceful=False)

@@ -10,7 +10,8 @@ from mock_endpoint import Mock
 from plain_install import Environment, build_wheel, snapshot
 from toy_project import ROOT, Project
 
-from longwatch.measure.installed import installed_commit, installed_config
+from longwatch.measure.installed import installed_commit
+from longwatch.measure.runner.config import installed_config
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Kind, Metric
 from longwatch.results.settings import Settings
@@ -152,7 +153,7 @@ def test_other_commits_need_a_checkout(location, longwatch):
 
 @pytest.mark.parametrize("commits", ["HEAD~3..HEAD", "TAGS"])
 def test_a_refused_range_leaves_no_database(location, longwatch, monkeypatch, commits):
-    monkeypatch.setattr("longwatch.measure.runner.session.check_settings", lambda command: {})  # needs the model
+    monkeypatch.setattr("longwatch.measure.runner.session.check_selection", lambda folder: None)  # needs the model
     code, _, err = longwatch("run", commits)
     assert code == 2 and "only the installed Longwatch" in err and not location.exists()
 

@@ -130,7 +130,7 @@ def is_zombie(process):
 
 @needs_ray
 def test_an_address_that_is_malformed_or_does_not_answer_is_refused_at_once():
-    from longwatch.measure.runner.ray_cluster import connected
+    from longwatch.measure.runner.ray.cluster import connected
     from longwatch.results.errors import ResultsError
 
     with socket.socket() as unanswered:

@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from longwatch.measure.runner.bisection import narrow
-from longwatch.measure.runner.rounds import CONFIRMING_ROUNDS, MAX_ROUNDS
+from longwatch.measure.runner.side_by_side.bisection import narrow
+from longwatch.measure.runner.side_by_side.rounds import CONFIRMING_ROUNDS, MAX_ROUNDS
 from longwatch.results.compare.pairs import paired_estimate
 from longwatch.results.records import Observation, Status
 

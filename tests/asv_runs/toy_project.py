@@ -117,7 +117,6 @@ def cell_project(root):
     project.write(
         {
             "benchmarks/suites.py": _SUITES,
-            "benchmarks/toy.py": (ROOT / "benchmarks/inference.py").read_text().replace("inference", "toy"),
             "benchmarks/workloads/toy.py": _WORKLOAD,
             "benchmarks/workloads/libraries.py": "PACKAGES = ('asv',)\npreload = max_model_length = lambda *_: None\n",
             "benchmarks/profiles/default.toml": "[[toy]]\ncontext_length = [1, 2]\n",

@@ -11,7 +11,7 @@ import pytest
 
 from longwatch import LLM, benchmarks
 from longwatch.benchmarks.execution import execute
-from longwatch.benchmarks.profile import Cell
+from longwatch.benchmarks.profile import ProfileCell
 from longwatch.benchmarks.suite import Bench, WrongOutput
 from longwatch.benchmarks.suites import SUITES
 from longwatch.measure.needle import options
@@ -28,7 +28,7 @@ SMALL = {
 def measure(name, **params):
     suite = SUITES[name]
     params = {"model": "builtin:tiny"} | {param.name: param.default for param in suite.params} | SMALL[name] | params
-    return execute(Cell(suite, params), Bench(3))
+    return execute(ProfileCell(suite, params), Bench(3))
 
 
 def test_inference_counts_its_work_exactly_and_its_phases_add_up():
@@ -119,7 +119,7 @@ def test_asvs_discovery_imports_neither_torch_nor_the_engine():
     code = f"import sys, {', '.join(modules)}; print({{'torch', 'longwatch.engine'}} & set(sys.modules))"
 
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
-    assert {f"longwatch.benchmarks.{name}" for name in SUITES} <= set(modules)
+    assert "longwatch.benchmarks.discovery" in modules
 
 
 def test_the_suites_and_the_needle_test_offer_every_attention_type_of_the_engine():

@@ -51,12 +51,12 @@ def compare(
 
     settings = Settings.load(threshold=threshold)
     if run:
-        from longwatch.measure.asv.launch import launched
-        from longwatch.measure.runner.rounds import compare_now
+        from longwatch.measure.runner.options import RunOptions
+        from longwatch.measure.runner.side_by_side.rounds import compare_now
 
-        variables = {"profile": profile, "model": model, "jobs": jobs, "shard": shard, "machine": machine, "db": db}
-        with launched(variables, bench, "compare", project) as session:
-            comparison = compare_now(session, base, head, bench, settings)
+        selection = {"profile": profile, "model": model, "jobs": jobs, "shard": shard}
+        options = RunOptions.from_flags(bench, machine=machine, project=project, db=db, **selection)
+        comparison = compare_now(options, base, head, settings)
     else:
         store = Store.open(db, project)
         commits = resolve_pair(store, base, head, project_repository(store))

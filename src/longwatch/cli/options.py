@@ -12,6 +12,11 @@ class ReportFormat(StrEnum):
     JSON = "json"
 
 
+class TableOrJson(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
 Db = Annotated[
     str | None,
     Option("--db", envvar="LONGWATCH_DB", metavar="PATH", help="A path or PostgreSQL URL. Default: longwatch.db."),
@@ -21,6 +26,7 @@ Project = Annotated[
 ]
 Bench = Annotated[str | None, Option("--bench", "-b", metavar="REGEX", help="Only the benchmarks that match.")]
 Format = Annotated[ReportFormat, Option("--format", case_sensitive=False, help="How to print the result.")]
+ShortFormat = Annotated[TableOrJson, Option("--format", case_sensitive=False, help="How to print the result.")]
 Profile = Annotated[
     str | None,
     Option("--profile", envvar="LONGWATCH_PROFILE", metavar="NAME", help="A profile's name, or a TOML file."),

@@ -7,10 +7,6 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from longwatch.cli.options import Bench, Db, Jobs, MachineName, Model, Profile, Shard
-from longwatch.results.errors import ResultsError
-from longwatch.results.extras import require
-
-_ASV_RANGES = ("ALL", "EXISTING", "NEW", "TAGS")
 
 
 def run(
@@ -44,26 +40,16 @@ def run(
     db: Db = None,
 ) -> None:
     """Measure commits with `asv run`, store the results and print them. Exits 1 if a benchmark failed."""
-    from longwatch.measure.asv.launch import launched
-    from longwatch.measure.asv.plugin import asv_run
-    from longwatch.results.reports.runs import render_runs
+    from longwatch.measure.runner import run as runner
+    from longwatch.measure.runner.options import RunOptions
 
-    variables = {"profile": profile, "model": model, "jobs": jobs, "shard": shard, "machine": machine, "db": db}
-    if pool and commits != "NEW":
-        raise ResultsError("--pool only changes what NEW means: run `longwatch run NEW --pool`.")
-    if ray:
-        require("ray", "ray")
-    with launched(variables | {"time_budget": time_budget}, bench, "asv") as session:
-        range_spec: str | list[str] | None = commits
-        # To asv a lone name means the commit with all its ancestors, which nobody expects.
-        if commits and commits not in _ASV_RANGES and not commits.startswith("^") and session.repository:
-            full_hash = session.repository.resolve(commits)
-            range_spec = [full_hash] if full_hash else commits
-        patterns = [bench] if bench else None
-        has_failed = asv_run(session, range_spec=range_spec, bench=patterns, resume=resume, pool=pool, ray=ray) != 0
-        store = session.store() if session.runs else None
-    if store:
-        print(render_runs(store, session.runs))
+    selection = {"profile": profile, "model": model, "jobs": jobs, "shard": shard}
+    options = RunOptions.from_flags(
+        bench, resume=resume, pool=pool, time_budget=time_budget, ray=ray, machine=machine, db=db, **selection
+    )
+    table, has_failed = runner.run(options, commits)
+    if table:
+        print(table)
     raise Exit(int(has_failed))
 
 

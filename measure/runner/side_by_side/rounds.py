@@ -1,14 +1,16 @@
-"""Measures two commits side by side, round after round, until no cell is in doubt."""
+"""Measures two commits side by side, round after round, until every verdict is settled."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
 from longwatch.measure.console import say
-from longwatch.measure.runner import workspace
+from longwatch.measure.probe import time_probe
+from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.plan import Task
-from longwatch.measure.runner.session import Session, say_if_not_ok, time_probe
-from longwatch.measure.runner.sides import Sides, find_commit, git_repository
+from longwatch.measure.runner.session import Session, open_session, say_if_not_ok
+from longwatch.measure.runner.side_by_side.pins import changed_pins
+from longwatch.measure.runner.side_by_side.sides import Sides, find_commit, git_repository
 from longwatch.results.compare import FALSE_ALARM_RATE, Comparison, Row, compare, with_notes
 from longwatch.results.compare.estimate import Basis
 from longwatch.results.compare.pairs import paired_estimate
@@ -26,12 +28,17 @@ ROUND_FALSE_ALARM_RATE = FALSE_ALARM_RATE / (MAX_ROUNDS - CONFIRMING_ROUNDS + 1)
 # A quick cell takes more samples than the profile asks for, since starting its processes costs more than they do.
 MIN_SAMPLING_S = 1.5
 
-IsDoubtful = Callable[[Row, int], bool]
+NeedsRound = Callable[[Row, int], bool]
 
 
-def compare_now(session: Session, base: str, head: str | None, bench: str | None, settings: Settings) -> Comparison:
+def compare_now(options: RunOptions, base: str, head: str | None, settings: Settings) -> Comparison:
     """`compare --run`. Only what is measured now is judged; it is stored too."""
-    repository = git_repository(session)
+    with open_session(options, "compare") as session:
+        return _compare(session, base, head, settings)
+
+
+def _compare(session: Session, base: str, head: str | None, settings: Settings) -> Comparison:
+    repository = git_repository(session.project)
     base, head, wants_merge_base = split_range(base, head)
     commits = [find_commit(repository, base), find_commit(repository, head)]
     if wants_merge_base:
@@ -39,9 +46,9 @@ def compare_now(session: Session, base: str, head: str | None, bench: str | None
         if fork is None:
             raise ResultsError(f"{base} and {head} have no merge base here: run `git fetch --unshallow`, or name both.")
         commits[0] = repository.commit(fork)
-    sides = Sides(session, commits, bench)
-    comparison = measure_until_sure(sides, commits, sides.tasks, settings)
-    pins = workspace.changed_pins(repository, commits[0].hash, commits[1].hash)
+    sides = Sides(session, commits)
+    comparison = measure_in_rounds(sides, commits, sides.tasks, settings)
+    pins = changed_pins(repository, commits[0].hash, commits[1].hash)
     if pins and sides.envs[0].tool_name == "checkout":
         note = f"The commits pin different versions of {', '.join(pins)}, but both were measured on the installed ones."
         return with_notes(comparison, note)
@@ -57,38 +64,38 @@ def needs_another_round(row: Row, num_rounds: int) -> bool:
     return is_unproven and num_rounds < CONFIRMING_ROUNDS
 
 
-def measure_until_sure(
+def measure_in_rounds(
     sides: Sides,
     commits: Sequence[Commit],
     tasks: Sequence[Task],
     settings: Settings,
-    is_doubtful: IsDoubtful = needs_another_round,
+    needs_round: NeedsRound = needs_another_round,
 ) -> Comparison:
     session = sides.session
     sides.check_out(commits)
     with ExitStack() as stack:
-        runs = [
+        recordings = [
             stack.enter_context(session.recording(commit.hash, env, tasks))
             for commit, env in zip(commits, sides.envs, strict=True)
         ]
-        left, doubtful = list(tasks), {metric.key for task in tasks for metric in task.metrics.values()}
+        left, unsettled = list(tasks), {metric.key for task in tasks for metric in task.metrics.values()}
         for num_rounds in range(1, MAX_ROUNDS + 1):
             for number, task in enumerate(left, 1):
                 say(f"  Round {num_rounds}, cell {number} of {len(left)}: {task.label}")
-                is_timed = any(m.kind in TIMED_KINDS and m.key in doubtful for m in task.metrics.values())
+                is_timed = any(m.kind in TIMED_KINDS and m.key in unsettled for m in task.metrics.values())
                 sampling_s = MIN_SAMPLING_S if is_timed else 0
                 measured = sides.measure(task, head_first=(num_rounds + number) % 2 == 1, min_sampling_s=sampling_s)
-                for run, measurements in zip(runs, measured, strict=True):
-                    session.add(run, measurements)
-                    say_if_not_ok(f"at {run.commit.short}", measurements[0])
-            comparison = _judge(session, runs, tasks, settings)
-            doubtful = {row.series.key for row in comparison.rows if is_doubtful(row, num_rounds)}
-            left = [task for task in left if any(metric.key in doubtful for metric in task.metrics.values())]
+                for recording, measurements in zip(recordings, measured, strict=True):
+                    recording.add(measurements)
+                    say_if_not_ok(f"at {recording.run.commit.short}", measurements[0])
+            comparison = _judge(session, [recording.run for recording in recordings], tasks, settings)
+            unsettled = {row.series.key for row in comparison.rows if needs_round(row, num_rounds)}
+            left = [task for task in left if any(metric.key in unsettled for metric in task.metrics.values())]
             if not left:
                 break
         probe = time_probe()
-        for run in runs:
-            session.add(run, probe)
+        for recording in recordings:
+            recording.add(probe)
     return comparison
 
 

@@ -4,15 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from longwatch.measure.console import say
-from longwatch.measure.runner import workspace
-from longwatch.measure.runner.rounds import (
+from longwatch.measure.runner.options import RunOptions
+from longwatch.measure.runner.ranges import commits_in
+from longwatch.measure.runner.session import Session, open_session
+from longwatch.measure.runner.side_by_side.rounds import (
     CONFIRMING_ROUNDS,
-    IsDoubtful,
-    measure_until_sure,
+    NeedsRound,
+    measure_in_rounds,
     needs_another_round,
 )
-from longwatch.measure.runner.session import Session
-from longwatch.measure.runner.sides import Sides, find_commit, git_repository
+from longwatch.measure.runner.side_by_side.sides import Sides, find_commit, git_repository
 from longwatch.results.compare import Row
 from longwatch.results.compare.estimate import Basis, relative_change
 from longwatch.results.compare.verdict import Verdict
@@ -37,35 +38,40 @@ class Culprit:
     note: str = ""
 
 
-def find_culprit(session: Session, good_name: str, bad_name: str, bench: str, settings: Settings) -> Culprit:
-    repository = git_repository(session)
+def find_culprit(options: RunOptions, good_name: str, bad_name: str, settings: Settings) -> Culprit:
+    with open_session(options, "bisect") as session:
+        return _bisect(session, good_name, bad_name, settings)
+
+
+def _bisect(session: Session, good_name: str, bad_name: str, settings: Settings) -> Culprit:
+    repository = git_repository(session.project)
     good, bad = find_commit(repository, good_name), find_commit(repository, bad_name)
     if good.hash == bad.hash or repository.merge_base(good.hash, bad.hash) != good.hash:
         raise ResultsError(f"{good_name} is not an ancestor of {bad_name}: give the older commit first.")
-    hashes = [good.hash, *reversed(workspace.commits_in(repository, f"{good.hash}..{bad.hash}"))]
+    hashes = [good.hash, *reversed(commits_in(repository, f"{good.hash}..{bad.hash}"))]
 
-    sides = Sides(session, [good, bad], bench)
+    sides = Sides(session, [good, bad])
     say(f"Comparing the ends, {good.short} and {bad.short}.")
-    ends = measure_until_sure(sides, [good, bad], sides.tasks, settings)
+    ends = measure_in_rounds(sides, [good, bad], sides.tasks, settings)
     if ends.exit_code == 2:
         raise ResultsError(f"Nothing to judge: no benchmark that matches runs at {good.short}. Choose another GOOD.")
     if ends.exit_code == 0:
-        doubt = " Some benchmarks were too noisy to tell." if ends.doubtful_cells else ""
-        return Culprit(None, note=f"No regression between {good.short} and {bad.short}.{doubt}")
+        caveat = " Some benchmarks were too noisy to tell." if ends.doubtful_cells else ""
+        return Culprit(None, note=f"No regression between {good.short} and {bad.short}.{caveat}")
     # The largest regression is the surest to follow; a new failure is followed only when there is none.
     target = min((row for row in ends.rows if row.is_alarm), key=lambda row: row.is_new_failure)
     tasks = [task for task in sides.tasks if target.series.key in {metric.key for metric in task.metrics.values()}]
     say(f"Following {format_metric(target.series)}.")
 
-    def measure(base: int, head: int, is_doubtful: IsDoubtful) -> Row | None:
+    def measure(base: int, head: int, needs_round: NeedsRound) -> Row | None:
         commits = [repository.commit(hashes[base]), repository.commit(hashes[head])]
         say(f"Comparing {commits[1].short} with {commits[0].short}.")
-        comparison = measure_until_sure(
+        comparison = measure_in_rounds(
             sides,
             commits,
             tasks,
             settings,
-            lambda row, rounds: row.series == target.series and is_doubtful(row, rounds),
+            lambda row, rounds: row.series == target.series and needs_round(row, rounds),
         )
         return next((row for row in comparison.rows if row.series == target.series), None)
 

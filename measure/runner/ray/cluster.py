@@ -7,9 +7,9 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 from urllib.parse import urlsplit
 
-from longwatch.measure.asv.observer import replaced
 from longwatch.results.errors import ResultsError
 
 LOCAL = "local"
@@ -32,7 +32,7 @@ def connected(address: str) -> Iterator[None]:
         try:
             if address == LOCAL:
                 with local_nodes() as options:
-                    patiently(lambda: ray.init(LOCAL, **options, **quiet))
+                    retry_start(lambda: ray.init(LOCAL, **options, **quiet))
             else:
                 ray.init(address, **quiet)
         except Exception as error:  # some of Ray's have no class of their own
@@ -51,7 +51,7 @@ def local_nodes() -> Iterator[dict[str, Any]]:
     if ray_constants.ENABLE_RAY_CLUSTER:
         raise ResultsError("Ray was imported before it could be kept to loopback: run this in a process of its own.")
     # Even with the dashboard and usage statistics off, this server asks three clouds' metadata services where it is.
-    with replaced(node.Node, "start_api_server", lambda *_, **__: None):
+    with patch.object(node.Node, "start_api_server", lambda *_, **__: None):
         yield {
             "include_dashboard": False,
             "resources": {"TPU": 0},  # one that Ray finds is looked up in Google's metadata service
@@ -60,7 +60,7 @@ def local_nodes() -> Iterator[dict[str, Any]]:
         }
 
 
-def patiently(start_node: Callable[[], Any]) -> Any:
+def retry_start(start_node: Callable[[], Any]) -> Any:
     """A node gives its own processes a fixed time to start, which a busy machine can miss."""
     for _ in range(_MAX_STARTS - 1):
         try:

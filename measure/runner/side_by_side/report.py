@@ -2,7 +2,7 @@
 
 import json
 
-from longwatch.measure.runner.bisection import Culprit
+from longwatch.measure.runner.side_by_side.bisection import Culprit
 from longwatch.results.reports.text import one_line, reason_summary
 from longwatch.results.units import format_change, format_metric, format_ratio
 

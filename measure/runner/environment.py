@@ -9,6 +9,8 @@ from typing import Any
 
 from asv.environment import Environment, EnvironmentUnavailable, get_env_name
 
+from longwatch.measure.runner.messages import Checkout
+
 _THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
@@ -36,9 +38,8 @@ class CheckoutEnvironment(Environment):
         return python == _THIS_PYTHON
 
     @property
-    def checkout(self) -> dict[str, str]:
-        """Where the installed commit is, as the worker wants it."""
-        return {"root": self._build_root, "source": str(self._source), "commit": self.installed_commit_hash}
+    def checkout(self) -> Checkout:
+        return Checkout(Path(self._build_root), self._source, self.installed_commit_hash)
 
     def check_presence(self) -> bool:
         same_python = Path(self._path, "bin", "python").resolve() == Path(sys.executable).resolve()

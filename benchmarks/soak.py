@@ -1,3 +1,0 @@
-from .tracking import asv_benchmarks
-
-globals().update(asv_benchmarks("soak"))

@@ -1,0 +1,135 @@
+"""A cell's own process, forked from the worker. It stops before each sample until it is given its turn."""
+
+import contextlib
+import ctypes
+import sys
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from importlib import invalidate_caches
+from multiprocessing.connection import Connection
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from longwatch.measure.runner.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome
+from longwatch.results.history.git import Repository
+from longwatch.results.records import Kind, Measurement, Metric, Status
+
+_PACKAGE = "longwatch"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+class WrongCode(Exception):
+    """The process loaded other code than the commit's."""
+
+
+def run_cell(
+    folder: BenchmarkFolder,
+    cell: Any,
+    num_samples: int,
+    metrics: tuple[Metric, ...],
+    checkout: Checkout | None,
+    pipe: "Connection[bool | Outcome, bool]",
+) -> None:
+    """Before each sample it says whether Numba has compiled, and is told whether an extra sample is wanted."""
+    _steady_the_allocator()
+    has_compiled = _watch_compiler()
+    # Of the samples alone: warming up shares the cores with the other commit's process by design.
+    cpu_waits: list[float] = []
+    started: list[tuple[float, float]] = []
+
+    def wait_turn() -> bool:
+        cpu_waits.extend((_queued_s() - queued_s) / (time.monotonic() - at) for at, queued_s in started)
+        pipe.send(has_compiled())
+        wants_sample = pipe.recv()
+        started[:] = [(time.monotonic(), _queued_s())]
+        return wants_sample
+
+    suite = folder.load("suite")
+    try:
+        if checkout and not (checkout.source / _PACKAGE).is_dir():
+            raise suite.Unsupported(f"this commit has no {_PACKAGE} package")
+        with _package_of(checkout):
+            readings = folder.load("execution").execute(cell, suite.Bench(num_samples, wait_turn))
+        outcome = Outcome(list(_measurements(metrics, readings)), median(cpu_waits or [0]))
+    except suite.Unsupported as error:
+        outcome = Outcome.without_values(metrics, Status.SKIPPED, str(error))
+    except Exception as error:
+        traceback.print_exc()
+        outcome = Outcome.without_values(metrics, Status.FAILED, f"{type(error).__name__}: {error}".partition("\n")[0])
+    sys.stdout.flush()
+    sys.stderr.flush()
+    pipe.send(outcome)
+
+
+@contextlib.contextmanager
+def _package_of(checkout: Checkout | None) -> Iterator[None]:
+    """In the block, `longwatch` is the checkout's package and not the one that this file belongs to."""
+    own = {name: sys.modules.pop(name) for name in _loaded_modules()}
+    if checkout:
+        sys.path.insert(0, str(checkout.source))
+        invalidate_caches()  # the worker may have listed the folder under another commit
+    try:
+        yield
+        if checkout:
+            _prove_origin(checkout)
+    finally:
+        sys.modules.update(own)  # pickle looks the messages' classes up by name
+
+
+def _loaded_modules() -> list[str]:
+    return [name for name in list(sys.modules) if name.partition(".")[0] == _PACKAGE]
+
+
+def _prove_origin(checkout: Checkout) -> None:
+    root = checkout.root.resolve()
+    for name in _loaded_modules():
+        file = getattr(sys.modules[name], "__file__", None)
+        if file and not Path(file).resolve().is_relative_to(root):
+            raise WrongCode(f"{name} came from {file}, outside the checkout {root}")
+    is_copy = (root / COMMIT_FILE).is_file() and not (root / ".git").exists()
+    commit = (root / COMMIT_FILE).read_text() if is_copy else Repository(root).resolve("HEAD")
+    if commit != checkout.commit:
+        raise WrongCode(f"the checkout {root} is at {commit}, not {checkout.commit}")
+
+
+def _measurements(metrics: tuple[Metric, ...], readings: Mapping[str, Any]) -> Iterator[Measurement]:
+    for metric in metrics:
+        reading = readings[metric.name]
+        yield Measurement(metric, samples=tuple(map(float, reading.samples)))
+        for phase, samples in reading.phases.items():
+            part = replace(metric, benchmark=f"{metric.benchmark}.{phase}", name=f"{metric.name}.{phase}")
+            yield Measurement(replace(part, kind=Kind.PHASE), samples=tuple(map(float, samples)))
+
+
+def _steady_the_allocator() -> None:
+    """glibc raises these two limits as a process runs; set them to where it stops.
+
+    Left alone, about half of all processes hand their working memory back after each step and fault it in again,
+    and the others never do. That luck moved a short prefill by 10% between processes of the same code.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+def _queued_s() -> float:
+    """How long this process's threads have been ready to run without a core. 0 where the system does not say."""
+    nanoseconds = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with contextlib.suppress(OSError):  # the thread has ended
+            nanoseconds += int(path.read_text().split()[1])
+    return nanoseconds / 1e9
+
+
+def _watch_compiler() -> Callable[[], bool]:
+    """Whether Numba has compiled anything since now. Loading from its disk cache does not count."""
+    if "numba" not in sys.modules:
+        return lambda: False
+    from numba.core import event
+
+    listener = event.TimingListener()
+    event.register("numba:run_pass", listener)  # "numba:compile" leaves out C callbacks
+    return lambda: bool(listener.done)

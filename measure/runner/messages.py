@@ -1,0 +1,85 @@
+"""What the runner, its worker and a cell's process tell each other."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import NamedTuple, Self
+
+from longwatch.results.records import Cell, Measurement, Metric, Status
+
+# Where a checkout has `.git`, a copy of one has this file, by which a cell proves whose code it measured.
+COMMIT_FILE = "COMMIT"
+
+
+@dataclass(frozen=True)
+class BenchmarkFolder:
+    """The working tree's `benchmarks/`, whichever commit is measured. `variables` choose its cells."""
+
+    path: Path
+    variables: Mapping[str, str]
+    python: str = sys.executable
+
+    def load(self, module: str) -> ModuleType:
+        """By the folder's bare name, as asv does, since `longwatch` will be the measured commit's package."""
+        from asv_runner._aux import update_sys_path
+
+        if self.path.name not in sys.modules:
+            update_sys_path(os.fspath(self.path))
+        return import_module(f"{self.path.name}.{module}")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What the profile, jobs and shard choose. `elsewhere` has the cells that they leave out, with their benchmarks."""
+
+    profile: str
+    profile_text: str
+    num_cells: int
+    elsewhere: list[tuple[Cell, list[str]]]
+    libraries: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Checkout:
+    root: Path
+    source: Path  # the folder that holds the package
+    commit: str
+
+
+@dataclass(frozen=True)
+class Request:
+    """Execute the cell of these metrics on each checkout, side by side. None stands for the installed code."""
+
+    metrics: tuple[Metric, ...]
+    checkouts: tuple[Checkout | None, ...]
+    min_sampling_s: float = 0  # a quick cell takes extra samples to fill it
+
+    @property
+    def cell(self) -> Cell:
+        return self.metrics[0].cell
+
+
+class Progress(NamedTuple):
+    sample: int
+    num_samples: int
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One execution of a cell: a measurement for each metric, and one for each phase of a latency."""
+
+    measurements: list[Measurement]
+    cpu_wait: float = 0  # how long its threads waited for a core, in seconds a second
+    is_lost: bool = False  # the worker died, perhaps through no fault of the cell
+
+    @classmethod
+    def without_values(cls, metrics: Iterable[Metric], status: Status, reason: str, *, is_lost: bool = False) -> Self:
+        return cls([Measurement(metric, status=status, reason=reason.strip()) for metric in metrics], is_lost=is_lost)
+
+    @property
+    def reason(self) -> str:
+        return self.measurements[0].reason

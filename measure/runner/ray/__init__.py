@@ -1,0 +1,1 @@
+"""Spreads cells over a Ray cluster."""

@@ -1,0 +1,1 @@
+"""Verdicts that measure two commits afresh: `compare --run` and `bisect`."""

@@ -1,0 +1,75 @@
+"""Two environments, so that two commits can be measured in turn without a checkout in between."""
+
+import copy
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from longwatch.measure.console import say
+from longwatch.measure.runner.ordinary import NOT_BUILT, failed, run_ordinary
+from longwatch.measure.runner.plan import Task, plan
+from longwatch.measure.runner.project import AsvProject
+from longwatch.measure.runner.ranges import unknown_commit
+from longwatch.measure.runner.session import Session
+from longwatch.results.errors import ResultsError
+from longwatch.results.history.git import Repository
+from longwatch.results.records import Commit, Measurement
+
+
+class Sides:
+    """Side 0 holds the base and side 1 the head."""
+
+    def __init__(self, session: Session, commits: Sequence[Commit]) -> None:
+        self.session = session
+        project, second = session.project, copy.copy(session.project.conf)
+        second.env_dir = os.path.join(project.conf.env_dir, "second")
+        self.envs = [_environment(project, conf) for conf in (project.conf, second)]
+        if uses_worker := project.uses_worker(self.envs[0]):
+            session.workers(self.envs[0])  # which imports its libraries meanwhile
+        session.recorder.check()
+        project.warn_of_edits()
+        hashes = [commit.hash for commit in reversed(commits)]
+        self._benchmarks = project.discover(self.envs[1:], hashes, session.options.bench)
+        self.tasks = plan(self._benchmarks, uses_worker)
+        self._is_built = [False, False]
+
+    def check_out(self, commits: Sequence[Commit]) -> None:
+        self._is_built = list(map(self.session.project.build, self.envs, [commit.hash for commit in commits]))
+
+    def measure(self, task: Task, *, head_first: bool, min_sampling_s: float) -> list[list[Measurement]]:
+        """One execution on each side. The worker interleaves their samples; asv runs one after the other."""
+        order = [side for side in ([1, 0] if head_first else [0, 1]) if self._is_built[side]]
+        if task.in_worker and order:
+            measured = self.session.execute(task, [self.envs[side] for side in order], min_sampling_s)
+        else:
+            measured = [self._run_in_asv(task, self.envs[side]) for side in order]
+        unbuilt = [failed(metric, NOT_BUILT) for metric in task.metrics.values()]
+        return [measured[order.index(side)] if side in order else unbuilt for side in (0, 1)]
+
+    def _run_in_asv(self, task: Task, env: Any) -> list[Measurement]:
+        measurements: list[Measurement] = []
+        run_ordinary(self._benchmarks, [task], env, measurements.append, extra_params={"rounds": 1})
+        return measurements
+
+
+def git_repository(project: AsvProject) -> Repository:
+    if project.repository is None:
+        raise ResultsError("Measuring two commits needs a git repository: check `repo` in asv.conf.json.")
+    project.asv_repo.pull()
+    return project.repository
+
+
+def find_commit(repository: Repository, revision: str) -> Commit:
+    if repository.resolve(revision) is None:
+        raise unknown_commit(repository, revision)
+    return repository.commit(revision)
+
+
+def _environment(project: AsvProject, conf: Any) -> Any:
+    found = project.environments(conf)
+    if not found or not found[0].can_install_project():
+        raise ResultsError('No environment here can change commit: set environment_type to "checkout" or "virtualenv".')
+    if len(found) > 1:
+        say(f"Of {len(found)} environments, only the first is measured: {found[0].name}.")
+    found[0].create()
+    return found[0]

@@ -1,0 +1,80 @@
+"""`longwatch run` has a loop of its own. It takes asv's ranges and leaves asv's files, as a bare `asv run` does."""
+
+import json
+import os
+
+import pytest
+from asv.commands.run import Run
+
+
+def measured(project):
+    return [row["commit"] for row in project.rows("toy.latency")]
+
+
+def asv_files(project):
+    files = {path.name: json.loads(path.read_text()) for path in project.root.glob(".asv/results/*/*-checkout-*.json")}
+    return {
+        name: (file["params"], file["date"], {benchmark: row[:3] for benchmark, row in file["results"].items()})
+        for name, file in files.items()
+    }
+
+
+def test_it_leaves_the_files_of_a_bare_asv_run_and_neither_patches_asv_nor_sets_variables(toy, longwatch):
+    toy.commit_toy("10 * length + number", before="if length == 2: raise OSError")
+    assert toy.asv("run", "--machine", "box").returncode == 2
+    expected, variables = asv_files(toy), dict(os.environ)
+    for path in toy.root.glob(".asv/results/box/*.json"):
+        path.unlink()
+
+    assert longwatch("run", "--machine", "box", "--profile", "default")[0] == 1
+
+    assert asv_files(toy) == expected
+    assert [results["toy.latency"][0] for _, _, results in expected.values()] == [[11, None]]
+    assert toy.asv("publish").returncode == 0
+    assert not hasattr(Run.run, "__wrapped__") and os.environ == variables
+
+
+def test_tags_a_file_of_hashes_and_existing_name_their_commits(toy, longwatch):
+    tagged, listed, _ = toy.commit_toy("1"), toy.commit_toy("2"), toy.commit_toy("3")
+    toy.git("tag", "--annotate", "--message", "First", "v1", tagged)
+    toy.write({"hashes.txt": f"{listed[:10]}\r\n\nnonsense\n"})
+
+    assert longwatch("run", "TAGS", "--jobs", "0-1")[0] == 0
+    code, _, err = longwatch("run", "HASHFILE:hashes.txt", "--jobs", "0-1")
+    assert (code, measured(toy)) == (0, [tagged, listed])
+    assert "unknown commit nonsense" in err
+
+    assert longwatch("run", "EXISTING", "--jobs", "0-1")[0] == 0
+    assert measured(toy) == [tagged, tagged, listed, listed]
+
+
+@pytest.mark.parametrize("word", ["TAGS", "EXISTING"])
+def test_a_word_that_names_no_commit_is_bad_input(toy, longwatch, word):
+    toy.commit_toy()
+
+    code, _, err = longwatch("run", word)
+
+    assert (code, err.count("\n")) == (2, 1) and "names no commit" in err
+
+
+def test_an_existing_environment_gives_a_working_tree_run(toy, longwatch):
+    conf = json.loads((toy.root / "asv.conf.json").read_text())
+    toy.write({"asv.conf.json": json.dumps(conf | {"environment_type": "existing"})})
+    toy.commit_toy("10")
+    toy.write({"src/longwatch/toy.py": "NAME = 'edited'\nlatency = lambda *_: 30"})
+
+    code, out, err = longwatch("run", "--jobs", "0-1")
+
+    assert code == 0 and "30 s" in out and "working-tree run" in err
+    assert [run.working_tree for run in toy.store().runs()] == [True]
+    assert longwatch("run", "HEAD~1..HEAD")[0] == 2
+
+
+def test_a_suite_with_a_module_of_its_own_is_measured_once(toy, longwatch):
+    toy.write(
+        {"benchmarks/toy.py": "from .tracking import asv_benchmarks\n\nglobals().update(asv_benchmarks('toy'))\n"}
+    )
+    commit = toy.commit_toy()
+
+    assert longwatch("run", "--jobs", "0-1")[0] == 0
+    assert measured(toy) == [commit]
