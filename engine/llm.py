@@ -110,7 +110,7 @@ class LLM:
             print(plan.describe(config), file=sys.stderr)
         self._clock = PhaseClock(use_events=time_phases and on_gpu)
         cache = KVCache(config, plan, kernels, self._clock)
-        self._runner = Runner(network, cache, self._clock, config)
+        self._runner = Runner(network, cache, kernels, self._clock, config.device)
         self._scheduler = Scheduler(BlockPool(plan.num_blocks, plan.num_host_blocks, plan.max_idle_blocks), policy)
         self._generations: dict[str, Generation] = {}
         self._undelivered: dict[str, RequestOutput] = {}  # of `add_request`'s requests that advanced in `generate`

@@ -1,5 +1,7 @@
 """The operations that a back end supplies, and the choice of back end. `reference` is their specification."""
 
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Protocol, cast
 
@@ -15,12 +17,31 @@ from longwatch.kernels.weight import Weight
 BACKENDS = ("cpu", "triton", "reference")
 
 
+class Graph(Protocol):
+    """The kernels that a captured step launched."""
+
+    def replay(self) -> Mapping[str, float]:
+        """Run them again. Returns any seconds that it timed of "linear", "kv_write", "attention" and "other"."""
+
+
 class Backend(Protocol):
     """A module of kernels.
 
     T is the step's tokens, H the query heads, G the KV heads and D the head size. q, k and v may be slices of one
     fused projection: each token's heads are contiguous, but tokens have a stride of their own.
     """
+
+    MAX_CAPTURED_ROWS: int  # the largest decode step that is worth capturing; 0 for a back end that cannot
+
+    def capture(self, step: Callable[[], Tensor], *, check: bool) -> tuple[Tensor, Graph | None]:
+        """Run `step`, and return its result with a graph whose replays overwrite that result.
+
+        A replay uses the same addresses and sizes, so the caller keeps the inputs alive and changes them in place.
+        With `check`, a step that a replay would not repeat faithfully gets no graph.
+        """
+
+    def step_memory(self) -> AbstractContextManager[None]:
+        """Surrounds a step that is not captured. Its kernels may then reuse the memory of results that were dropped."""
 
     def activation_dtype(self, dtype: torch.dtype) -> torch.dtype:
         """The type of the activations of a model that was asked to run in `dtype`."""

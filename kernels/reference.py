@@ -1,5 +1,8 @@
 """The naive back end, which the others are tested against. `ops.Backend` documents each function."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -9,6 +12,13 @@ from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex, Sparsity
 from longwatch.kernels.weight import Weight
+
+MAX_CAPTURED_ROWS = 0
+step_memory = nullcontext
+
+
+def capture(step: Callable[[], Tensor], *, check: bool) -> tuple[Tensor, None]:
+    return step(), None
 
 
 def activation_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -1,6 +1,6 @@
 """The tensors behind the block pool, and a step's attention over them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -93,20 +93,21 @@ class KVCache:
             return q
         index = self._build_index(group, layer, q, layout) if layout.sparse.count else None
         scale = self._config.model.attention_scale
-        stretches = self._stretches(group, layer, layout, None if layout.dense.count or layout.decode.count else index)
-        parts = (self._backend.attention(q, kv, part, scale, index) for kv, part in stretches)
-        output, log_sum = next(parts)
-        # Every query sees a key of its own tile, but maybe none of a given stretch: then both sums can be -inf.
-        for part_output, part_log_sum in parts:
-            total = torch.logaddexp(log_sum, part_log_sum)
-            share = (part_log_sum - total).exp().masked_fill(part_log_sum == -torch.inf, 0)
-            output, log_sum = torch.lerp(output.float(), part_output.float(), share[..., None]), total
+        if self.host and group.streamed:
+            only_named = None if layout.dense.count or layout.decode.count else index
+            stretches = self.host.stream(layer, group.streamed, layout, only_named, with_values=True)
+            output = _merge(self._backend.attention(q, kv, part, scale, index) for kv, part in stretches).to(q.dtype)
+        else:
+            output, _ = self._backend.attention(q, self.layers[layer], layout, scale, index)
         self._clock.lap("attention")
-        return output.to(q.dtype)
+        return output
 
     def _build_index(self, group: Group, layer: int, q: Tensor, layout: Layout) -> SparseIndex:
         def score(wanted: Layout, probes: Sparsity, scores: Tensor, first_block: int) -> None:
-            for kv, part in self._stretches(group, layer, wanted, with_values=False):
+            stretches: Iterable[tuple[PagedKV, Layout]] = [(self.layers[layer], wanted)]
+            if self.host and group.streamed:
+                stretches = self.host.stream(layer, group.streamed, wanted, None, with_values=False)
+            for kv, part in stretches:
                 self._backend.score_key_blocks(q, kv, part, scale, probes, scores, first_block=first_block)
 
         scale = self._config.model.attention_scale
@@ -115,14 +116,6 @@ class KVCache:
         self._clock.lap("index")
         return index
 
-    def _stretches(
-        self, group: Group, layer: int, layout: Layout, index: SparseIndex | None = None, with_values: bool = True
-    ) -> Iterator[tuple[PagedKV, Layout]]:
-        """The layout's stored keys in one piece or several; with `index`, at least those that it names."""
-        if self.host and group.streamed:
-            return self.host.stream(layer, group.streamed, layout, index, with_values)
-        return iter([(self.layers[layer], layout)])
-
     def _count_pairs(self, chunk: Chunk, start: int, num_layers: int) -> None:
         num_heads, stop = num_layers * self._config.model.num_heads, chunk.positions.stop
         causal = _causal_pairs(start, stop)
@@ -130,6 +123,17 @@ class KVCache:
         if chunk.sparse:
             causal -= _causal_pairs(max(start, chunk.sparse.start), min(stop, chunk.sparse.stop))
         self._dense_pairs += num_heads * causal
+
+
+def _merge(parts: Iterator[tuple[Tensor, Tensor]]) -> Tensor:
+    """Attention over all keys, from its outputs and log-sums over stretches of them."""
+    output, log_sum = next(parts)
+    # Every query sees a key of its own tile, but maybe none of a given stretch: then both sums can be -inf.
+    for part_output, part_log_sum in parts:
+        total = torch.logaddexp(log_sum, part_log_sum)
+        share = (part_log_sum - total).exp().masked_fill(part_log_sum == -torch.inf, 0)
+        output, log_sum = torch.lerp(output.float(), part_output.float(), share[..., None]), total
+    return output
 
 
 def _causal_pairs(start: int, stop: int) -> int:

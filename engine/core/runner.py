@@ -1,33 +1,26 @@
 """Runs one scheduled step on the device."""
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from longwatch.engine.config import EngineConfig
 from longwatch.engine.core.kv_cache import Group, KVCache
+from longwatch.engine.core.replay import DecodeReplay
 from longwatch.engine.core.sampler import LOGIT_ROWS, Choice, Draw, choose, unpack
 from longwatch.engine.core.scheduler import Step
 from longwatch.engine.models.model import Model
 from longwatch.engine.phases import PhaseClock
 from longwatch.kernels.layout import Chunk, upload
+from longwatch.kernels.ops import Backend
 
 
 class Runner:
-    def __init__(self, model: Model, cache: KVCache, clock: PhaseClock, config: EngineConfig) -> None:
-        self.model, self.cache, self._clock, self._device = model, cache, clock, config.device
-        self._replay = None
-        self._step_memory: Callable[[], AbstractContextManager[None]] = nullcontext
-        if config.backend == "cpu":  # only then is Numba wanted
-            from longwatch.engine.core.replay import DecodeReplay
-            from longwatch.kernels.cpu.buffers import Buffers
-
-            self._replay = DecodeReplay(model, cache.layers, clock)
-            self._step_memory = lambda: Buffers().active()
+    def __init__(self, model: Model, cache: KVCache, backend: Backend, clock: PhaseClock, device: torch.device) -> None:
+        self.model, self.cache, self._backend, self._clock, self._device = model, cache, backend, clock, device
+        self._replay = DecodeReplay(model, cache, backend, clock)
 
     @torch.inference_mode()
     def run(self, step: Step, draws: Sequence[Sequence[Draw]], carried: Sequence[dict[int, Any]]) -> list[Choice]:
@@ -59,10 +52,10 @@ class Runner:
 
     def _forward(self, token_ids: list[int], rows: list[int], groups: list[Group]) -> torch.Tensor:
         tokens, wanted = upload([np.array(token_ids, np.int64), np.array(rows, np.int64)], self._device)
-        if self._replay and not groups[-1].streamed and self._replay.takes(groups[0].layout, rows):
+        if not groups[-1].streamed and self._replay.takes(groups[0].layout, rows):
             return self._replay.forward(tokens, groups[0].layout)
         positions = torch.cat([group.layout.positions for group in groups])
-        with self._step_memory():
+        with self._backend.step_memory():
             return self.model.forward(tokens, positions, wanted, partial(self.cache.attend, groups), self._clock)
 
     def _choose(self, hidden: torch.Tensor, draws: list[Draw]) -> list[Choice]:

@@ -3,11 +3,12 @@
 import torch
 from torch import Tensor
 
-from longwatch.kernels.cpu.buffers import empty
+from longwatch.kernels.cpu.buffers import empty, step_memory
 from longwatch.kernels.cpu.decode import attend_singles
 from longwatch.kernels.cpu.matmul import embed, linear, pack_weight
 from longwatch.kernels.cpu.pointwise import add_rms_norm, gated_silu, rms_norm, rope, write_kv
 from longwatch.kernels.cpu.prefill import attend_tiles, score_key_blocks
+from longwatch.kernels.cpu.recording import MAX_CAPTURED_ROWS, capture
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex

@@ -6,14 +6,14 @@ malloc gives large buffers back to the system, and faulting their pages in again
 import math
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_ACTIVE: ContextVar["Buffers | None"] = ContextVar("buffers", default=None)
+ACTIVE: ContextVar["Buffers | None"] = ContextVar("buffers", default=None)
 _ALIGNMENT_BYTES = 64
 
 
@@ -26,11 +26,11 @@ class Buffers:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Inside, this thread's calls of `empty` borrow from here."""
-        token = _ACTIVE.set(self)
+        token = ACTIVE.set(self)
         try:
             yield
         finally:
-            _ACTIVE.reset(token)
+            ACTIVE.reset(token)
 
     def lend(self, shape: tuple[int, ...]) -> Tensor:
         """The memory is lent again once the tensor and all its views are dropped."""
@@ -42,13 +42,18 @@ class Buffers:
         return torch.from_numpy(view)
 
 
+def step_memory() -> AbstractContextManager[None]:
+    return Buffers().active()
+
+
 def empty(*shape: int) -> Tensor:
     """Where a kernel's float32 results go."""
-    buffers = _ACTIVE.get()
+    buffers = ACTIVE.get()
     return buffers.lend(shape) if buffers else torch.empty(shape, dtype=torch.float32)
 
 
 def _aligned_floats(count: int) -> np.ndarray:
+    """Not `torch.empty`, which a capture would take for computing."""
     memory = np.empty(4 * count + _ALIGNMENT_BYTES, np.uint8)
     start = -memory.ctypes.data % _ALIGNMENT_BYTES
     return memory[start : start + 4 * count].view(np.float32)

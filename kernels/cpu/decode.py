@@ -8,7 +8,8 @@ from torch import Tensor
 
 from longwatch.kernels.cpu.buffers import empty
 from longwatch.kernels.cpu.gather import LOWEST, AttentionJob, attention_job, find_run, read_tile
-from longwatch.kernels.cpu.jit import Kernel, helper
+from longwatch.kernels.cpu.jit import Kernel
+from longwatch.kernels.cpu.launch import helper
 from longwatch.kernels.cpu.pointwise import cache_kind
 from longwatch.kernels.cpu.scan import BUNDLE, RUNS_AHEAD, Shape, address_of_loop, score_runs, weigh_runs
 from longwatch.kernels.cpu.simd import LANES, address_of, call, exp, floats, fma, int64s, load, maximum, splat, store

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from longwatch.kernels.cpu.jit import helper
+from longwatch.kernels.cpu.launch import helper
 from longwatch.kernels.cpu.pointwise import cache_fields, cache_kind, token_stride
 from longwatch.kernels.cpu.scan import Shape, address_of_loop, widen_run
 from longwatch.kernels.cpu.simd import LANES, address_of, call, int64s

@@ -10,12 +10,11 @@ from numba import types
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic
 
+from longwatch.kernels.cpu.buffers import ACTIVE
 from longwatch.kernels.cpu.compiled_cache import DiskCache
-from longwatch.kernels.cpu.launch import helper, run_program
-from longwatch.kernels.cpu.recording import active_recording
+from longwatch.kernels.cpu.launch import run_program
+from longwatch.kernels.cpu.recording import Recording
 from longwatch.kernels.cpu.simd import floats
-
-__all__ = ["Kernel", "helper"]
 
 
 class Kernel:
@@ -36,8 +35,8 @@ class Kernel:
         stage = self._pack(self._compiled.address, num_items, 8 * len(job), *job)
         work = work if num_items > 1 else 0
         run_program(stage, work, num_scratch)
-        if recording := active_recording():
-            recording.add(self._body.__name__.lstrip("_"), stage, work, num_scratch)
+        if isinstance(recording := ACTIVE.get(), Recording):
+            recording.add(self._body.__name__, stage, work, num_scratch)
 
     @cached_property
     def _compiled(self) -> Any:

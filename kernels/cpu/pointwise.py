@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from longwatch.kernels.cpu.buffers import empty
-from longwatch.kernels.cpu.jit import Kernel, helper
+from longwatch.kernels.cpu.jit import Kernel
+from longwatch.kernels.cpu.launch import helper
 from longwatch.kernels.cpu.simd import LANES, exp, floats, fma, int64s, lane_max, lane_sum, maximum, splat
 from longwatch.kernels.cpu.storage import KINDS, item_bytes, read, write, write_as
 from longwatch.kernels.fp8 import MIN_SCALE

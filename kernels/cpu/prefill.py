@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from longwatch.kernels.cpu.gather import LOWEST, SPAN, AttentionJob, attention_job, gather, read_tile
-from longwatch.kernels.cpu.jit import Kernel, helper
+from longwatch.kernels.cpu.jit import Kernel
+from longwatch.kernels.cpu.launch import helper
 from longwatch.kernels.cpu.product import product
 from longwatch.kernels.cpu.simd import (
     LANES,

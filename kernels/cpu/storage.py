@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from longwatch.kernels.cpu.jit import helper
+from longwatch.kernels.cpu.launch import helper
 from longwatch.kernels.cpu.simd import (
     FLOATS,
     INTS,

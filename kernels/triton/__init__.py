@@ -8,7 +8,15 @@ from torch import Tensor
 
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
-from longwatch.kernels.reference import activation_dtype, embed, linear, pack_weight
+from longwatch.kernels.reference import (
+    MAX_CAPTURED_ROWS,
+    activation_dtype,
+    capture,
+    embed,
+    linear,
+    pack_weight,
+    step_memory,
+)
 from longwatch.kernels.sparse import SparseIndex
 from longwatch.kernels.triton.decode import attend_decode
 from longwatch.kernels.triton.plan import spec_of

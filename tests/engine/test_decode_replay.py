@@ -4,10 +4,9 @@ import json
 
 import pytest
 import torch
-from engine_cases import engine, greedy, prompt, write_checkpoint
+from engine_cases import answers, engine, greedy, prompt, write_checkpoint
 from safetensors.torch import load_file, save_file
 
-from longwatch.engine.core import replay
 from longwatch.kernels import cpu, reference
 from longwatch.kernels.cpu.recording import Recording
 
@@ -56,7 +55,7 @@ def test_answers_are_the_same_to_the_bit_as_without_replay(
 
     replayed = run()
     assert len(replays) >= 10 if is_replayed else not replays
-    monkeypatch.setattr(replay, "MAX_ROWS", 0)
+    monkeypatch.setattr(cpu, "MAX_CAPTURED_ROWS", 0)
     assert replayed == run()
 
 
@@ -85,7 +84,7 @@ def test_an_operation_written_in_torch_is_never_skipped(small, monkeypatch, acti
         return [(output.outputs[0].token_ids, output.outputs[0].logprobs) for output in outputs]
 
     offered_replay = run()
-    monkeypatch.setattr(replay, "MAX_ROWS", 0)
+    monkeypatch.setattr(cpu, "MAX_CAPTURED_ROWS", 0)
     assert offered_replay == run()
 
 
@@ -97,3 +96,8 @@ def test_a_replayed_step_still_times_each_phase(small, replays):
     llm.step()
     grown = {phase for phase, seconds in llm.stats().phase_s.items() if seconds > before[phase]}
     assert replays and grown == {"attention", "kv_write", "linear", "sampling", "scheduling", "other"}
+
+
+def test_a_back_end_that_does_not_capture_is_never_asked_to(small, monkeypatch):
+    monkeypatch.delattr(reference, "capture")
+    assert len(answers(engine(small, backend="reference"), prompt(9))[0]) == 6

@@ -1,5 +1,6 @@
 import torch
 
+from longwatch.kernels import cpu
 from longwatch.kernels.cpu.buffers import Buffers, empty
 
 
@@ -23,3 +24,12 @@ def test_a_small_result_leaves_a_large_buffer_free_and_a_larger_one_does_not_fit
         others = empty(10), empty(1001)
         assert address not in [other.data_ptr() for other in others]
         assert empty(1000).data_ptr() == address
+
+
+def test_a_replay_reads_the_inputs_as_they_are_now_and_overwrites_the_result():
+    gate_up = torch.ones(1, 2)
+    result, graph = cpu.capture(lambda: cpu.gated_silu(gate_up), check=True)
+    first = result.item()
+    gate_up[0, 1] = 2
+    assert graph.replay().keys() == {"other"} and result.item() == 2 * first
+    assert cpu.capture(lambda: cpu.gated_silu(gate_up) + 1, check=True)[1] is None
