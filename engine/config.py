@@ -12,6 +12,7 @@ from longwatch.engine.errors import EngineError
 from longwatch.engine.models.architecture import ModelConfig
 from longwatch.kernels.fp8 import FORMATS, Fp8Format
 from longwatch.kernels.ops import BACKENDS, default_backend
+from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import Sparsity
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
@@ -40,6 +41,11 @@ class EngineConfig:
         model = self.model
         vector_bytes = model.head_dim + 4 if self.kv_cache_dtype in FORMATS else model.head_dim * self.dtype.itemsize
         return 2 * model.num_layers * model.num_kv_heads * self.block_size * vector_bytes
+
+    def empty_kv(self, num_blocks: int) -> PagedKV:
+        """One layer's blocks, on the device."""
+        shape = (num_blocks, self.model.num_kv_heads, self.block_size, self.model.head_dim)
+        return PagedKV.empty(*shape, self.kv_dtype, self.device)
 
 
 def choose_device(device: str | torch.device, backend: str) -> torch.device:

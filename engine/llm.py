@@ -32,7 +32,7 @@ from longwatch.engine.patterns.sparsity import ATTN_TYPES, choose_sparsity
 from longwatch.engine.phases import PhaseClock
 from longwatch.engine.source import resolve_model
 from longwatch.engine.text.prompts import Conversation, Prompt, chat_prompt, read_prompt
-from longwatch.engine.text.tokenizer import Tokenizer, load_tokenizer
+from longwatch.engine.text.tokenizer import Tokenizer
 from longwatch.kernels.fp8 import FORMATS
 from longwatch.kernels.ops import load_backend
 
@@ -99,12 +99,12 @@ class LLM:
             max_model_len=settings.choose_max_length(max_model_len, source.config, extend_context),
             max_num_batched_tokens=budget,
         )
-        self._tokenizer = load_tokenizer(source)
+        self._tokenizer = source.load_tokenizer()
         tokenizer_eos = None if self._tokenizer is None else self._tokenizer.eos_token_id
         self._eos_token_ids = source.eos_token_ids | (set() if tokenizer_eos is None else {tokenizer_eos})
         check_weights_fit(config)
         kernels = load_backend(config.backend)
-        network = Model(source, config, kernels)
+        network = Model(source, kernels, config.dtype, config.device)
         self._plan = plan = plan_memory(config, num_kv_blocks, kv_cache_memory_bytes, window, num_host_blocks)
         if verbose:
             print(plan.describe(config), file=sys.stderr)
@@ -286,18 +286,18 @@ class LLM:
 
     def _run(self, step: Step) -> list[Generation]:
         generations = [self._generations[request.id] for request in step.requests]
-        draws = [generation.draws(start) for generation, start in zip(generations, step.starts, strict=True)]
-        choices = iter(self._runner.run(step, draws, [generation.carried for generation in generations]))
+        specs = [generation.sample_specs(start) for generation, start in zip(generations, step.starts, strict=True)]
+        samples = iter(self._runner.run(step, specs, [generation.carried for generation in generations]))
         self._num_steps += 1
         self._num_computed_tokens += sum(request.num_computed for request in step.requests) - sum(step.starts)
         advanced = []
-        for generation, own_draws in zip(generations, draws, strict=True):
-            for draw, choice in zip(own_draws, choices, strict=False):
+        for generation, own_specs in zip(generations, specs, strict=True):
+            for spec, sample in zip(own_specs, samples, strict=False):
                 if not generation.finish_reason:
-                    generation.accept(draw, choice)
+                    generation.accept(spec, sample)
             if generation.finish_reason == "error":
                 self.reset_prefix_cache()
-            if generation.finish_reason or (own_draws and own_draws[-1].known_token is None):
+            if generation.finish_reason or (own_specs and own_specs[-1].known_token is None):
                 advanced.append(generation)
         self._clock.lap("sampling")
         self._clock.stop()

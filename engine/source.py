@@ -3,29 +3,15 @@
 import json
 import os
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from longwatch.engine.errors import EngineError
-from longwatch.engine.models.architecture import ModelConfig, read_architecture
-from longwatch.engine.models.builtin.catalog import BUILTINS, Builtin
+from longwatch.engine.models.architecture import read_architecture
+from longwatch.engine.models.builtin.catalog import BUILTINS
+from longwatch.engine.models.model_source import ModelSource
 
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
-
-
-@dataclass(frozen=True)
-class ModelSource:
-    name: str
-    config: ModelConfig
-    eos_token_ids: frozenset[int]
-    folder: Path | None = None  # None for a built-in model
-    weight_files: tuple[Path, ...] = ()
-    builtin: Builtin | None = None
-
-    @property
-    def max_length(self) -> int:
-        return self.config.max_length
 
 
 def resolve_model(model: str | os.PathLike[str]) -> ModelSource:
@@ -35,8 +21,7 @@ def resolve_model(model: str | os.PathLike[str]) -> ModelSource:
     if name.startswith("builtin:"):
         if name not in BUILTINS:
             raise EngineError(f"Unknown model {name!r}: the built-in ones are {', '.join(BUILTINS)}.")
-        builtin = BUILTINS[name]()
-        return ModelSource(name, builtin.config, frozenset({builtin.eos_token_id}), builtin=builtin)
+        return BUILTINS[name](name)
     path = os.path.expanduser(name)
     if os.path.isdir(path):
         return _read_folder(name, Path(path))

@@ -44,12 +44,11 @@ def _preload(settings: EngineSettings) -> Callable[[socket.socket], None]:
     from numba.core.registry import cpu_target
 
     from longwatch.engine.source import resolve_model
-    from longwatch.engine.text.tokenizer import load_tokenizer
     from longwatch.server.worker import work
 
     cpu_target.target_context.refresh()
     with suppress(EngineError):  # the worker will report it
-        load_tokenizer(resolve_model(settings.model))  # for what it imports
+        resolve_model(settings.model).load_tokenizer()  # for what it imports
     gc.freeze()
     return partial(work, settings=settings)
 

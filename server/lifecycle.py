@@ -50,12 +50,7 @@ class _Server(uvicorn.Server):
         await closing
 
 
-def serve(listener: socket.socket, settings: ServerSettings, launcher: Launcher) -> None:
-    """Returns after a signal and the drain. Raises an `EngineError` if the engine cannot start."""
-    asyncio.run(_serve(listener, settings, launcher))
-
-
-async def _serve(listener: socket.socket, settings: ServerSettings, launcher: Launcher) -> None:
+async def run(listener: socket.socket, settings: ServerSettings, launcher: Launcher) -> None:
     url, supervisor = url_of(listener), Supervisor(settings, launcher)
     server = _Server(settings, supervisor)
     gc.freeze()  # or a collection walks through every imported module between two tokens

@@ -1,8 +1,13 @@
 """What `longwatch serve` was asked for."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from longwatch.engine.errors import EngineError
+
+KEY_VARIABLE = "LONGWATCH_API_KEY"
 
 
 @dataclass(frozen=True)
@@ -22,3 +27,11 @@ class ServerSettings:
     client_timeout_s: float
     drain_timeout_s: float
     api_key: str | None = field(default=None, repr=False)
+
+
+def choose_api_key(flag: str | None) -> str | None:
+    key = os.environ.get(KEY_VARIABLE) if flag is None else flag
+    # An empty key is usually an unset shell variable, and must not leave the server open.
+    if key is not None and not key.strip():
+        raise EngineError(f"The API key is empty: give one, or leave out both --api-key and {KEY_VARIABLE}.")
+    return key and key.strip()

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from longwatch.engine.core.request import Request
-from longwatch.engine.core.sampler import Choice, Draw
+from longwatch.engine.core.sampler import Sample, SampleSpec
 from longwatch.engine.outputs import CompletionOutput, Logprob, RequestMetrics, RequestOutput
 from longwatch.engine.params import SamplingParams
 from longwatch.engine.text.detokenizer import Detokenizer
@@ -49,30 +49,33 @@ class Generation:
         """Have the logits computed at these ascending prompt positions written to `rows`."""
         self._wanted_logits, self.request.max_hit = dict(zip(positions, rows, strict=True)), positions[0]
 
-    def draws(self, start: int) -> list[Draw]:
+    def sample_specs(self, start: int) -> list[SampleSpec]:
         """What is wanted of the chunk that has just been scheduled from `start`."""
-        request, draws = self.request, []
+        request, specs = self.request, []
         if self._queue_s is None:
             self._queue_s = perf_counter() - self._added_at
         if self._prompt_logprobs is not None:
             first, stop = max(start + 1, len(self._prompt_logprobs)), request.num_computed + 1
-            draws = [
-                Draw(self._params, p, request.token_ids[p]) for p in range(first, min(stop, request.num_prompt_tokens))
+            specs = [
+                SampleSpec(self._params, p, request.token_ids[p])
+                for p in range(first, min(stop, request.num_prompt_tokens))
             ]
         if wanted := self._wanted_logits:
-            draws = [Draw(self._params, p + 1, 0, wanted[p]) for p in range(start, request.num_computed) if p in wanted]
+            specs = [
+                SampleSpec(self._params, p + 1, 0, wanted[p]) for p in range(start, request.num_computed) if p in wanted
+            ]
         if request.num_computed == len(request.token_ids):
-            draws.append(Draw(self._params, request.num_computed, None))
-        return draws
+            specs.append(SampleSpec(self._params, request.num_computed, None))
+        return specs
 
-    def accept(self, draw: Draw, choice: Choice) -> None:
-        if math.isnan(choice.logprob):
+    def accept(self, spec: SampleSpec, sample: Sample) -> None:
+        if math.isnan(sample.logprob):
             self.fail("The model produced logits that are not finite; with float16, try dtype='bfloat16' or 'float32'.")
-        elif draw.known_token is None:
-            self._append(choice)
+        elif spec.known_token is None:
+            self._append(sample)
         elif self._prompt_logprobs is not None:
-            self._prompt_logprobs.append(self._describe(choice))
-            self.request.max_hit = draw.position
+            self._prompt_logprobs.append(self._describe(sample))
+            self.request.max_hit = spec.position
 
     def fail(self, reason: str) -> None:
         self._error = reason
@@ -99,14 +102,14 @@ class Generation:
             RequestMetrics(self._queue_s, self._first_token_s, self._total_s),
         )
 
-    def _append(self, choice: Choice) -> None:
-        request, token = self.request, choice.token_id
+    def _append(self, sample: Sample) -> None:
+        request, token = self.request, sample.token_id
         if self._first_token_s is None:
             self._first_token_s, request.max_hit = perf_counter() - self._added_at, None
         request.token_ids.append(token)
         self._token_ids.append(token)
         if self._logprobs is not None:
-            self._logprobs.append(self._describe(choice))
+            self._logprobs.append(self._describe(sample))
         if token in self._eos_token_ids:
             self._finish("stop")
         elif token in self._stop_token_ids:
@@ -122,9 +125,9 @@ class Generation:
         if self._text:
             self._text.finish()
 
-    def _describe(self, choice: Choice) -> dict[int, Logprob]:
-        entries = {choice.token_id: (choice.logprob, choice.rank)}
-        for rank, (token, logprob) in enumerate(choice.alternatives, 1):
+    def _describe(self, sample: Sample) -> dict[int, Logprob]:
+        entries = {sample.token_id: (sample.logprob, sample.rank)}
+        for rank, (token, logprob) in enumerate(sample.alternatives, 1):
             entries.setdefault(token, (logprob, rank))
         return {
             token: Logprob(logprob, rank, None if self._tokenizer is None else self._tokenizer.decode([token]))

@@ -32,8 +32,7 @@ class KVCache:
     def __init__(self, config: EngineConfig, plan: MemoryPlan, backend: Backend, clock: PhaseClock) -> None:
         self._config, self._backend, self._clock = config, backend, clock
         model, self._num_blocks = config.model, plan.num_blocks
-        shape = (plan.num_blocks, model.num_kv_heads, config.block_size, model.head_dim)
-        self.layers = [PagedKV.empty(*shape, config.kv_dtype, config.device) for _ in range(model.num_layers)]
+        self.layers = [config.empty_kv(plan.num_blocks) for _ in range(model.num_layers)]
         self.host = HostTier(config, plan, self.layers) if plan.num_host_blocks else None
         self._indexers = []
         if config.sparsity:

@@ -3,7 +3,8 @@
 import os
 import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -83,8 +84,14 @@ def free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
-def spill_folder() -> str:
-    return os.environ.get("LONGWATCH_SPILL_DIR") or tempfile.gettempdir()
+@contextmanager
+def spill_folder() -> Iterator[str]:
+    """Where the host tier's file goes. Inside, a failure to use it becomes an error that names the fix."""
+    folder = os.environ.get("LONGWATCH_SPILL_DIR") or tempfile.gettempdir()
+    try:
+        yield folder
+    except OSError as error:
+        raise EngineError(f"Cannot spill to {folder} ({error.strerror}): set LONGWATCH_SPILL_DIR.") from None
 
 
 def check_weights_fit(config: EngineConfig) -> None:
@@ -186,15 +193,13 @@ def _plan_host_tier(config: EngineConfig, num_host_blocks: int | None, longest_b
     wanted = num_host_blocks or longest_blocks
     if config.device.type == "cuda" and wanted * config.block_bytes <= HOST_SHARE * free_host_bytes():
         return wanted, False
-    try:
-        free = shutil.disk_usage(spill_folder()).free
-    except OSError as error:
-        raise EngineError(f"Cannot spill to {spill_folder()} ({error.strerror}): set LONGWATCH_SPILL_DIR.") from None
+    with spill_folder() as folder:
+        free = shutil.disk_usage(folder).free
     if num_host_blocks is None:
         wanted = max(min(wanted, int(HOST_SHARE * free) // config.block_bytes), 1)
     if wanted * config.block_bytes > free:
         raise EngineError(
-            f"The host tier needs {format_bytes(wanted * config.block_bytes)}, but {spill_folder()} has "
+            f"The host tier needs {format_bytes(wanted * config.block_bytes)}, but {folder} has "
             f"{format_bytes(free)} free: lower num_host_blocks or set LONGWATCH_SPILL_DIR."
         )
     return wanted, True

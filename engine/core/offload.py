@@ -14,7 +14,6 @@ from torch import Tensor
 
 from longwatch.engine.config import EngineConfig
 from longwatch.engine.core.memory import MemoryPlan, spill_folder
-from longwatch.engine.errors import EngineError
 from longwatch.kernels.layout import Chunk, Layout, upload
 from longwatch.kernels.ops import Backend
 from longwatch.kernels.paged import PagedKV
@@ -38,16 +37,12 @@ class HostTier:
         self._file, self._reserved_bytes = None, 0
         num_bytes, on_gpu = plan.num_host_blocks * config.block_bytes, config.device.type == "cuda"
         if plan.host_in_file:
-            try:
+            with spill_folder() as folder:
                 # The file has no name, so the system reclaims it however the process ends.
-                self._file = tempfile.TemporaryFile(dir=spill_folder())  # noqa: SIM115
+                self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
                 weakref.finalize(self, self._file.close)
                 self._file.truncate(num_bytes)
                 memory = torch.frombuffer(mmap.mmap(self._file.fileno(), num_bytes), dtype=torch.uint8)
-            except OSError as error:
-                raise EngineError(
-                    f"Cannot spill to {spill_folder()} ({error.strerror}): set LONGWATCH_SPILL_DIR."
-                ) from None
         else:
             # Only the staging buffers are pinned: pinning the tier would claim all of it at once, and up to double.
             memory = torch.empty(num_bytes, dtype=torch.uint8)
@@ -62,7 +57,7 @@ class HostTier:
 
         self._unit = unit = math.lcm(config.block_size, config.sparsity.key_block if config.sparsity else 1)
         self._window_blocks = -(-plan.offload_window // unit) * unit // config.block_size
-        self._window = self._empty(self._window_blocks)
+        self._window = self._config.empty_kv(self._window_blocks)
         self._copy_stream = torch.cuda.Stream(config.device) if on_gpu else None
 
     def move(self, source: int, target: int) -> None:
@@ -93,7 +88,7 @@ class HostTier:
         if count := len(chunk.host_rows):
             # Quantised by the same kernel as on the device, so that a block's bytes never depend on its tier.
             block_size = self._config.block_size
-            fresh = self._empty(-(-count // block_size))
+            fresh = self._config.empty_kv(-(-count // block_size))
             backend.write_kv(k[chunk.host_rows], v[chunk.host_rows], fresh, torch.arange(count, device=k.device))
             blocks, offsets = chunk.host_slots // block_size, chunk.host_slots % block_size
             for on_host, written in zip(self._layers[layer], fresh.tensors, strict=True):
@@ -157,12 +152,6 @@ class HostTier:
         compute_stream.wait_stream(self._copy_stream)
         queued.synchronize()  # keeps the host from running more than one window ahead
         return fetched
-
-    def _empty(self, num_blocks: int) -> PagedKV:
-        config, model = self._config, self._config.model
-        return PagedKV.empty(
-            num_blocks, model.num_kv_heads, config.block_size, model.head_dim, config.kv_dtype, config.device
-        )
 
     def _reserve(self, block: int) -> None:
         """Claim disk space up to this block. On a full disk that raises, where a write to the map would be fatal."""

@@ -9,7 +9,7 @@ import torch
 
 from longwatch.engine.core.kv_cache import Group, KVCache
 from longwatch.engine.core.replay import DecodeReplay
-from longwatch.engine.core.sampler import LOGIT_ROWS, Choice, Draw, choose, unpack
+from longwatch.engine.core.sampler import LOGIT_ROWS, Sample, SampleSpec, sample_tokens, unpack
 from longwatch.engine.core.scheduler import Step
 from longwatch.engine.models.model import Model
 from longwatch.engine.phases import PhaseClock
@@ -23,8 +23,8 @@ class Runner:
         self._replay = DecodeReplay(model, cache, backend, clock)
 
     @torch.inference_mode()
-    def run(self, step: Step, draws: Sequence[Sequence[Draw]], carried: Sequence[dict[int, Any]]) -> list[Choice]:
-        """`draws` and `carried` have an item for each request of the step. The result has a choice for each draw."""
+    def run(self, step: Step, specs: Sequence[Sequence[SampleSpec]], carried: Sequence[dict[int, Any]]) -> list[Sample]:
+        """`specs` and `carried` have an item for each request of the step. The result has a sample for each spec."""
         streamed = [self.cache.is_streamed(request.block_table, request.num_computed) for request in step.requests]
         chunks: tuple[list[Chunk], list[Chunk]] = ([], [])
         token_ids: list[int] = []
@@ -36,10 +36,10 @@ class Runner:
             chunks[streamed[number]].append(Chunk(positions, *sequence, carried[number], request.first_wanted))
             first_rows[number] = len(token_ids) - start
             token_ids += request.token_ids[start : positions.stop]
-        rows = [first + draw.position - 1 for first, own in zip(first_rows, draws, strict=True) for draw in own]
+        rows = [first + spec.position - 1 for first, own in zip(first_rows, specs, strict=True) for spec in own]
 
         hidden = self._forward(token_ids, rows, self.cache.prepare(*chunks, step.moves))
-        return self._choose(hidden, [draw for own in draws for draw in own]) if rows else []
+        return self._sample(hidden, [spec for own in specs for spec in own]) if rows else []
 
     def device_is_alive(self) -> bool:
         """After an illegal memory access, every later call into the CUDA context fails too."""
@@ -58,17 +58,17 @@ class Runner:
         with self._backend.step_memory():
             return self.model.forward(tokens, positions, wanted, partial(self.cache.attend, groups), self._clock)
 
-    def _choose(self, hidden: torch.Tensor, draws: list[Draw]) -> list[Choice]:
-        slices = [slice(start, start + LOGIT_ROWS) for start in range(0, len(draws), LOGIT_ROWS)]
+    def _sample(self, hidden: torch.Tensor, specs: list[SampleSpec]) -> list[Sample]:
+        slices = [slice(start, start + LOGIT_ROWS) for start in range(0, len(specs), LOGIT_ROWS)]
         results = []
         self._clock.lap("other")
         for rows in slices:
             logits = self.model.logits(hidden[rows])
             self._clock.lap("linear")
-            for row, draw in enumerate(draws[rows]):
-                if draw.logits_out is not None:
-                    draw.logits_out.copy_(logits[row])
-            results.append(choose(logits, draws[rows]))
+            for row, spec in enumerate(specs[rows]):
+                if spec.logits_out is not None:
+                    spec.logits_out.copy_(logits[row])
+            results.append(sample_tokens(logits, specs[rows]))
             self._clock.lap("sampling")
         values = iter(torch.cat(results).tolist())  # the step's one wait for the device
-        return [choice for rows in slices for choice in unpack(values, draws[rows])]
+        return [sample for rows in slices for sample in unpack(values, specs[rows])]

@@ -17,7 +17,7 @@ MIN_TEMPERATURE = 1e-5  # anything lower is greedy
 
 
 @dataclass(frozen=True, slots=True)
-class Draw:
+class SampleSpec:
     """What is wanted of one row of logits."""
 
     params: SamplingParams  # with a seed
@@ -31,61 +31,61 @@ class Draw:
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
+class Sample:
     token_id: int
     logprob: float
     rank: int  # 0 if nobody asked for log-probabilities
     alternatives: list[tuple[int, float]]  # the likeliest tokens, in order
 
 
-def choose(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
-    """The draws' results, flat and still on the device, so that a whole step's reach the host together."""
+def sample_tokens(logits: Tensor, specs: Sequence[SampleSpec]) -> Tensor:
+    """The specs' results, flat and still on the device, so that a whole step's reach the host together."""
     # On a CPU, NumPy's argmax is vectorised and torch's is not.
     tokens = torch.from_numpy(logits.numpy().argmax(-1)) if logits.is_cpu else logits.argmax(-1)
-    sampled = [n for n, d in enumerate(draws) if d.known_token is None and d.params.temperature >= MIN_TEMPERATURE]
+    sampled = [n for n, s in enumerate(specs) if s.known_token is None and s.params.temperature >= MIN_TEMPERATURE]
     if sampled:
         (rows,) = upload([np.array(sampled)], logits.device)
-        tokens[rows] = _sample(logits[rows], [draws[n] for n in sampled])
-    if known := [(n, draw.known_token) for n, draw in enumerate(draws) if draw.known_token is not None]:
+        tokens[rows] = _sample_randomly(logits[rows], [specs[n] for n in sampled])
+    if known := [(n, spec.known_token) for n, spec in enumerate(specs) if spec.known_token is not None]:
         (pairs,) = upload([np.array(known)], logits.device)
         tokens[pairs[:, 0]] = pairs[:, 1]
     logprobs = logits.log_softmax(-1)
     chosen = logprobs.gather(1, tokens[:, None])
-    wants_ranks = any(draw.num_alternatives is not None for draw in draws)
+    wants_ranks = any(spec.num_alternatives is not None for spec in specs)
     parts = [tokens, chosen, (logprobs > chosen).sum(-1) + 1 if wants_ranks else torch.zeros_like(tokens)]
-    for count, numbers in _by_num_alternatives(draws).items():
+    for count, numbers in _by_num_alternatives(specs).items():
         (rows,) = upload([np.array(numbers)], logits.device)
         parts += logprobs[rows].topk(count)
     return torch.cat([part.flatten().double() for part in parts])
 
 
-def unpack(values: Iterator[float], draws: Sequence[Draw]) -> list[Choice]:
-    """Take from `values` what `choose` gave for these draws."""
-    tokens, logprobs, ranks = (list(islice(values, len(draws))) for _ in range(3))
-    choices = [Choice(int(t), logprob, int(rank), []) for t, logprob, rank in zip(tokens, logprobs, ranks, strict=True)]
-    for count, numbers in _by_num_alternatives(draws).items():
+def unpack(values: Iterator[float], specs: Sequence[SampleSpec]) -> list[Sample]:
+    """Take from `values` what `sample_tokens` gave for these specs."""
+    tokens, logprobs, ranks = (list(islice(values, len(specs))) for _ in range(3))
+    samples = [Sample(int(t), logprob, int(rank), []) for t, logprob, rank in zip(tokens, logprobs, ranks, strict=True)]
+    for count, numbers in _by_num_alternatives(specs).items():
         best = [list(islice(values, count)) for _ in numbers]
         for number, scores in zip(numbers, best, strict=True):
-            choices[number].alternatives.extend(zip(map(int, islice(values, count)), scores, strict=True))
-    return choices
+            samples[number].alternatives.extend(zip(map(int, islice(values, count)), scores, strict=True))
+    return samples
 
 
-def _by_num_alternatives(draws: Sequence[Draw]) -> dict[int, list[int]]:
+def _by_num_alternatives(specs: Sequence[SampleSpec]) -> dict[int, list[int]]:
     """Each count is served apart: a row pays only for its own, and `topk` breaks ties differently for each."""
     groups: dict[int, list[int]] = {}
-    for number, draw in enumerate(draws):
-        if draw.num_alternatives:
-            groups.setdefault(draw.num_alternatives, []).append(number)
+    for number, spec in enumerate(specs):
+        if spec.num_alternatives:
+            groups.setdefault(spec.num_alternatives, []).append(number)
     return groups
 
 
-def _sample(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
+def _sample_randomly(logits: Tensor, specs: Sequence[SampleSpec]) -> Tensor:
     """The best token after Gumbel noise. The noise depends on seed, position and token alone, so a rounding error
     in the logits changes the choice only at a near-tie."""
     vocab_size = logits.shape[1]
     limits = [
-        (d.params.temperature, d.params.top_k if 0 < d.params.top_k < vocab_size else vocab_size, d.params.top_p)
-        for d in draws
+        (s.params.temperature, s.params.top_k if 0 < s.params.top_k < vocab_size else vocab_size, s.params.top_p)
+        for s in specs
     ]
     temperature, top_k, top_p = upload([np.array(limits, np.float32)], logits.device)[0].split(1, 1)
     scores = (logits - logits.amax(-1, keepdim=True)) / temperature
@@ -97,7 +97,7 @@ def _sample(logits: Tensor, draws: Sequence[Draw]) -> Tensor:
         dropped[:, 0].fill_(False)
         scores = scores.scatter(1, order, ranked.masked_fill(dropped, -torch.inf))
     uniform, generator = torch.empty_like(scores), torch.Generator(logits.device)
-    for row, draw in zip(uniform, draws, strict=True):
-        generator.manual_seed(int.from_bytes(sha256(f"{draw.params.seed} {draw.position}".encode()).digest()[:7]))
+    for row, spec in zip(uniform, specs, strict=True):
+        generator.manual_seed(int.from_bytes(sha256(f"{spec.params.seed} {spec.position}".encode()).digest()[:7]))
         row.uniform_(generator=generator)
     return (scores - uniform.clamp_(2.0**-30, 1 - 2.0**-24).log().neg().log()).argmax(-1)

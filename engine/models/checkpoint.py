@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from longwatch.engine.errors import EngineError
-from longwatch.engine.source import ModelSource
+from longwatch.engine.models.model_source import ModelSource
 
 
 class Checkpoint:

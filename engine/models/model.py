@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from longwatch.engine.config import EngineConfig
 from longwatch.engine.errors import EngineError
 from longwatch.engine.models.checkpoint import Checkpoint
+from longwatch.engine.models.model_source import ModelSource
 from longwatch.engine.phases import PhaseClock
-from longwatch.engine.source import ModelSource
 from longwatch.kernels.ops import Backend
 from longwatch.kernels.weight import Weight
 
@@ -29,20 +28,20 @@ class Layer:
 
 
 class Model:
-    def __init__(self, source: ModelSource, config: EngineConfig, backend: Backend) -> None:
-        self.config, self._backend, self._dtype = config.model, backend, config.dtype
-        checkpoint, shape = Checkpoint(source, config.device), (config.model.vocab_size, config.model.hidden_size)
+    def __init__(self, source: ModelSource, backend: Backend, dtype: torch.dtype, device: torch.device) -> None:
+        self.config, self._backend, self._dtype = source.config, backend, dtype
+        checkpoint, shape = Checkpoint(source, device), (self.config.vocab_size, self.config.hidden_size)
         self._embedding = self._head = backend.pack_weight(
-            checkpoint.take("model.embed_tokens.weight", *shape), None, config.dtype
+            checkpoint.take("model.embed_tokens.weight", *shape), None, dtype
         )
-        if "lm_head.weight" in checkpoint or not config.model.tied_embeddings:
-            head = backend.pack_weight(checkpoint.take("lm_head.weight", *shape), None, config.dtype)
+        if "lm_head.weight" in checkpoint or not self.config.tied_embeddings:
+            head = backend.pack_weight(checkpoint.take("lm_head.weight", *shape), None, dtype)
             self._head = self._embedding if torch.equal(head.data, self._embedding.data) else head
         self._first_gain = self._load_gain(checkpoint, "model.layers.0.input_layernorm", shape[1])
-        self._layers = [self._load_layer(checkpoint, number) for number in range(config.model.num_layers)]
+        self._layers = [self._load_layer(checkpoint, number) for number in range(self.config.num_layers)]
         checkpoint.check_all_taken()
         frequencies, self._rope_gain = _rope_frequencies(source)
-        self._frequencies = frequencies.to(config.device)
+        self._frequencies = frequencies.to(device)
 
     def forward(
         self, token_ids: Tensor, positions: Tensor, wanted: Tensor, attend: Attend, clock: PhaseClock

@@ -15,7 +15,6 @@ from longwatch.engine.phases import PhaseClock
 from longwatch.engine.source import ModelSource
 from longwatch.kernels.layout import Chunk, Layout, build_layout
 from longwatch.kernels.ops import build_index, load_backend
-from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import HeadPattern, SparseIndex
 
 Layer = dict[str, list[Any]]  # as in a pattern file
@@ -35,10 +34,11 @@ class PatternSearch:
         config = settings.EngineConfig(model, chosen, backend, dtype, "auto", sparsity, _BLOCK_SIZE, length, length)
         check_weights_fit(config)
         self._backend, self._sparsity, self._budget = load_backend(backend), sparsity, budget
-        self._network, self._tokens = Model(source, config, self._backend), torch.tensor(token_ids, device=chosen)
+        self._network = Model(source, self._backend, dtype, chosen)
+        self._tokens = torch.tensor(token_ids, device=chosen)
         check_search_fits(config)
         self._table = range(-(-length // _BLOCK_SIZE))  # one layer's K and V at a time
-        self._kv = PagedKV.empty(len(self._table), model.num_kv_heads, _BLOCK_SIZE, model.head_dim, dtype, chosen)
+        self._kv = config.empty_kv(len(self._table))
 
     @torch.inference_mode()
     def run(self, found: Sequence[Layer], on_layer: Callable[[list[Layer]], None]) -> list[Layer]:

@@ -2,10 +2,10 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Protocol
 
 from longwatch.engine.errors import EngineError
-from longwatch.engine.source import ModelSource
 
 
 class Tokenizer(Protocol):
@@ -22,19 +22,16 @@ class Tokenizer(Protocol):
     ) -> Any: ...
 
 
-def load_tokenizer(source: ModelSource) -> Tokenizer | None:
-    if source.builtin:
-        return source.builtin.tokenizer()
-    assert source.folder
-    if not any((source.folder / file).exists() for file in ("tokenizer.json", "tokenizer.model", "vocab.json")):
+def read_tokenizer(folder: Path, model_name: str) -> Tokenizer | None:
+    if not any((folder / file).exists() for file in ("tokenizer.json", "tokenizer.model", "vocab.json")):
         return None
     from transformers import AutoTokenizer
 
     try:
         # The clean-up rewrites text that has already been streamed, and length is the engine's to judge.
         return AutoTokenizer.from_pretrained(
-            source.folder, trust_remote_code=False, clean_up_tokenization_spaces=False, model_max_length=sys.maxsize
+            folder, trust_remote_code=False, clean_up_tokenization_spaces=False, model_max_length=sys.maxsize
         )
     except Exception as error:  # the tokenizers library raises plain Exception
         cause = str(error).strip().partition("\n")[0]
-        raise EngineError(f"Cannot load the tokenizer of {source.name!r} ({cause}): download it again.") from None
+        raise EngineError(f"Cannot load the tokenizer of {model_name!r} ({cause}): download it again.") from None

@@ -6,7 +6,7 @@ import torch
 from engine_cases import answers, engine, greedy, prompt
 
 from longwatch import SamplingParams
-from longwatch.engine.core.sampler import Draw, choose, unpack
+from longwatch.engine.core.sampler import SampleSpec, sample_tokens, unpack
 from longwatch.engine.models.builtin.byte_tokenizer import ByteTokenizer
 from longwatch.engine.text.detokenizer import Detokenizer
 
@@ -27,7 +27,7 @@ PROBABILITIES = [0.1, 0.4, 0.2, 0.3]
 )
 def test_tokens_are_drawn_from_the_stated_distribution(settings, weights):
     params = SamplingParams(seed=7, **settings)
-    rows = choose(torch.tensor([PROBABILITIES] * 4000).log(), [Draw(params, n, None) for n in range(4000)])
+    rows = sample_tokens(torch.tensor([PROBABILITIES] * 4000).log(), [SampleSpec(params, n, None) for n in range(4000)])
     counts = Counter(rows[:4000].int().tolist())
     assert [counts[token] / 4000 for token in range(4)] == pytest.approx([w / sum(weights) for w in weights], abs=0.025)
     assert all(weights[token] for token in counts)
@@ -133,8 +133,8 @@ def test_streaming_with_byte_fallback_keeps_spaces_and_spoils_no_earlier_charact
 
 
 def test_each_row_pays_only_for_its_own_alternatives():
-    draws = [Draw(SamplingParams(temperature=0, logprobs=count), 0, None) for count in (4, None, 1, 4)]
-    values = choose(torch.tensor([PROBABILITIES] * 4).log(), draws).tolist()
+    specs = [SampleSpec(SamplingParams(temperature=0, logprobs=count), 0, None) for count in (4, None, 1, 4)]
+    values = sample_tokens(torch.tensor([PROBABILITIES] * 4).log(), specs).tolist()
     assert len(values) == 3 * 4 + 2 * (4 + 1 + 4)
-    tokens = [[token for token, _ in choice.alternatives] for choice in unpack(iter(values), draws)]
+    tokens = [[token for token, _ in choice.alternatives] for choice in unpack(iter(values), specs)]
     assert tokens == [[1, 3, 2, 0], [], [1], [1, 3, 2, 0]]

@@ -1,27 +1,13 @@
 """The models that need no download. Each is described only when asked for, and without importing torch."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from longwatch.engine.models.architecture import ModelConfig
 from longwatch.engine.models.builtin import byte_tokenizer
-
-if TYPE_CHECKING:
-    from longwatch.engine.text.tokenizer import Tokenizer
+from longwatch.engine.models.model_source import Builtin, ModelSource
 
 
-@dataclass(frozen=True)
-class Builtin:
-    config: ModelConfig
-    eos_token_id: int
-    tokenizer: Callable[[], "Tokenizer"]
-    weights: str  # "module:function" that makes them from the config; by name, since it needs torch
-    pattern_path: Path | None = None  # for `minference`
-
-
-def _tiny() -> Builtin:
+def _tiny(name: str) -> ModelSource:
     config = ModelConfig(
         vocab_size=258,
         hidden_size=128,
@@ -34,10 +20,12 @@ def _tiny() -> Builtin:
         attention_scale=64**-0.5,
     )
     weights = "longwatch.engine.models.builtin.tiny_weights:tiny_weights"
-    return Builtin(config, byte_tokenizer.END, byte_tokenizer.ByteTokenizer, weights)
+    return ModelSource(
+        name, config, frozenset({byte_tokenizer.END}), builtin=Builtin(byte_tokenizer.ByteTokenizer, weights)
+    )
 
 
-def _lookup() -> Builtin:
+def _lookup(name: str) -> ModelSource:
     from longwatch.engine import lookup_task
 
     config = ModelConfig(
@@ -53,8 +41,8 @@ def _lookup() -> Builtin:
         rope_theta=6.3**16,  # each pair turns 6.3 times slower than the last, so one lap is about a radian of the next
     )
     weights = "longwatch.engine.models.builtin.lookup_weights:lookup_weights"
-    patterns = Path(__file__).with_name("lookup_patterns.json")
-    return Builtin(config, lookup_task.END, lookup_task.LookupTokenizer, weights, patterns)
+    builtin = Builtin(lookup_task.LookupTokenizer, weights, Path(__file__).with_name("lookup_patterns.json"))
+    return ModelSource(name, config, frozenset({lookup_task.END}), builtin=builtin)
 
 
 BUILTINS = {"builtin:tiny": _tiny, "builtin:lookup": _lookup}

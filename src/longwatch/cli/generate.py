@@ -1,5 +1,6 @@
 """`longwatch generate`: one answer from the engine, printed as it comes."""
 
+import re
 import sys
 from typing import Annotated
 
@@ -8,6 +9,8 @@ from typer import Argument, Exit, Option
 from longwatch.cli.options import Model
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# All but tab and newline. A model can write anything, terminal escape codes included.
+_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def generate(
@@ -21,40 +24,17 @@ def generate(
     raw: Annotated[bool, Option("--raw", help="Continue the text, without the chat template.")] = False,
 ) -> None:
     """Answer a prompt with the engine. The default model is SmolLM2-135M-Instruct."""
-    from longwatch.engine.errors import EngineError
     from longwatch.engine.params import SamplingParams
-    from longwatch.engine.source import resolve_model
-    from longwatch.engine.text.prompts import chat_prompt
+    from longwatch.engine.streaming import stream_answer
 
-    # Whatever can be refused without torch is refused first.
     params = SamplingParams(max_tokens=max_tokens, temperature=temperature, seed=seed)
     text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape") if prompt == "-" else prompt
-    if not text.strip():
-        raise EngineError("The prompt is empty: give some text.")
-    source = resolve_model(model or DEFAULT_MODEL)
-
-    from longwatch.engine.llm import LLM
-
-    llm = LLM(source.name, attn_type=attn_type, kv_cache_dtype=kv_cache_dtype, verbose=False)
-    tokenizer = llm.get_tokenizer()
-    use_template = not raw and getattr(tokenizer, "chat_template", True)
-    llm.add_request(
-        "0", chat_prompt([{"role": "user", "content": text}], tokenizer, True) if use_template else text, params
-    )
-    num_shown = 0
-    while llm.has_unfinished_requests():
-        for output in llm.step():
-            answer = output.outputs[0]
-            # A model can write anything, terminal escape codes included.
-            print("".join(c for c in answer.text[num_shown:] if c in "\n\t" or not _is_control(c)), end="", flush=True)
-            num_shown = len(answer.text)
+    steps = stream_answer(model or DEFAULT_MODEL, text, params, raw, attn_type=attn_type, kv_cache_dtype=kv_cache_dtype)
+    for piece, answer in steps:  # noqa: B007
+        print(_CONTROL_CODES.sub("", piece), end="", flush=True)
     print()
     if answer.finish_reason == "length":
         print(f"Stopped at the limit, after {len(answer.token_ids)} tokens: see --max-tokens.", file=sys.stderr)
     if answer.finish_reason == "error":
         print(f"longwatch: {answer.error}", file=sys.stderr)
         raise Exit(1)
-
-
-def _is_control(character: str) -> bool:
-    return character < " " or "\x7f" <= character <= "\x9f"

@@ -1,18 +1,19 @@
 """`longwatch serve`: the engine behind an OpenAI-compatible API."""
 
-import ipaddress
 import json
-import logging
-import os
-from contextlib import closing
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from longwatch.engine.errors import EngineError
 from longwatch.results.extras import require
+from longwatch.server.settings import KEY_VARIABLE, EngineSettings, ServerSettings, choose_api_key
 
-KEY_VARIABLE = "LONGWATCH_API_KEY"
+# Every other option is an argument of `LLM`, by the same name.
+_NOT_OF_LLM = (
+    *("model", "host", "port", "api_key", "served_model_name", "max_queue", "max_body_bytes", "threads"),
+    *("hang_timeout", "step_timeout", "client_timeout", "drain_timeout"),
+)
 _DAY_S = 86_400
 
 
@@ -35,6 +36,7 @@ def _seconds(name: str, meaning: str, minimum: int) -> Any:
 
 
 def serve(
+    context: Context,
     model: Annotated[str, Argument(metavar="MODEL", help="A hub name, a folder, or builtin:NAME.")],
     host: Annotated[str, _flag("host", "ADDRESS", "Beyond this machine, set an API key too.")] = "127.0.0.1",
     port: Annotated[int, _flag("port", "PORT", "0 takes a free one.", min=0, max=65535)] = 8000,
@@ -77,35 +79,10 @@ def serve(
 ) -> None:
     """Serve a model through OpenAI's completion and chat API, with /health and Prometheus /metrics."""
     require("serve", "fastapi", "uvicorn", "prometheus_client")
-    from longwatch.engine.source import resolve_model
-    from longwatch.server.launcher import Launcher
-    from longwatch.server.listener import listen
-    from longwatch.server.settings import EngineSettings, ServerSettings
+    from longwatch.server import main
 
-    arguments = {
-        "device": device,
-        "dtype": dtype,
-        "backend": backend,
-        "kv_cache_dtype": kv_cache_dtype,
-        "attn_type": attn_type,
-        "sparse_config": _read_sparse_config(sparse_config),
-        "pattern_path": pattern_path,
-        "max_model_len": max_model_len,
-        "extend_context": extend_context,
-        "max_num_batched_tokens": max_num_batched_tokens,
-        "max_num_seqs": max_num_seqs,
-        "block_size": block_size,
-        "num_kv_blocks": num_kv_blocks,
-        "kv_cache_memory_bytes": kv_cache_memory_bytes,
-        "enable_chunked_prefill": enable_chunked_prefill,
-        "enable_prefix_caching": enable_prefix_caching,
-        "kv_cache_cpu": kv_cache_cpu,
-        "num_host_blocks": num_host_blocks,
-        "offload_window": offload_window,
-        "capacity_policy": capacity_policy,
-        "seed": seed,
-    }
-    engine = EngineSettings(model, {name: value for name, value in arguments.items() if value is not None}, threads)
+    options = context.params | {"sparse_config": _read_sparse_config(sparse_config)}
+    arguments = {name: value for name, value in options.items() if name not in _NOT_OF_LLM and value is not None}
     settings = ServerSettings(
         model_name=served_model_name or model,
         max_queue=max_queue,
@@ -114,26 +91,9 @@ def serve(
         step_timeout_s=step_timeout,
         client_timeout_s=client_timeout,
         drain_timeout_s=drain_timeout,
-        api_key=_choose_key(api_key),
+        api_key=choose_api_key(api_key),
     )
-    logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
-    (logger := logging.getLogger("longwatch.server")).setLevel(logging.INFO)
-    with listen(host, port, client_timeout) as listener, closing(Launcher(engine)) as launcher:
-        resolve_model(model)  # downloads it, or refuses it before anything slow
-        if settings.api_key is None and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-            logger.warning("Anyone who can reach this machine can use the model: set %s.", KEY_VARIABLE)
-        launcher.start_fork_server()  # so that its imports run beside ours
-        from longwatch.server import lifecycle
-
-        lifecycle.serve(listener, settings, launcher)
-
-
-def _choose_key(flag: str | None) -> str | None:
-    key = os.environ.get(KEY_VARIABLE) if flag is None else flag
-    # An empty key is usually an unset shell variable, and must not leave the server open.
-    if key is not None and not key.strip():
-        raise EngineError(f"The API key is empty: give one, or leave out both --api-key and {KEY_VARIABLE}.")
-    return key and key.strip()
+    main.serve(host, port, settings, EngineSettings(model, arguments, threads))
 
 
 def _read_sparse_config(text: str | None) -> Any:
