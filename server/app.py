@@ -12,8 +12,8 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
 from longwatch.server.errors import ApiError
-from longwatch.server.parsing import check_model, read_call
-from longwatch.server.responses import CLIENT_LEFT, AnswerResponse, ErrorResponse, JsonResponse
+from longwatch.server.parsing import check_model, parse_request
+from longwatch.server.responses import CLIENT_LEFT, CompletionResponse, ErrorResponse, JsonResponse
 from longwatch.server.settings import ServerSettings
 from longwatch.server.supervisor import Supervisor
 
@@ -28,8 +28,8 @@ def build_app(settings: ServerSettings, supervisor: Supervisor) -> FastAPI:
         _check_key(request, settings)
         _check_not_a_form(request)
         supervisor.check_room(1)  # an overloaded server should not spend its time on parsing
-        call = read_call(await _read_body(request, settings), is_chat, settings)
-        return AnswerResponse(call, supervisor, arrived_at)
+        completion = parse_request(await _read_body(request, settings), is_chat, settings)
+        return CompletionResponse(completion, supervisor, arrived_at)
 
     def model_card() -> dict[str, Any]:
         card = {"id": settings.model_name, "object": "model", "created": started_at, "owned_by": "longwatch"}

@@ -1,7 +1,8 @@
 """What the API process and its worker tell each other. They share a socket pair, so pickles can be trusted."""
 
 import pickle
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from longwatch.engine.outputs import Logprob
 from longwatch.engine.params import SamplingParams
@@ -16,8 +17,13 @@ def frame(message: object) -> bytes:
     return len(payload).to_bytes(HEADER_BYTES) + payload
 
 
-@dataclass(frozen=True)
-class Order:
+class StreamOptions(Struct, frozen=True, forbid_unknown_fields=True):
+    include_usage: bool | None = None
+    continuous_usage_stats: bool | None = None
+    include_obfuscation: bool | None = None
+
+
+class CompletionRequest(Struct, frozen=True):
     """One HTTP request's work: `n` answers, or *choices*, to each prompt."""
 
     id: str
@@ -28,6 +34,11 @@ class Order:
     params: SamplingParams
     shorten_to_fit: bool  # the client did not choose `max_tokens`
     body_bytes: int
+    # How the response is written.
+    model_name: str
+    stream: bool
+    stream_options: StreamOptions
+    return_token_ids: bool
 
     @property
     def num_choices(self) -> int:
@@ -38,37 +49,31 @@ class Order:
         return "messages" if self.is_chat else "prompt"
 
 
-@dataclass(frozen=True)
-class Abort:
-    order_id: str
+class Abort(Struct, frozen=True):
+    request_id: str
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(Struct, frozen=True):
     pid: int
     context_length: int
 
 
-@dataclass(frozen=True)
-class StartFailed:
+class StartFailed(Struct, frozen=True):
     reason: str
 
 
-@dataclass(frozen=True)
-class Accepted:
-    order_id: str
+class Accepted(Struct, frozen=True):
+    request_id: str
     prompt_lengths: list[int]
 
 
-@dataclass(frozen=True)
-class Failed:
-    order_id: str
+class Failed(Struct, frozen=True):
+    request_id: str
     error: ApiError
 
 
-@dataclass(frozen=True)
-class Token:
-    order_id: str
+class TokenOutput(Struct, frozen=True):
+    request_id: str
     choice: int
     token_id: int
     text: str  # what the answer gained: nothing while a character or a possible stop string is incomplete
@@ -79,11 +84,10 @@ class Token:
     queue_s: float
 
 
-@dataclass(frozen=True)
-class Report:
+class StepOutput(Struct, frozen=True):
     """Sent after every step."""
 
-    events: list[Accepted | Failed | Token]
+    events: list[Accepted | Failed | TokenOutput]
     num_running: int
     pool_usage: float
     num_new_preemptions: int

@@ -8,8 +8,8 @@ from typing import Any
 import psutil
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from longwatch.server.jobs import Job
-from longwatch.server.messages import Ready, Report, Token
+from longwatch.server.messages import Ready, StepOutput, TokenOutput
+from longwatch.server.request_state import RequestState
 
 _SECONDS = [factor * 10.0**power for power in range(-3, 4) for factor in (1, 2.5, 5)]
 _TOKENS = [factor * 10**power for power in range(7) for factor in (1, 2, 5)]
@@ -50,26 +50,26 @@ class Metrics:
         self._worker_up = add(Gauge, "worker_up", "1 while a worker is ready.")
         self._memory = family(Gauge, "resident_memory_bytes", "Resident memory of each process.", "process")
 
-    def observe_engine(self, report: Report) -> None:
-        self._num_running = report.num_running
-        self._pool_usage.set(report.pool_usage)
-        self._preemptions.inc(report.num_new_preemptions)
+    def observe_engine(self, output: StepOutput) -> None:
+        self._num_running = output.num_running
+        self._pool_usage.set(output.pool_usage)
+        self._preemptions.inc(output.num_new_preemptions)
 
-    def observe_token(self, job: Job, token: Token) -> None:
-        """Called before the job takes the token."""
-        progress, now = job.progress[token.choice], monotonic()
-        prompt_length = job.prompt_lengths[token.choice // job.order.n]
+    def observe_token(self, state: RequestState, token: TokenOutput) -> None:
+        """Called before the request takes the token."""
+        progress, now = state.progress[token.choice], monotonic()
+        prompt_length = state.prompt_lengths[token.choice // state.request.n]
         self._generation_tokens.inc()
         if progress.num_tokens:
             self._between_tokens.observe(now - progress.last_token_at)
         else:
-            self._first_token.observe(now - job.arrived_at)
+            self._first_token.observe(now - state.arrived_at)
             self._prompt_tokens.inc(prompt_length)
             self._cache_queries.inc(prompt_length)
             self._cache_hits.inc(token.num_cached_tokens)
         if token.finish_reason:
             self.finished[token.finish_reason].inc()
-            self._end_to_end.observe(now - job.arrived_at)
+            self._end_to_end.observe(now - state.arrived_at)
             self._queue_time.observe(token.queue_s)
             self._prompt_length.observe(prompt_length)
             self._answer_length.observe(progress.num_tokens + 1)

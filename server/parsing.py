@@ -1,7 +1,6 @@
 """Reads the body of a completion or chat request. What the engine cannot honour is refused, never ignored."""
 
 from codecs import BOM_UTF8
-from dataclasses import dataclass
 from typing import Annotated, Any
 from uuid import uuid4
 
@@ -11,7 +10,7 @@ from msgspec import Meta
 from longwatch.engine.errors import EngineError
 from longwatch.engine.params import SamplingParams
 from longwatch.server.errors import ApiError
-from longwatch.server.messages import Order
+from longwatch.server.messages import CompletionRequest, StreamOptions
 from longwatch.server.settings import ServerSettings
 
 _COMPLETION_TOKENS = 16
@@ -51,21 +50,6 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 
 
-class StreamOptions(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    include_usage: bool | None = None
-    continuous_usage_stats: bool | None = None
-    include_obfuscation: bool | None = None
-
-
-@dataclass(frozen=True)
-class Call:
-    order: Order
-    model_name: str
-    stream: bool
-    stream_options: StreamOptions
-    return_token_ids: bool
-
-
 class _Fields:
     """Each field is taken once, and null is the same as absent. What is left over was not understood."""
 
@@ -93,7 +77,7 @@ class _Fields:
                 raise ApiError(400, message, name[:80], "unsupported_parameter")
 
 
-def read_call(body: bytes | bytearray, is_chat: bool, settings: ServerSettings) -> Call:
+def parse_request(body: bytes | bytearray, is_chat: bool, settings: ServerSettings) -> CompletionRequest:
     fields = _Fields(body)
     check_model(fields.take("model", str) or settings.model_name, settings)
     max_tokens = fields.take("max_completion_tokens", _Count, fields.take("max_tokens", _Count))
@@ -109,23 +93,29 @@ def read_call(body: bytes | bytearray, is_chat: bool, settings: ServerSettings) 
     if params.ignore_eos and not params.stop and not params.stop_token_ids and max_tokens:
         # Load generators send both; an answer that cannot stop early meets any minimum up to its maximum.
         fields.take("min_tokens", Annotated[int, Meta(ge=0, le=min(max_tokens, 2**62))])
-    order = Order(
+    prompts = [_conversation(fields)] if is_chat else _prompts(fields)
+    add_generation_prompt = is_chat and fields.take("add_generation_prompt", bool, True)
+    n = fields.take("n", _Count, 1)
+    if len(prompts) * n > settings.max_queue:
+        message = f"The request asks for {len(prompts) * n} answers, and the queue holds {settings.max_queue}"
+        raise ApiError(400, f"{message}: send fewer prompts, or lower n.", "n" if n > 1 else "prompt")
+    stream, options = fields.take("stream", bool, False), fields.take("stream_options", StreamOptions, StreamOptions())
+    return_token_ids = fields.take("return_token_ids", bool, False)
+    fields.refuse_rest()
+    return CompletionRequest(
         id=f"{'chatcmpl' if is_chat else 'cmpl'}-{uuid4().hex}",
-        prompts=[_conversation(fields)] if is_chat else _prompts(fields),
+        prompts=prompts,
         is_chat=is_chat,
-        add_generation_prompt=is_chat and fields.take("add_generation_prompt", bool, True),
-        n=fields.take("n", _Count, 1),
+        add_generation_prompt=add_generation_prompt,
+        n=n,
         params=params,
         shorten_to_fit=max_tokens is None,
         body_bytes=len(body),
+        model_name=settings.model_name,
+        stream=stream,
+        stream_options=options,
+        return_token_ids=return_token_ids,
     )
-    if order.num_choices > settings.max_queue:
-        message = f"The request asks for {order.num_choices} answers, and the queue holds {settings.max_queue}"
-        raise ApiError(400, f"{message}: send fewer prompts, or lower n.", "n" if order.n > 1 else "prompt")
-    stream, options = fields.take("stream", bool, False), fields.take("stream_options", StreamOptions, StreamOptions())
-    call = Call(order, settings.model_name, stream, options, fields.take("return_token_ids", bool, False))
-    fields.refuse_rest()
-    return call
 
 
 def check_model(name: str, settings: ServerSettings) -> None:

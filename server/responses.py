@@ -1,4 +1,4 @@
-"""Sends a job's answer or an error, and notices when the client leaves."""
+"""Sends a request's answer or an error, and notices when the client leaves."""
 
 import asyncio
 from contextlib import suppress
@@ -8,10 +8,10 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from longwatch.server.answers import Answer
 from longwatch.server.errors import ApiError
-from longwatch.server.jobs import Job
-from longwatch.server.parsing import Call
+from longwatch.server.messages import CompletionRequest
+from longwatch.server.request_state import RequestState
+from longwatch.server.response_builder import ResponseBuilder
 from longwatch.server.supervisor import Supervisor
 
 CLIENT_LEFT = 499
@@ -48,40 +48,40 @@ class ErrorResponse(JsonResponse):
         await send({"type": "http.response.body"})
 
 
-class AnswerResponse(Response):
+class CompletionResponse(Response):
     """Holds a place in the queue until the answer has been sent. An error before the first byte is raised."""
 
-    def __init__(self, call: Call, supervisor: Supervisor, arrived_at: float) -> None:
+    def __init__(self, request: CompletionRequest, supervisor: Supervisor, arrived_at: float) -> None:
         super().__init__()
-        self._call, self._supervisor, self._arrived_at = call, supervisor, arrived_at
+        self._request, self._supervisor, self._arrived_at = request, supervisor, arrived_at
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        job = self._supervisor.submit(self._call.order, self._arrived_at)
-        watcher = asyncio.create_task(self._cancel_on_disconnect(job, receive))
+        state = self._supervisor.submit(self._request, self._arrived_at)
+        watcher = asyncio.create_task(self._cancel_on_disconnect(state, receive))
         try:
-            await job.next()
-            answer = Answer(self._call, job.prompt_lengths)
-            if self._call.stream:
-                await self._stream(job, answer, send)
+            await state.next()
+            builder = ResponseBuilder(self._request, state.prompt_lengths)
+            if self._request.stream:
+                await self._stream(state, builder, send)
                 return
-            while not answer.is_complete and (token := await job.next()):
-                answer.keep(token)
-            await JsonResponse(answer.whole())(scope, receive, send)
+            while not builder.is_complete and (token := await state.next()):
+                builder.keep(token)
+            await JsonResponse(builder.whole())(scope, receive, send)
         finally:
             watcher.cancel()
-            self._supervisor.release(job)
+            self._supervisor.release(state)
 
-    async def _cancel_on_disconnect(self, job: Job, receive: Receive) -> None:
+    async def _cancel_on_disconnect(self, state: RequestState, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
-        self._supervisor.cancel(job, ApiError(CLIENT_LEFT, "The client left."))
+        self._supervisor.cancel(state, ApiError(CLIENT_LEFT, "The client left."))
 
-    async def _stream(self, job: Job, answer: Answer, send: Send) -> None:
+    async def _stream(self, state: RequestState, builder: ResponseBuilder, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         try:
-            while not answer.is_complete and (token := await job.next()):
-                await send({"type": "http.response.body", "body": _event(answer.chunk(token)), "more_body": True})
-            usage = _event(answer.usage_chunk()) if self._call.stream_options.include_usage else b""
+            while not builder.is_complete and (token := await state.next()):
+                await send({"type": "http.response.body", "body": _event(builder.chunk(token)), "more_body": True})
+            usage = _event(builder.usage_chunk()) if self._request.stream_options.include_usage else b""
             ending = usage + b"data: [DONE]\n\n"
         except ApiError as error:
             # No [DONE] follows, so that a client which overlooks the error still sees no success.

@@ -1,4 +1,4 @@
-"""Keeps a worker alive, bounds the queue, and sees that every job ends with its answer or an error."""
+"""Keeps a worker alive, bounds the queue, and sees that every request ends with its answer or an error."""
 
 import asyncio
 import logging
@@ -8,10 +8,20 @@ from typing import Any
 
 from longwatch.engine.errors import EngineError
 from longwatch.server.errors import ApiError
-from longwatch.server.jobs import Job
 from longwatch.server.launcher import Launcher
-from longwatch.server.messages import HEADER_BYTES, Abort, Accepted, Failed, Order, Ready, Report, StartFailed, frame
+from longwatch.server.messages import (
+    HEADER_BYTES,
+    Abort,
+    Accepted,
+    CompletionRequest,
+    Failed,
+    Ready,
+    StartFailed,
+    StepOutput,
+    frame,
+)
 from longwatch.server.metrics import Metrics
+from longwatch.server.request_state import RequestState
 from longwatch.server.settings import ServerSettings
 from longwatch.server.watchdog import TICK_S, Watchdog, cpu_seconds
 
@@ -28,13 +38,13 @@ class Supervisor:
         self.worker: Ready | None = None
         self.context_length: int | None = None  # None until the first worker is ready
         self._writer: asyncio.StreamWriter | None = None  # to a worker that is ready
-        self._jobs: dict[str, Job] = {}
+        self._states: dict[str, RequestState] = {}
         self._num_held = 0
-        self._outage: ApiError | None = None  # the answer to new jobs while no worker is on its way
+        self._outage: ApiError | None = None  # the answer to new requests while no worker is on its way
 
     @property
     def num_unfinished(self) -> int:
-        return sum(job.num_unfinished for job in self._jobs.values())
+        return sum(state.num_unfinished for state in self._states.values())
 
     def check_room(self, num_choices: int) -> None:
         limit = self._settings.max_queue
@@ -44,28 +54,28 @@ class Supervisor:
             message = f"The queue is full: it holds {self._num_held} of at most {limit} answers. Try again shortly."
             raise ApiError(429, message, code="queue_full")
 
-    def submit(self, order: Order, arrived_at: float) -> Job:
-        """A job that arrives while a worker starts waits for it. Every job must be released."""
-        self.check_room(order.num_choices)
-        self._jobs[order.id] = job = Job(order, arrived_at)
-        self._num_held += order.num_choices
-        self._send(order)
-        return job
+    def submit(self, request: CompletionRequest, arrived_at: float) -> RequestState:
+        """A request that arrives while a worker starts waits for it. Every request must be released."""
+        self.check_room(request.num_choices)
+        self._states[request.id] = state = RequestState(request, arrived_at)
+        self._num_held += request.num_choices
+        self._send(request)
+        return state
 
-    def cancel(self, job: Job, error: ApiError) -> None:
-        if job.num_unfinished:
-            self._send(Abort(job.order.id))
-            self._fail(job, error, "abort")
+    def cancel(self, state: RequestState, error: ApiError) -> None:
+        if state.num_unfinished:
+            self._send(Abort(state.request.id))
+            self._fail(state, error, "abort")
 
-    def release(self, job: Job) -> None:
-        self.cancel(job, ApiError(500, "The answer was abandoned."))
-        del self._jobs[job.order.id]
-        self._num_held -= job.order.num_choices
+    def release(self, state: RequestState) -> None:
+        self.cancel(state, ApiError(500, "The answer was abandoned."))
+        del self._states[state.request.id]
+        self._num_held -= state.request.num_choices
 
     def close(self) -> None:
         self._outage = ApiError(503, "The server shut down before this request finished.", code="shutting_down")
-        for job in self._jobs.values():
-            self.cancel(job, self._outage)
+        for state in self._states.values():
+            self.cancel(state, self._outage)
 
     async def run(self, on_first_ready: Callable[[], None]) -> None:
         """Runs until it is cancelled. Raises an `EngineError` if the very first worker cannot start."""
@@ -77,9 +87,9 @@ class Supervisor:
                 reason = f"The engine's worker could not be reached ({fault})."
             was_ready, self.worker, self._writer = self.worker is not None, None, None
             error = ApiError(503, reason or "The engine's worker died. Send the request again.", code="worker_lost")
-            for job in self._jobs.values():
-                self._fail(job, error, "error")
-            self.metrics.observe_engine(Report([], 0, 0.0, 0))
+            for state in self._states.values():
+                self._fail(state, error, "error")
+            self.metrics.observe_engine(StepOutput([], 0, 0.0, 0))
             ending = await self._launcher.end_worker()
             reason = reason or f"The engine's worker {ending}."
             if self.context_length is None:
@@ -95,8 +105,8 @@ class Supervisor:
 
     async def _pause(self, delay_s: float, outage: ApiError) -> None:
         self._outage = self._outage or outage
-        for job in self._jobs.values():
-            self._fail(job, outage, "error")
+        for state in self._states.values():
+            self._fail(state, outage, "error")
         await asyncio.sleep(delay_s)
         if self._outage is outage:
             self._outage = None
@@ -112,9 +122,9 @@ class Supervisor:
             if self.context_length is None:
                 on_first_ready()
             self.worker, self._writer, self.context_length = ready, writer, ready.context_length
-            for job in self._jobs.values():
-                if job.num_unfinished:
-                    self._send(job.order)
+            for state in self._states.values():
+                if state.num_unfinished:
+                    self._send(state.request)
             watchdog = self._watchdog(ready.pid, self._settings.step_timeout_s)
             return await _watched(self._follow(reader, watchdog), watchdog)
         except _HungError as error:
@@ -133,30 +143,30 @@ class Supervisor:
             watchdog.heard()
             await asyncio.sleep(0)  # reading what is already buffered would never let the responses run
 
-    def apply(self, report: Report) -> None:
-        self.metrics.observe_engine(report)
-        for event in report.events:
-            job = self._jobs.get(event.order_id)
-            if job is None or not job.num_unfinished:
+    def apply(self, output: StepOutput) -> None:
+        self.metrics.observe_engine(output)
+        for event in output.events:
+            state = self._states.get(event.request_id)
+            if state is None or not state.num_unfinished:
                 continue
             if isinstance(event, Accepted):
-                job.accept(event.prompt_lengths)
+                state.accept(event.prompt_lengths)
             elif isinstance(event, Failed):
-                self._fail(job, event.error, "error" if event.error.status >= 500 else None)
-            elif job.num_unread > MAX_UNREAD_TOKENS * job.order.num_choices:
+                self._fail(state, event.error, "error" if event.error.status >= 500 else None)
+            elif state.num_unread > MAX_UNREAD_TOKENS * state.request.num_choices:
                 message = f"The client fell {MAX_UNREAD_TOKENS} tokens behind: read the stream as it comes."
-                self.cancel(job, ApiError(408, message, code="slow_client"))
+                self.cancel(state, ApiError(408, message, code="slow_client"))
             else:
-                self.metrics.observe_token(job, event)
-                job.add(event)
+                self.metrics.observe_token(state, event)
+                state.add(event)
 
-    def _fail(self, job: Job, error: ApiError, finished_reason: str | None) -> None:
-        if job.num_unfinished:
+    def _fail(self, state: RequestState, error: ApiError, finished_reason: str | None) -> None:
+        if state.num_unfinished:
             if finished_reason:
-                self.metrics.finished[finished_reason].inc(job.num_unfinished)
-            job.fail(error)
+                self.metrics.finished[finished_reason].inc(state.num_unfinished)
+            state.fail(error)
 
-    def _send(self, message: Order | Abort) -> None:
+    def _send(self, message: CompletionRequest | Abort) -> None:
         if self._writer and not self._writer.is_closing():
             self._writer.write(frame(message))
 

@@ -1,10 +1,10 @@
-"""The process that holds the engine: it takes orders, steps, and reports."""
+"""The process that holds the engine: it takes requests, steps, and reports."""
 
 import os
 import socket
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 
@@ -12,10 +12,20 @@ from longwatch.engine.errors import EngineDeadError, EngineError
 from longwatch.engine.llm import LLM
 from longwatch.engine.outputs import RequestOutput
 from longwatch.engine.params import SamplingParams
-from longwatch.server.encoder import Encoder, Prompts
 from longwatch.server.errors import ApiError
-from longwatch.server.intake import Intake
-from longwatch.server.messages import HEARTBEAT_S, Accepted, Failed, Order, Ready, Report, StartFailed, Token, frame
+from longwatch.server.input_processor import InputProcessor, Prompts
+from longwatch.server.input_queue import InputQueue
+from longwatch.server.messages import (
+    HEARTBEAT_S,
+    Accepted,
+    CompletionRequest,
+    Failed,
+    Ready,
+    StartFailed,
+    StepOutput,
+    TokenOutput,
+    frame,
+)
 from longwatch.server.settings import EngineSettings
 
 _WARM_UP_TOKENS = 40
@@ -37,13 +47,6 @@ def work(channel: socket.socket, settings: EngineSettings) -> None:
         worker.run(channel)
 
 
-@dataclass
-class _Choice:
-    order_id: str
-    index: int
-    num_sent_characters: int = 0
-
-
 class Worker:
     def __init__(self, llm: LLM) -> None:
         self._llm, tokenizer = llm, None
@@ -53,9 +56,11 @@ class Worker:
         # An answer's last token is never computed, so it needs no slot.
         pool_length = (stats.num_blocks + stats.num_host_blocks) * llm.config.block_size + 1
         self._context_length = min(llm.config.max_model_len, pool_length)
-        self._encoder = Encoder(tokenizer, llm.config.model.vocab_size, llm.config.max_model_len, self._context_length)
-        self._choices: dict[str, _Choice] = {}  # the unfinished ones, by the engine's request id
-        self._request_ids: dict[str, set[str]] = {}  # of each order's unfinished choices
+        self._processor = InputProcessor(
+            tokenizer, llm.config.model.vocab_size, llm.config.max_model_len, self._context_length
+        )
+        # By request and unfinished choice, the characters sent so far. The engine knows a choice as "request id/index".
+        self._num_sent: dict[str, dict[int, int]] = {}
         self._num_preemptions = 0
 
     def warm_up(self) -> None:
@@ -68,57 +73,55 @@ class Worker:
         self._llm.reset_prefix_cache()
 
     def run(self, channel: socket.socket) -> None:
-        intake = Intake(channel, self._encoder.encode)
+        inputs = InputQueue(channel, self._processor.encode)
         channel.sendall(frame(Ready(os.getpid(), self._context_length)))
         while True:
-            aborted, orders = intake.take(0 if self._choices else HEARTBEAT_S)
-            for order_id in aborted:
-                self._abort(order_id)
-            if orders:  # answered before the step, which may be long
-                channel.sendall(self._report([self._admit(order, prompts) for order, prompts in orders]))
-            outputs = self._llm.step()
-            channel.sendall(self._report([self._describe(out) for out in outputs if out.request_id in self._choices]))
+            aborted, requests = inputs.take(0 if self._num_sent else HEARTBEAT_S)
+            for request_id in aborted:
+                self._abort(request_id)
+            if requests:  # answered before the step, which may be long
+                channel.sendall(self._step_output([self._admit(request, prompts) for request, prompts in requests]))
+            events = [self._describe(output) for output in self._llm.step()]
+            channel.sendall(self._step_output([event for event in events if event]))
 
-    def _admit(self, order: Order, prompts: Prompts | ApiError) -> Accepted | Failed:
+    def _admit(self, request: CompletionRequest, prompts: Prompts | ApiError) -> Accepted | Failed:
         if isinstance(prompts, ApiError):
-            return Failed(order.id, prompts)
-        self._request_ids[order.id] = request_ids = set()
+            return Failed(request.id, prompts)
+        self._num_sent[request.id] = dict.fromkeys(range(request.num_choices), 0)
         try:
-            for index in range(order.num_choices):
-                token_ids, seed = prompts[index // order.n], order.params.seed
+            for index in range(request.num_choices):
+                token_ids, seed = prompts[index // request.n], request.params.seed
                 room = self._context_length - len(token_ids)
                 params = replace(
-                    order.params,
-                    max_tokens=min(order.params.max_tokens or room, room),
-                    seed=None if seed is None else seed + index % order.n,
+                    request.params,
+                    max_tokens=min(request.params.max_tokens or room, room),
+                    seed=None if seed is None else seed + index % request.n,
                 )
-                self._llm.add_request(request_id := f"{order.id}/{index}", {"prompt_token_ids": token_ids}, params)
-                self._choices[request_id] = _Choice(order.id, index)
-                request_ids.add(request_id)
+                self._llm.add_request(f"{request.id}/{index}", {"prompt_token_ids": token_ids}, params)
         except EngineError as error:
-            self._abort(order.id)
-            return Failed(order.id, ApiError(400, str(error)))
-        return Accepted(order.id, [len(token_ids) for token_ids in prompts])
+            self._abort(request.id)
+            return Failed(request.id, ApiError(400, str(error)))
+        return Accepted(request.id, [len(token_ids) for token_ids in prompts])
 
-    def _abort(self, order_id: str) -> None:
-        for request_id in self._request_ids.pop(order_id, ()):
-            self._llm.abort_request(request_id)
-            del self._choices[request_id]
+    def _abort(self, request_id: str) -> None:
+        self._llm.abort_request(f"{request_id}/{index}" for index in self._num_sent.pop(request_id, ()))
 
-    def _describe(self, output: RequestOutput) -> Token | Failed:
-        choice, answer = self._choices[output.request_id], output.outputs[0]
+    def _describe(self, output: RequestOutput) -> TokenOutput | Failed | None:
+        request_id, _, number = output.request_id.rpartition("/")
+        index, answer = int(number), output.outputs[0]
+        if (num_sent := self._num_sent.get(request_id)) is None:  # another of its choices has just failed
+            return None
         if answer.finish_reason == "error":
-            self._abort(choice.order_id)
-            return Failed(choice.order_id, ApiError(500, f"The engine failed. {answer.error}", code="engine_error"))
-        if output.finished:
-            del self._choices[output.request_id]
-            self._request_ids[choice.order_id].remove(output.request_id)
-            if not self._request_ids[choice.order_id]:
-                del self._request_ids[choice.order_id]
-        text, choice.num_sent_characters = answer.text[choice.num_sent_characters :], len(answer.text)
-        return Token(
-            choice.order_id,
-            choice.index,
+            self._abort(request_id)
+            return Failed(request_id, ApiError(500, f"The engine failed. {answer.error}", code="engine_error"))
+        text = answer.text[num_sent.pop(index) :]
+        if not output.finished:
+            num_sent[index] = len(answer.text)
+        elif not num_sent:
+            del self._num_sent[request_id]
+        return TokenOutput(
+            request_id,
+            index,
             answer.token_ids[-1],
             text,
             answer.logprobs[-1] if answer.logprobs else None,
@@ -128,7 +131,7 @@ class Worker:
             output.metrics.queue_s or 0.0,
         )
 
-    def _report(self, events: list[Accepted | Failed | Token]) -> bytes:
+    def _step_output(self, events: list[Accepted | Failed | TokenOutput]) -> bytes:
         stats = self._llm.stats()
         num_new, self._num_preemptions = stats.num_preemptions - self._num_preemptions, stats.num_preemptions
-        return frame(Report(events, stats.num_running, 1 - stats.num_free_blocks / stats.num_blocks, num_new))
+        return frame(StepOutput(events, stats.num_running, 1 - stats.num_free_blocks / stats.num_blocks, num_new))

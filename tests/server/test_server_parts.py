@@ -10,12 +10,12 @@ import pytest
 
 from longwatch.cli import main
 from longwatch.engine.models.builtin.byte_tokenizer import ByteTokenizer
-from longwatch.server.encoder import Encoder
 from longwatch.server.errors import ApiError
+from longwatch.server.input_processor import InputProcessor
 from longwatch.server.launcher import Launcher
 from longwatch.server.listener import listen
-from longwatch.server.messages import Accepted, Report, StartFailed, Token, frame
-from longwatch.server.parsing import read_call
+from longwatch.server.messages import Accepted, StartFailed, StepOutput, TokenOutput, frame
+from longwatch.server.parsing import parse_request
 from longwatch.server.responses import _event
 from longwatch.server.settings import ServerSettings
 from longwatch.server.supervisor import MAX_UNREAD_TOKENS, Supervisor
@@ -26,31 +26,31 @@ HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def read(**fields):
-    return read_call(json.dumps(fields).encode(), "messages" in fields, SETTINGS)
+    return parse_request(json.dumps(fields).encode(), "messages" in fields, SETTINGS)
 
 
 def test_nulls_labels_and_neutral_values_ask_for_nothing():
     neutral = {"n": 1, "best_of": 1, "frequency_penalty": 0.0, "presence_penalty": 0, "repetition_penalty": 1.0}
     neutral |= {"logit_bias": {}, "tools": [], "tool_choice": "none", "response_format": {"type": "text"}, "user": "u"}
     nulls = dict.fromkeys(["model", "stop", "seed", "temperature", "max_tokens", "stream", "stream_options", "audio"])
-    assert read(messages=HELLO, **neutral, **nulls).order.params == read(messages=HELLO).order.params
+    assert read(messages=HELLO, **neutral, **nulls).params == read(messages=HELLO).params
 
 
 def test_the_default_length_is_16_for_a_completion_and_open_for_a_chat():
-    assert (read(prompt="x").order.params.max_tokens, read(messages=HELLO).order.params.max_tokens) == (16, None)
-    assert read(messages=HELLO, max_tokens=3, max_completion_tokens=5).order.params.max_tokens == 5
-    assert read(prompt="x", max_tokens=9, min_tokens=9, ignore_eos=True).order.params.max_tokens == 9
+    assert (read(prompt="x").params.max_tokens, read(messages=HELLO).params.max_tokens) == (16, None)
+    assert read(messages=HELLO, max_tokens=3, max_completion_tokens=5).params.max_tokens == 5
+    assert read(prompt="x", max_tokens=9, min_tokens=9, ignore_eos=True).params.max_tokens == 9
 
 
 def test_a_byte_order_mark_and_a_whole_number_with_a_point_are_read():
-    assert read_call(b'\xef\xbb\xbf{"prompt": "x", "max_tokens": 3.0}', False, SETTINGS).order.params.max_tokens == 3
+    assert parse_request(b'\xef\xbb\xbf{"prompt": "x", "max_tokens": 3.0}', False, SETTINGS).params.max_tokens == 3
 
 
 def test_content_parts_and_the_developer_role_reach_the_template_as_plain_messages():
     parts = [{"type": "text", "text": "One"}, {"type": "text", "text": "Two"}]
     messages = [{"role": "developer", "content": parts}, {"role": "assistant", "content": None, "tool_calls": []}]
     expected = [{"role": "system", "content": "One\nTwo"}, {"role": "assistant", "content": ""}]
-    assert read(messages=messages).order.prompts == [expected]
+    assert read(messages=messages).prompts == [expected]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +101,7 @@ def test_what_cannot_be_honoured_is_refused_by_name(fields, param):
 )
 def test_malformed_json_is_a_400(body):
     with pytest.raises(ApiError) as info:
-        read_call(body, False, SETTINGS)
+        parse_request(body, False, SETTINGS)
     assert (info.value.status, info.value.code) == (400, "invalid_json")
 
 
@@ -113,13 +113,13 @@ def test_a_huge_text_is_encoded_whole_only_if_it_may_fit():
             self.longest = max(self.longest, len(text))
             return super().encode(text)
 
-    tokenizer, order = Recording(), read(prompt="x" * 1_100_000).order
+    tokenizer, request = Recording(), read(prompt="x" * 1_100_000)
     with pytest.raises(ApiError, match=r"is 4096 tokens \(all that its KV pool holds\).* about 1100000 tokens"):
-        Encoder(tokenizer, 258, 2**21, 4096).encode(order)
+        InputProcessor(tokenizer, 258, 2**21, 4096).encode(request)
     assert tokenizer.longest < 100_000
-    assert Encoder(tokenizer, 258, 2**21, 1_100_001).encode(order) == [[ord("x")] * 1_100_000]
+    assert InputProcessor(tokenizer, 258, 2**21, 1_100_001).encode(request) == [[ord("x")] * 1_100_000]
     with pytest.raises(ApiError, match="separate requests"):
-        Encoder(tokenizer, 258, 2**21, 2**21).encode(read(prompt="x" * 600_000, n=4).order)
+        InputProcessor(tokenizer, 258, 2**21, 2**21).encode(read(prompt="x" * 600_000, n=4))
 
 
 def test_an_event_is_one_line_however_a_client_splits_lines():
@@ -150,13 +150,13 @@ def test_steps_that_grow_with_a_long_prompt_are_never_a_hang():
 
 def test_a_reader_that_falls_behind_costs_bounded_memory_and_gets_an_error():
     async def fall_behind():
-        supervisor, order = Supervisor(SETTINGS, launcher=None), read(prompt="x").order
-        job = supervisor.submit(order, 0)
-        tokens = [Token(order.id, 0, 1, "a", None, None, None, 0, 0.0)] * 3 * MAX_UNREAD_TOKENS
-        supervisor.apply(Report([Accepted(order.id, [1]), *tokens], 1, 0.5, 0))
-        assert job.num_unread <= MAX_UNREAD_TOKENS + 2 and supervisor.num_unfinished == 0
+        supervisor, request = Supervisor(SETTINGS, launcher=None), read(prompt="x")
+        state = supervisor.submit(request, 0)
+        tokens = [TokenOutput(request.id, 0, 1, "a", None, None, None, 0, 0.0)] * 3 * MAX_UNREAD_TOKENS
+        supervisor.apply(StepOutput([Accepted(request.id, [1]), *tokens], 1, 0.5, 0))
+        assert state.num_unread <= MAX_UNREAD_TOKENS + 2 and supervisor.num_unfinished == 0
         while True:
-            await job.next()
+            await state.next()
 
     with pytest.raises(ApiError, match="tokens behind"):
         asyncio.run(fall_behind())

@@ -1,4 +1,4 @@
-"""Turns an order's prompts into token ids, and refuses those that cannot fit."""
+"""Turns a request's prompts into token ids, and refuses those that cannot fit."""
 
 import time
 from collections.abc import Callable
@@ -9,17 +9,17 @@ from typing import Any
 from longwatch.engine.text.prompts import chat_prompt, read_prompt
 from longwatch.engine.text.tokenizer import Tokenizer
 from longwatch.server.errors import ApiError
-from longwatch.server.messages import Order
+from longwatch.server.messages import CompletionRequest
 
 Prompts = list[list[int]]
 # Each choice has its own copy of its prompt, and making the copies holds up the next step.
-_MAX_ORDER_TOKENS = 2**21
+_MAX_REQUEST_TOKENS = 2**21
 _LONG_TEXT_CHARACTERS, _PIECE_CHARACTERS = 2**20, 2**15
 _COUNTING_ERROR = 0.01  # far more than the few tokens that a cut between pieces adds
 
 
 @dataclass(frozen=True)
-class Encoder:
+class InputProcessor:
     """Runs on side threads, so it has no access to the engine."""
 
     tokenizer: Tokenizer | None
@@ -27,44 +27,44 @@ class Encoder:
     max_model_len: int
     context_length: int  # less than `max_model_len` where the pool is smaller
 
-    def encode(self, order: Order) -> Prompts:
+    def encode(self, request: CompletionRequest) -> Prompts:
         encoded, total = [], 0
         tokenizer: Any = self.tokenizer
         if tokenizer is not None:
-            tokenizer = _CountingFirst(tokenizer, partial(self._check_estimate, order))
+            tokenizer = _CountingFirst(tokenizer, partial(self._check_estimate, request))
         prompt: Any
-        for prompt in order.prompts:
-            if order.is_chat:
-                prompt = chat_prompt(prompt, tokenizer, order.add_generation_prompt)
+        for prompt in request.prompts:
+            if request.is_chat:
+                prompt = chat_prompt(prompt, tokenizer, request.add_generation_prompt)
             elif not isinstance(prompt, str):
-                self._check_length(order, len(prompt))  # before a huge list is walked through
+                self._check_length(request, len(prompt))  # before a huge list is walked through
                 prompt = {"prompt_token_ids": prompt}
             encoded.append(token_ids := read_prompt(prompt, tokenizer, self.vocab_size)[1])
-            self._check_length(order, len(token_ids))
-            total += order.n * len(token_ids)
-            if total > _MAX_ORDER_TOKENS and order.num_choices > 1:
+            self._check_length(request, len(token_ids))
+            total += request.n * len(token_ids)
+            if total > _MAX_REQUEST_TOKENS and request.num_choices > 1:
                 message = (
-                    f"The choices' prompts come to over {_MAX_ORDER_TOKENS} tokens: send them as separate requests."
+                    f"The choices' prompts come to over {_MAX_REQUEST_TOKENS} tokens: send them as separate requests."
                 )
-                raise ApiError(400, message, order.prompt_field)
+                raise ApiError(400, message, request.prompt_field)
         return encoded
 
-    def _check_estimate(self, order: Order, length: int) -> None:
+    def _check_estimate(self, request: CompletionRequest, length: int) -> None:
         if length * (1 - _COUNTING_ERROR) > self.context_length:
-            self._check_length(order, length, "about ")
+            self._check_length(request, length, "about ")
 
-    def _check_length(self, order: Order, length: int, hedge: str = "") -> None:
-        max_tokens = None if order.shorten_to_fit else order.params.max_tokens
+    def _check_length(self, request: CompletionRequest, length: int, hedge: str = "") -> None:
+        max_tokens = None if request.shorten_to_fit else request.params.max_tokens
         if length + (max_tokens or 1) <= self.context_length:
             return
         cause = " (all that its KV pool holds)" if self.context_length < self.max_model_len else ""
         answer = f"asks for {max_tokens} more, {length + max_tokens} in all" if max_tokens else "needs room to answer"
-        fix = f"shorten the {order.prompt_field}{' or lower max_tokens' if length < self.context_length else ''}"
+        fix = f"shorten the {request.prompt_field}{' or lower max_tokens' if length < self.context_length else ''}"
         raise ApiError(
             400,
             f"This model's maximum context length is {self.context_length} tokens{cause}, "
             f"but the request has {hedge}{length} tokens and {answer}: {fix}.",
-            order.prompt_field,
+            request.prompt_field,
             "context_length_exceeded",
         )
 

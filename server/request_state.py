@@ -1,11 +1,11 @@
-"""An order as the API process follows it."""
+"""A request as the API process follows it."""
 
 import asyncio
 from dataclasses import dataclass
 from time import monotonic
 
 from longwatch.server.errors import ApiError
-from longwatch.server.messages import Order, Token
+from longwatch.server.messages import CompletionRequest, TokenOutput
 
 
 @dataclass(slots=True)
@@ -16,13 +16,13 @@ class Progress:
     last_token_at: float = 0.0
 
 
-class Job:
-    def __init__(self, order: Order, arrived_at: float) -> None:
-        self.order, self.arrived_at = order, arrived_at
-        self.prompt_lengths: list[int] = []  # known once the engine has accepted the order
-        self.progress = [Progress() for _ in range(order.num_choices)]
-        self.num_unfinished = order.num_choices
-        self._news: asyncio.Queue[Token | ApiError | None] = asyncio.Queue()
+class RequestState:
+    def __init__(self, request: CompletionRequest, arrived_at: float) -> None:
+        self.request, self.arrived_at = request, arrived_at
+        self.prompt_lengths: list[int] = []  # known once the engine has accepted the request
+        self.progress = [Progress() for _ in range(request.num_choices)]
+        self.num_unfinished = request.num_choices
+        self._news: asyncio.Queue[TokenOutput | ApiError | None] = asyncio.Queue()
 
     @property
     def num_unread(self) -> int:
@@ -32,7 +32,7 @@ class Job:
         self.prompt_lengths = prompt_lengths
         self._news.put_nowait(None)
 
-    def add(self, token: Token) -> None:
+    def add(self, token: TokenOutput) -> None:
         progress = self.progress[token.choice]
         progress.num_tokens += 1
         progress.last_token_at = monotonic()
@@ -43,9 +43,9 @@ class Job:
         self.num_unfinished = 0
         self._news.put_nowait(error)
 
-    async def next(self) -> Token | None:
-        """First None, for the acceptance, and then the tokens. Raises where the job failed."""
+    async def next(self) -> TokenOutput | None:
+        """First None, for the acceptance, and then the tokens. Raises where the request failed."""
         news = await self._news.get()
         if isinstance(news, ApiError):
-            raise ApiError(*news.args)  # a copy: one error may end many jobs, and would collect their tracebacks
+            raise ApiError(*news.args)  # a copy: one error may end many requests, and would collect their tracebacks
         return news

@@ -5,42 +5,41 @@ from collections.abc import Sequence
 from typing import Any
 
 from longwatch.engine.outputs import Logprob
-from longwatch.server.messages import Token
-from longwatch.server.parsing import Call
+from longwatch.server.messages import CompletionRequest, TokenOutput
 
 Json = dict[str, Any]
 _LOWEST_LOGPROB = -9999.0  # JSON has no infinity
 
 
-class Answer:
+class ResponseBuilder:
     """Give it every token, either through `chunk` or through `keep` and then `whole`."""
 
-    def __init__(self, call: Call, prompt_lengths: Sequence[int]) -> None:
-        self._call, self._order, self._created = call, call.order, int(time.time())
+    def __init__(self, request: CompletionRequest, prompt_lengths: Sequence[int]) -> None:
+        self._request, self._created = request, int(time.time())
         self._num_prompt_tokens, self._num_tokens = sum(prompt_lengths), 0
         self._num_cached_tokens = [0] * len(prompt_lengths)
-        self._text_offsets = [0] * call.order.num_choices
+        self._text_offsets = [0] * request.num_choices
         self._started: set[int] = set()
         self._kept: dict[int, Json] = {}
-        self._num_unfinished = call.order.num_choices
+        self._num_unfinished = request.num_choices
 
     @property
     def is_complete(self) -> bool:
         return not self._num_unfinished
 
-    def chunk(self, token: Token) -> Json:
+    def chunk(self, token: TokenOutput) -> Json:
         role = {} if token.choice in self._started else {"role": "assistant"}
         self._started.add(token.choice)
-        text = {"delta": {**role, "content": token.text}} if self._order.is_chat else {"text": token.text}
+        text = {"delta": {**role, "content": token.text}} if self._request.is_chat else {"text": token.text}
         chunk = self._envelope([self._choice(token) | text])
-        if (options := self._call.stream_options).include_usage:
+        if (options := self._request.stream_options).include_usage:
             chunk["usage"] = self._usage() if options.continuous_usage_stats else None
         return chunk
 
     def usage_chunk(self) -> Json:
         return self._envelope([]) | {"usage": self._usage()}
 
-    def keep(self, token: Token) -> None:
+    def keep(self, token: TokenOutput) -> None:
         new = self._choice(token) | {"text": [token.text]}
         kept = self._kept.setdefault(token.choice, new)
         if kept is not new:
@@ -50,29 +49,29 @@ class Answer:
         choices = [self._kept[index] for index in sorted(self._kept)]
         for choice in choices:
             text = "".join(choice.pop("text"))
-            choice |= {"message": {"role": "assistant", "content": text}} if self._order.is_chat else {"text": text}
+            choice |= {"message": {"role": "assistant", "content": text}} if self._request.is_chat else {"text": text}
         return self._envelope(choices) | {"usage": self._usage()}
 
-    def _choice(self, token: Token) -> Json:
+    def _choice(self, token: TokenOutput) -> Json:
         self._num_tokens += 1
         self._num_unfinished -= token.finish_reason is not None
-        if token.choice % self._order.n == 0:  # a prompt is counted once, however many choices it has
-            self._num_cached_tokens[token.choice // self._order.n] = token.num_cached_tokens
+        if token.choice % self._request.n == 0:  # a prompt is counted once, however many choices it has
+            self._num_cached_tokens[token.choice // self._request.n] = token.num_cached_tokens
         return {
             "index": token.choice,
             "logprobs": self._logprobs(token),
             "finish_reason": token.finish_reason,
             "stop_reason": token.stop_reason,
-            **({"token_ids": [token.token_id]} if self._call.return_token_ids else {}),
+            **({"token_ids": [token.token_id]} if self._request.return_token_ids else {}),
         }
 
-    def _logprobs(self, token: Token) -> Json | None:
+    def _logprobs(self, token: TokenOutput) -> Json | None:
         if token.logprobs is None:
             return None
         entries = {token_id: _entry(token_id, logprob) for token_id, logprob in token.logprobs.items()}
         chosen, ranked = entries[token.token_id], sorted(entries.values(), key=lambda entry: -entry["logprob"])
-        if self._order.is_chat:
-            return {"content": [chosen | {"top_logprobs": ranked[: self._order.params.logprobs]}]}
+        if self._request.is_chat:
+            return {"content": [chosen | {"top_logprobs": ranked[: self._request.params.logprobs]}]}
         best: dict[str, float] = {}
         for entry in ranked:  # tokens that are parts of characters all read alike, and the likeliest stands for them
             best.setdefault(entry["token"], entry["logprob"])
@@ -86,12 +85,12 @@ class Answer:
         }
 
     def _envelope(self, choices: list[Json]) -> Json:
-        chat_kind = "chat.completion.chunk" if self._call.stream else "chat.completion"
+        chat_kind = "chat.completion.chunk" if self._request.stream else "chat.completion"
         return {
-            "id": self._order.id,
-            "object": chat_kind if self._order.is_chat else "text_completion",
+            "id": self._request.id,
+            "object": chat_kind if self._request.is_chat else "text_completion",
             "created": self._created,
-            "model": self._call.model_name,
+            "model": self._request.model_name,
             "choices": choices,
         }
 
