@@ -1,7 +1,7 @@
 """Every suite: its parameters, metrics and workload. Nothing here imports torch or the code that is measured."""
 
-from .needle.plan import MIN_LENGTH, REVISION, Settings
 from .suite import Metric, Param, Params, Suite
+from .workloads.needle.plan import MIN_LENGTH, REVISION, Settings
 
 _ENGINE = ("longwatch.engine.llm", "longwatch.kernels.ops")
 

@@ -9,6 +9,7 @@ from typing import Any
 from asv import machine as asv_machine
 from asv import util
 
+from longwatch.measure.target import checked_name
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Machine
 
@@ -20,6 +21,11 @@ def this_machine(name: str | None = None) -> Machine:
     if not re.fullmatch(r"\w[\w .+@:-]{0,99}", name):
         raise ResultsError(f"Bad machine name {name!r}: it names a folder, so use up to 100 letters, digits and . _ -")
     return Machine.from_hardware(name, found)
+
+
+def server_machine(name: str | None, *, is_local: bool) -> Machine:
+    """Another machine's hardware is unknown, so its name alone identifies it."""
+    return this_machine(name) if is_local else Machine.from_hardware(checked_name(name, "--machine") or "remote", {})
 
 
 def as_asv_machine(machine: Machine) -> Any:

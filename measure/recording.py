@@ -1,5 +1,6 @@
 """The one way from a measurement into the database. Each run gets its commit, ancestry, marks and machine here."""
 
+import shlex
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,7 +9,9 @@ from functools import cached_property
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
+from longwatch.measure.console import say
 from longwatch.measure.target import Target
+from longwatch.results.project import folder_project
 from longwatch.results.records import Cell, Machine, Measurement, Run, RunStatus, Status
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
@@ -85,6 +88,12 @@ class Recording:
 
     def replan(self, cells: Iterable[Cell]) -> None:
         self.recorder.writer.replan(self.run, cells)
+
+
+def say_if_working_tree(target: Target) -> None:
+    if target.working_tree:
+        flag = "" if target.project == folder_project() else f" --project {shlex.quote(target.project)}"
+        say(f"This is a working-tree run, which stays out of the history: see `longwatch compare HEAD WORKTREE{flag}`.")
 
 
 def package_versions(names: Iterable[str]) -> dict[str, str]:

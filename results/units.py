@@ -26,6 +26,14 @@ def format_value(value: float | None, unit: str) -> str:
     return number if unit in ("", "count") else f"{number} {unit}"
 
 
+def format_duration(seconds: float) -> str:
+    """For a time that someone waits through, which may be minutes or hours."""
+    for least, size, unit in ((6000, 3600, "h"), (100, 60, "min"), (1, 1, "s")):
+        if seconds >= least:
+            return f"{seconds / size:,.1f} {unit}"
+    return f"{seconds * 1000:.0f} ms"
+
+
 def format_change(before: float | None, after: float | None, unit: str) -> str:
     return f"{format_value(before, unit)} → {format_value(after, unit)}"
 

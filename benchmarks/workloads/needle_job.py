@@ -3,12 +3,11 @@
 from importlib.util import find_spec
 from statistics import fmean
 
-from ..needle.local import LocalEngine, engine_options, warm_up
-from ..needle.plan import Cell, Job, Settings
-from ..needle.prompts import round_prompts
-from ..needle.records import Reply
 from ..suite import Bench, Params, Reading, Unsupported
 from ..suites import NEEDLE_DEPTHS
+from .needle.engine import ask, engine_options, warm_up
+from .needle.plan import Job, Question, Reply, Settings
+from .needle.prompts import round_prompts
 from .rig import new_engine
 
 
@@ -16,17 +15,16 @@ def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     settings = Settings(params["model"], params["attn_type"], params["kv_cache_dtype"])
     if settings.has_own_needle and find_spec("longwatch.engine.lookup_task") is None:
         raise Unsupported(f"this commit has no {settings.model}")
-    job = Job(
-        settings, [Cell(params["context_length"], depth, 0) for depth in NEEDLE_DEPTHS], params["offload"] == "on"
-    )
-    engine = LocalEngine(new_engine(settings.model, **engine_options(job)))
-    prompts = list(round_prompts(job, 0, engine.llm.get_tokenizer()))
-    warm_up(engine, job, prompts[0].token_ids)
+    questions = [Question(params["context_length"], depth, 0) for depth in NEEDLE_DEPTHS]
+    job = Job(settings, questions, params["offload"] == "on")
+    llm = new_engine(settings.model, **engine_options(job))
+    prompts = list(round_prompts(job, 0, llm.get_tokenizer()))
+    warm_up(llm, job, prompts[0].token_ids)
     replies: list[Reply] = []
     for number in bench.samples():
-        engine.llm.reset_prefix_cache()
+        llm.reset_prefix_cache()
         prompt = prompts[number % len(prompts)]
-        replies.append(engine.ask(prompt.token_ids, prompt.max_tokens))
+        replies.append(ask(llm, prompt.token_ids, prompt.max_tokens))
     # Further samples repeat the questions, and must not weigh one depth more than another.
     firsts = replies[: len(prompts)]
     found = {one.depth_percent: float(one.answer in reply.text) for one, reply in zip(prompts, firsts, strict=True)}

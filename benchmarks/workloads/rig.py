@@ -16,9 +16,6 @@ from ..suite import Params, Reading, Unsupported, WrongOutput
 from .device import clock_s, peak_memory_bytes
 from .output_check import Shapes, output_error
 
-# A real model warms up on a short prompt, since one of full length costs as much as a sample.
-_WARM_UP_TOKENS = 32
-_BUILT_IN_WARM_UP_TOKENS = 4096
 _MAX_CHARACTERS_A_TOKEN = 8
 
 
@@ -34,7 +31,7 @@ class Rig:
         num_blocks = int(math.ceil(max_length / block_size) * max(pool_sequences, 1))
         self.llm = new_engine(params["model"], max_model_len=max_length, num_kv_blocks=num_blocks, **options)
         self.device = torch.device(self.llm.config.device)
-        self.warm_up_tokens = _BUILT_IN_WARM_UP_TOKENS if params["model"].startswith("builtin:") else _WARM_UP_TOKENS
+        self.warm_up_tokens = warm_up_tokens(params["model"])
         self._num_requests = 0
 
     def clock_s(self) -> float:
@@ -124,6 +121,11 @@ def new_engine(model: str, **options: Any) -> LLM:
         if str(error).startswith(("MInference's patterns and pattern files are not", "Unknown model 'builtin:")):
             raise Unsupported(f"at this commit: {error}") from None
         raise
+
+
+def warm_up_tokens(model: str) -> int:
+    """Enough for a built-in model to reach every kernel. A real model would spend as long on that as on a sample."""
+    return 4096 if model.startswith("builtin:") else 32
 
 
 def num_generated(output: Any) -> int:

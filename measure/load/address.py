@@ -1,13 +1,16 @@
 """Where a server is and how to sign in to it. Secrets stay in here, and are struck from whatever the server says."""
 
+import ipaddress
 import json
 import re
+import socket
 from base64 import b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Self
 from urllib.parse import quote, quote_plus
 
+import psutil
 from yarl import URL
 
 from longwatch.measure.load.errors import EndpointError
@@ -50,6 +53,18 @@ class Endpoint:
 
     def __str__(self) -> str:
         return str(self.base)
+
+    @property
+    def is_local(self) -> bool:
+        host = self.base.host or ""
+        own = {address.address for addresses in psutil.net_if_addrs().values() for address in addresses}
+        if host in {"localhost", socket.gethostname().lower(), *own}:
+            return True
+        try:
+            address = ipaddress.ip_address(host)
+        except ValueError:
+            return False
+        return address.is_loopback or address.is_unspecified
 
     def url(self, route: str) -> URL:
         """A route under the API's root or, with a leading `../`, beside it."""

@@ -1,4 +1,4 @@
-"""A request, and what became of it. `Transcript` reads the server's messages and judges whether the answer is whole."""
+"""A request, and what became of it. `AnswerParser` reads the server's messages and judges whether it is whole."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -60,7 +60,6 @@ class Answer:
     problem: str
     status: int | None
     text: str
-    finish_reason: str | None
     prompt_tokens: int | None
     output_tokens: int | None
     cached_tokens: int | None
@@ -81,7 +80,7 @@ class BadMessage(Exception):
         self.quoted = quoted
 
 
-class Transcript:
+class AnswerParser:
     def __init__(self) -> None:
         self.finish_reason: str | None = None
         self.finished_at: float | None = None
@@ -158,10 +157,10 @@ class Transcript:
         return True
 
 
-def parse_json(data: bytes) -> Any:
+def parse_json(data: bytes | str) -> Any:
     """None for anything that is not JSON."""
     try:
-        return json.loads(data.decode(errors="replace"))
+        return json.loads(data if isinstance(data, str) else data.decode(errors="replace"))
     except (ValueError, RecursionError):
         return None
 

@@ -13,10 +13,10 @@ import aiohttp
 from longwatch.measure.load.address import KEY_VARIABLES, Endpoint
 from longwatch.measure.load.answer import (
     Answer,
+    AnswerParser,
     BadMessage,
     Outcome,
     Request,
-    Transcript,
     as_count,
     error_text,
     parse_json,
@@ -115,16 +115,16 @@ class Client:
 
     async def complete(self, request: Request) -> Answer:
         """Never raises for a request that fails: see `Answer.outcome` and `Answer.problem`."""
-        clock, transcript, status = asyncio.get_running_loop().time, Transcript(), None
+        clock, parser, status = asyncio.get_running_loop().time, AnswerParser(), None
         sent_at = clock()
         try:
             async with asyncio.timeout(self._timeout_s), self._open(request.route, request.body()) as response:
                 status = response.status
                 if request.stream:
-                    await _read_stream(response, transcript, request.max_tokens)
+                    await _read_stream(response, parser, request.max_tokens)
                 else:
-                    transcript.add(await _read(response, _MAX_BODY_BYTES), clock())
-            problem = transcript.shortfall(request)
+                    parser.add(await _read(response, _MAX_BODY_BYTES), clock())
+            problem = parser.shortfall(request)
             outcome = Outcome.TRUNCATED if problem else Outcome.OK
         except HttpError as error:
             status, problem = error.status, str(error)
@@ -137,19 +137,18 @@ class Client:
                 outcome = Outcome.TIMED_OUT
             elif status is not None:
                 outcome, problem = Outcome.TRUNCATED, "the connection closed in the middle of the answer"
-        is_whole = outcome is Outcome.OK and transcript.finished_at is not None
+        is_whole = outcome is Outcome.OK and parser.finished_at is not None
         return Answer(
             outcome=outcome,
             problem=problem,
             status=status,
-            text=self.endpoint.without_secrets(transcript.text),
-            finish_reason=transcript.finish_reason and self.endpoint.without_secrets(transcript.finish_reason),
-            prompt_tokens=transcript.prompt_tokens,
-            output_tokens=transcript.output_tokens,
-            cached_tokens=transcript.cached_tokens,
+            text=self.endpoint.without_secrets(parser.text),
+            prompt_tokens=parser.prompt_tokens,
+            output_tokens=parser.output_tokens,
+            cached_tokens=parser.cached_tokens,
             sent_at=sent_at,
-            token_times=transcript.token_times,
-            ended_at=max(transcript.finished_at or 0, transcript.token_times[-1]) if is_whole else clock(),
+            token_times=parser.token_times,
+            ended_at=max(parser.finished_at or 0, parser.token_times[-1]) if is_whole else clock(),
         )
 
     @asynccontextmanager
@@ -201,7 +200,7 @@ async def _read(response: aiohttp.ClientResponse, limit_bytes: int) -> bytes:
     return bytes(body)
 
 
-async def _read_stream(response: aiohttp.ClientResponse, transcript: Transcript, max_tokens: int) -> None:
+async def _read_stream(response: aiohttp.ClientResponse, parser: AnswerParser, max_tokens: int) -> None:
     """Server-sent events, one to a line as these servers write them. A last line without its end was cut."""
     clock, pending, start, num_bytes = asyncio.get_running_loop().time, b"", b"", 0
     async for piece in response.content.iter_any():
@@ -214,10 +213,10 @@ async def _read_stream(response: aiohttp.ClientResponse, transcript: Transcript,
             if name == b"data" and (data := data.strip()):
                 if data == b"[DONE]":
                     return
-                transcript.add(data, now)
-        if not transcript.num_messages and len(start) < _MAX_ERROR_BYTES:
+                parser.add(data, now)
+        if not parser.num_messages and len(start) < _MAX_ERROR_BYTES:
             start += piece
         if len(pending) > _MAX_LINE_BYTES or num_bytes > _MAX_LINE_BYTES + max_tokens * _MAX_BYTES_PER_TOKEN:
             raise BadMessage("the server sent far more than was asked for", f"over {num_bytes >> 20} MiB")
-    if not transcript.num_messages and response.content_type != "text/event-stream":
+    if not parser.num_messages and response.content_type != "text/event-stream":
         raise BadMessage("the server did not stream its answer as server-sent events", error_text(start))

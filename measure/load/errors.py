@@ -1,4 +1,4 @@
-"""What can go wrong with an endpoint. This folder has no `__init__.py`, which keeps asv's discovery out of it."""
+"""What can go wrong with an endpoint."""
 
 
 class EndpointError(ValueError):

@@ -1,41 +1,20 @@
 """The definitions: from a cell's requests to its figures. docs/load.md holds them against `vllm bench serve`."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from statistics import fmean, median, quantiles
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
 from longwatch.measure.load.answer import Answer, Outcome
-from longwatch.measure.load.plan import LoadCell
-from longwatch.measure.load.traffic import Exchange, Traffic
+from longwatch.measure.load.plan import SUITE, LoadCell
+from longwatch.measure.load.traffic import Exchange, Repeat
+from longwatch.results.records import Kind, Measurement, Metric, Status
 
 _BUSY_SHARE = 0.7
 _MAX_PROBLEMS = 3
-
-
-class Figure(NamedTuple):
-    """One metric of a cell, with a sample for each repeat.
-
-    A failed one has no `value`. `of_completed` is what its completed requests alone gave, for people to read.
-    """
-
-    name: str
-    unit: str
-    kind: Literal["latency", "throughput", "memory", "counter", "other"]
-    status: Literal["ok", "failed", "skipped"]
-    value: float | None = None
-    samples: tuple[float, ...] = ()
-    reason: str = ""
-    of_completed: float | None = None
-
-
-@dataclass(frozen=True)
-class Repeat:
-    traffic: Traffic
-    peak_memory_bytes: int | None = None
 
 
 def _num_output_tokens(answer: Answer) -> int:
@@ -58,17 +37,18 @@ LATENCIES: Mapping[str, Callable[[Exchange], list[float]]] = {
 
 @dataclass(frozen=True)
 class CellResult:
-    """`obstacle` says why the cell could not be run at all."""
+    """`version` is the workload's. `setup_error` says why the cell could not be run at all."""
 
     cell: LoadCell
     params: Mapping[str, Any]
+    version: str
     repeats: Sequence[Repeat] = ()
-    obstacle: str = ""
+    setup_error: str = ""
     watches_memory: bool = False
 
     @cached_property
     def answers(self) -> list[Answer]:
-        return [exchange.answer for repeat in self.repeats for exchange in repeat.traffic.exchanges]
+        return [exchange.answer for repeat in self.repeats for exchange in repeat.exchanges]
 
     @cached_property
     def outcomes(self) -> Counter[Outcome]:
@@ -77,8 +57,8 @@ class CellResult:
     @cached_property
     def failure(self) -> str:
         """Empty if every request was answered in full. One that was not would leave the others looking faster."""
-        if self.obstacle:
-            return self.obstacle
+        if self.setup_error:
+            return self.setup_error
         if self.outcomes.keys() == {Outcome.OK}:
             has_ended = self.watches_memory and not all(repeat.peak_memory_bytes for repeat in self.repeats)
             return "the process of --pid ended during the run; name one that lasts" if has_ended else ""
@@ -90,26 +70,28 @@ class CellResult:
     @property
     def was_client_busy(self) -> bool:
         """Then answers may have waited in this process, and the times are too long."""
-        traffic = [repeat.traffic for repeat in self.repeats]
-        return sum(one.own_cpu_s for one in traffic) > _BUSY_SHARE * max(sum(one.duration_s for one in traffic), 1)
+        duration_s = sum(repeat.duration_s for repeat in self.repeats)
+        return sum(repeat.own_cpu_s for repeat in self.repeats) > _BUSY_SHARE * max(duration_s, 1)
 
     @cached_property
-    def figures(self) -> list[Figure]:
+    def measurements(self) -> list[Measurement]:
+        """Each has a sample for each repeat.
+
+        A failed one has no value. Its detail `of_completed` is what the completed requests gave, for people to read.
+        """
         return [*self._latencies(), *self._throughputs(), *self._memory(), *self._losses()]
 
-    def _latencies(self) -> list[Figure]:
-        figures = []
+    def _latencies(self) -> Iterator[Measurement]:
         for name, measure in LATENCIES.items():
-            pools = [[value for one in _completed(repeat) for value in measure(one)] for repeat in self.repeats]
+            pools = [[value for one in repeat.completed for value in measure(one)] for repeat in self.repeats]
             everything = [value for pool in pools for value in pool]
             for percent in (50, 99):
-                figure = Figure(f"{name}_p{percent}", "seconds", "latency", "ok")
+                metric = self._metric(f"{name}_p{percent}", "seconds", Kind.LATENCY)
                 samples = [percentile(pool, percent) for pool in pools if pool]
                 # Not the median of the repeats, in which one stall would not show.
-                figures.append(self._figure(figure, samples, percentile(everything, percent) if samples else None))
-        return figures
+                yield self._judged(metric, samples, percentile(everything, percent) if samples else None)
 
-    def _throughputs(self) -> list[Figure]:
+    def _throughputs(self) -> Iterator[Measurement]:
         def all_tokens(answer: Answer) -> int:
             return (answer.prompt_tokens or self.cell.context_length) + _num_output_tokens(answer)
 
@@ -118,46 +100,42 @@ class CellResult:
             ("output_throughput", "tokens/s", _num_output_tokens),
             ("total_token_throughput", "tokens/s", all_tokens),
         ]
-        served = [(_completed(repeat), repeat.traffic.duration_s) for repeat in self.repeats]
-        return [
-            self._figure(
-                Figure(name, unit, "throughput", "ok"),
-                [sum(amount(one.answer) for one in done) / duration_s for done, duration_s in served if done],
-            )
-            for name, unit, amount in amounts
-        ]
+        served = [repeat for repeat in self.repeats if repeat.completed]
+        for name, unit, amount in amounts:
+            rates = [sum(amount(one.answer) for one in repeat.completed) / repeat.duration_s for repeat in served]
+            yield self._judged(self._metric(name, unit, Kind.THROUGHPUT), rates)
 
-    def _memory(self) -> list[Figure]:
-        if not self.watches_memory:
-            return []
-        samples = [repeat.peak_memory_bytes for repeat in self.repeats if repeat.peak_memory_bytes]
-        return [self._figure(Figure("peak_memory", "bytes", "memory", "ok"), samples)]
+    def _memory(self) -> Iterator[Measurement]:
+        if self.watches_memory:
+            samples = [repeat.peak_memory_bytes for repeat in self.repeats if repeat.peak_memory_bytes]
+            yield self._judged(self._metric("peak_memory", "bytes", Kind.MEMORY), samples)
 
-    def _losses(self) -> list[Figure]:
-        counts, pools = self.outcomes, [repeat.traffic.exchanges for repeat in self.repeats]
+    def _losses(self) -> list[Measurement]:
+        counts, pools = self.outcomes, [repeat.exchanges for repeat in self.repeats]
         # How many an overloaded server turns away is a matter of timing, so that share is judged as noisy.
         shares = [100 * fmean(one.answer.outcome is Outcome.REJECTED for one in pool) for pool in pools]
-        figures = [
-            Figure("errors", "count", "counter", "ok", counts[Outcome.ERROR] + counts[Outcome.TIMED_OUT]),
-            Figure("truncated", "count", "counter", "ok", counts[Outcome.TRUNCATED]),
-            Figure("rejected", "%", "other", "ok", fmean(shares or [0]), tuple(shares)),
+        losses = [
+            Measurement(self._metric("errors"), counts[Outcome.ERROR] + counts[Outcome.TIMED_OUT]),
+            Measurement(self._metric("truncated"), counts[Outcome.TRUNCATED]),
+            Measurement(self._metric("rejected", "%", Kind.OTHER), fmean(shares or [0]), tuple(shares)),
         ]
-        return [Figure(*one[:3], "failed", reason=self.obstacle) for one in figures] if self.obstacle else figures
+        return [self._judged(one.metric, ()) for one in losses] if self.setup_error else losses
 
-    def _figure(self, figure: Figure, samples: Sequence[float], value: float | None = None) -> Figure:
+    def _metric(self, name: str, unit: str = "count", kind: Kind = Kind.COUNTER) -> Metric:
+        return Metric(f"{SUITE}.{name}", self.params, unit, kind, kind is Kind.THROUGHPUT, self.version, SUITE, name)
+
+    def _judged(self, metric: Metric, samples: Sequence[float], value: float | None = None) -> Measurement:
         if value is None and samples:
             value = median(samples)
         if self.failure:
-            return figure._replace(status="failed", reason=self.failure, of_completed=value)
+            details = None if value is None else {"of_completed": value}
+            return Measurement(metric, status=Status.FAILED, reason=self.failure, details=details)
         if not value:
-            return figure._replace(status="skipped", reason="the answers' tokens did not arrive one after another")
-        return figure._replace(value=value, samples=tuple(samples))
+            reason = "the answers' tokens did not arrive one after another"
+            return Measurement(metric, status=Status.SKIPPED, reason=reason)
+        return Measurement(metric, value, tuple(samples))
 
 
 def percentile(values: Sequence[float], percent: int) -> float:
     """Interpolated between neighbours, as NumPy does by default."""
     return quantiles(values, n=100, method="inclusive")[percent - 1] if len(values) > 1 else values[0]
-
-
-def _completed(repeat: Repeat) -> list[Exchange]:
-    return [exchange for exchange in repeat.traffic.exchanges if exchange.answer.ok]

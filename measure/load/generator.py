@@ -8,12 +8,12 @@ from typing import Self
 from longwatch.measure.load.answer import Outcome, Request
 from longwatch.measure.load.client import Client, HttpError, NoAnswerError
 from longwatch.measure.load.errors import EndpointError
-from longwatch.measure.load.figures import CellResult, Repeat
+from longwatch.measure.load.figures import CellResult
 from longwatch.measure.load.memory import ServerMemory
 from longwatch.measure.load.plan import REVISION, LoadCell, Plan
 from longwatch.measure.load.prompts import Prompts, Sizes, plain_prompt, size_prompt, size_shared_parts
 from longwatch.measure.load.tokens import Method, TokenCounter
-from longwatch.measure.load.traffic import poisson_arrivals, send
+from longwatch.measure.load.traffic import Repeat, poisson_arrivals, send
 
 _POLL_S = 0.25
 _WARM_UP_TOKENS = 2
@@ -29,11 +29,9 @@ class LoadGenerator:
     _sizes: dict[int, Sizes] = field(default_factory=dict)
 
     @classmethod
-    async def prepare(
-        cls, client: Client, plan: Plan, model: str | None = None, memory: ServerMemory | None = None, wait_s: float = 0
-    ) -> Self:
+    async def prepare(cls, client: Client, plan: Plan, memory: ServerMemory | None = None) -> Self:
         """Raises, before anything is measured, if the server cannot be used or the plan does not suit it."""
-        counter = await _wait_until_served(client, plan, model, memory, wait_s)
+        counter = await _wait_until_served(client, plan, memory)
         try:
             shared = await size_shared_parts(counter, plan.shared_prefix, plan.turn_tokens if plan.turns > 1 else 0)
         except EndpointError as error:
@@ -47,28 +45,25 @@ class LoadGenerator:
     def model(self) -> str:
         return self.counter.template.model
 
-    @property
-    def version(self) -> str:
-        """Of the workload. Prompts of a guessed length are another workload than counted ones."""
-        return f"{REVISION}-estimated" if self.counter.method is Method.ESTIMATE else str(REVISION)
-
     async def measure(self, cell: LoadCell) -> CellResult:
         """Repeats end after an error or a truncation. A 429 is the server working as designed, so they go on."""
-        result = CellResult(cell, self.plan.params(self.model, cell), watches_memory=self.memory is not None)
+        # Prompts of a guessed length are another workload than counted ones.
+        version = f"{REVISION}-estimated" if self.counter.method is Method.ESTIMATE else str(REVISION)
+        result = CellResult(cell, self.plan.params(self.model, cell), version, watches_memory=self.memory is not None)
         repeats: list[Repeat] = []
         try:
             if cell.context_length not in self._sizes:
                 sizes = await size_prompt(self.counter, self.shared_sizes, cell.context_length)
                 self._sizes[cell.context_length] = sizes
         except EndpointError as error:
-            return replace(result, obstacle=f"no prompt of {cell.context_length:,} tokens could be made: {error}")
+            return replace(result, setup_error=f"no prompt of {cell.context_length:,} tokens could be made: {error}")
         sizes = self._sizes[cell.context_length]
         for number in range(self.plan.num_repeats):
             prefix = self._prompts.prefix(sizes)
             if (prefix or number == 0) and (stall := await self._warm_up(sizes, prefix)):
-                return replace(result, repeats=repeats, obstacle=f"the warm-up failed: {stall}")
+                return replace(result, repeats=repeats, setup_error=f"the warm-up failed: {stall}")
             repeats.append(await self._repeat(cell, sizes, prefix))
-            if {one.answer.outcome for one in repeats[-1].traffic.exchanges} - {Outcome.OK, Outcome.REJECTED}:
+            if {one.answer.outcome for one in repeats[-1].exchanges} - {Outcome.OK, Outcome.REJECTED}:
                 break
         return replace(result, repeats=repeats)
 
@@ -88,21 +83,19 @@ class LoadGenerator:
         limit = cell.concurrency or plan.max_concurrency or count
         sending = partial(send, self.counter.client, template, chats, arrivals, limit)
         if self.memory is None:
-            return Repeat(await sending())
+            return await sending()
         with self.memory.sampled() as totals:
-            traffic = await sending()
-        return Repeat(traffic, max(totals) if self.memory.is_running else None)
+            repeat = await sending()
+        return replace(repeat, peak_memory_bytes=max(totals) if self.memory.is_running else None)
 
 
-async def _wait_until_served(
-    client: Client, plan: Plan, model: str | None, memory: ServerMemory | None, wait_s: float
-) -> TokenCounter:
+async def _wait_until_served(client: Client, plan: Plan, memory: ServerMemory | None) -> TokenCounter:
     """A server that is starting may refuse connections, answer 503, or list a model that it cannot run yet."""
     clock = asyncio.get_running_loop().time
-    deadline = clock() + wait_s
+    deadline = clock() + plan.wait_s
     while True:
         try:
-            return await _first_requests(client, plan, model)
+            return await _first_requests(client, plan)
         except EndpointError as error:
             status = error.status if isinstance(error, HttpError) else 0
             if clock() >= deadline or not (status >= 500 or isinstance(error, NoAnswerError)):
@@ -112,8 +105,8 @@ async def _wait_until_served(
         await asyncio.sleep(_POLL_S)
 
 
-async def _first_requests(client: Client, plan: Plan, model: str | None) -> TokenCounter:
-    served, longest = await client.choose_model(model), max(map(plan.longest_request, plan.cells))
+async def _first_requests(client: Client, plan: Plan) -> TokenCounter:
+    served, longest = await client.choose_model(plan.model), max(map(plan.longest_request, plan.cells))
     if served.max_length and longest > served.max_length:
         raise EndpointError(
             f"the longest request needs {longest:,} tokens with its answer, and the server takes "

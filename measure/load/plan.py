@@ -36,6 +36,10 @@ class LoadCell:
 @dataclass(frozen=True)
 class Plan:
     cells: tuple[LoadCell, ...]
+    jobs: str = ""  # the range that chose them
+    model: str | None = None  # None: the server's only one
+    timeout_s: float = 600  # for one request
+    wait_s: float = 0  # for a server that is starting
     output_tokens: int = 32
     num_requests: int | None = None
     num_repeats: int = 5

@@ -20,11 +20,16 @@ class Exchange(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Traffic:
+class Repeat:
     exchanges: Sequence[Exchange]
     started_at: float
     duration_s: float
     own_cpu_s: float
+    peak_memory_bytes: int | None = None  # the server's
+
+    @property
+    def completed(self) -> list[Exchange]:
+        return [exchange for exchange in self.exchanges if exchange.answer.ok]
 
 
 def poisson_arrivals(num_requests: int, request_rate: float, seed: int) -> list[float]:
@@ -36,7 +41,7 @@ def poisson_arrivals(num_requests: int, request_rate: float, seed: int) -> list[
 
 async def send(
     client: Client, template: Request, chats: Sequence[Sequence[str]], arrivals: Sequence[float] | None, limit: int
-) -> Traffic:
+) -> Repeat:
     """At most `limit` chats run at once. Without `arrivals`, a chat arrives when there is room for it.
 
     After a timeout nothing more is sent: the cell has failed, and each request could wait as long again.
@@ -58,13 +63,12 @@ async def send(
                 if answer.ok and answer.prompt_tokens and answer.prompt_tokens <= last_tokens:
                     problem = f"the chat grew, but the server cut its history to {answer.prompt_tokens:,} tokens"
                     answer = replace(answer, outcome=Outcome.TRUNCATED, problem=problem)
-                exchange, last_tokens = Exchange(arrived_at, answer), answer.prompt_tokens or 0
-                exchanges.append(exchange)
-                if not exchange.answer.ok:
-                    has_stalled |= exchange.answer.outcome is Outcome.TIMED_OUT
+                exchanges.append(Exchange(arrived_at, answer))
+                if not answer.ok:
+                    has_stalled |= answer.outcome is Outcome.TIMED_OUT
                     return
-                history.append({"role": "assistant", "content": exchange.answer.text})
-                due = None
+                history.append({"role": "assistant", "content": answer.text})
+                due, last_tokens = None, answer.prompt_tokens or 0
 
     started_at, cpu_s = clock(), time.thread_time()
     async with asyncio.TaskGroup() as group:
@@ -76,4 +80,4 @@ async def send(
                 await asyncio.sleep(due - clock())
             group.create_task(converse(turns, due))
     exchanges.sort(key=lambda exchange: exchange.arrived_at)
-    return Traffic(exchanges, started_at, clock() - started_at, time.thread_time() - cpu_s)
+    return Repeat(exchanges, started_at, clock() - started_at, time.thread_time() - cpu_s)

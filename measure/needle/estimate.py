@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from longwatch.benchmarks.needle.plan import Job
+from longwatch.benchmarks.workloads.needle.plan import Job
 
 # Where a pattern's density starts to fall, and the power of the length by which it falls: a fixed budget of keys
 # gives 1, and a fixed share of the attention mass about a half.

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from html import escape
+from statistics import median
 
-from longwatch.benchmarks.needle.plan import Settings
-from longwatch.measure.needle.summary import Column, Square, figure_rows, format_duration
+from longwatch.benchmarks.workloads.needle.plan import Settings
+from longwatch.measure.needle.records import Record
+from longwatch.measure.needle.summary import by_length, figures, num_correct
+from longwatch.results.reports.text import printable
+from longwatch.results.units import format_duration
 
 _MARGIN, _LEFT, _TOP = 20, 118, 98
 _ROW, _FIGURE_ROW, _GAP = 42, 20, 3
@@ -18,14 +22,14 @@ _STYLE = (
 )
 
 
-def heatmap_svg(settings: Settings, columns: Sequence[Column]) -> str:
-    depths = sorted({depth for column in columns for depth in column.squares})
-    figures = figure_rows(columns)
+def heatmap_svg(settings: Settings, records: Sequence[Record]) -> str:
+    columns, depths = by_length(records), sorted({record["depth_percent"] for record in records})
+    costs = figures(columns)
     step = max(_MIN_COLUMN, (_MIN_WIDTH - _LEFT - _MARGIN) // len(columns))
     bottom = _TOP + _ROW * len(depths)
-    width, height = _LEFT + step * len(columns) + _MARGIN, bottom + _FIGURE_ROW * len(figures) + 46
+    width, height = _LEFT + step * len(columns) + _MARGIN, bottom + _FIGURE_ROW * len(costs) + 46
     title = settings.model.rstrip("/").rpartition("/")[2]
-    found = f"{sum(one.num_correct for one in columns)} of {sum(one.num_asked for one in columns)} found"
+    found = f"{num_correct(records)} of {len(records)} found"
     parts = [
         f"<title>{_plain(f'Needle test of {title}: {found}')}</title><style>{_STYLE}</style>",
         f'<rect x=".5" y=".5" width="{width - 1}" height="{height - 1}" rx="10" fill="#fff" stroke="#e2e5ea"/>',
@@ -34,30 +38,31 @@ def heatmap_svg(settings: Settings, columns: Sequence[Column]) -> str:
         _text(_MARGIN, 54, _fitted(settings.describe(), (width - 2 * _MARGIN) // 6), "l m"),
         _text(_LEFT - 12, _TOP - 10, "Tokens", "r m"),
         *(_text(_LEFT - 12, _TOP + _ROW * row + 24, f"Depth {one:g}%", "r m") for row, one in enumerate(depths)),
-        *(_text(_LEFT - 12, bottom + _FIGURE_ROW * row + 18, name, "r m") for row, name in enumerate(figures)),
+        *(_text(_LEFT - 12, bottom + _FIGURE_ROW * row + 18, name, "r m") for row, name in enumerate(costs)),
         _text(_MARGIN, height - 15, "A square shows needles found, and the time to the first token.", "l m s"),
     ]
-    for number, column in enumerate(columns):
+    for number, (length, column) in enumerate(columns.items()):
         left = _LEFT + step * number
         middle = left + (step - _GAP) // 2
-        parts.append(_text(middle, _TOP - 10, f"{column.context_length:,}", "b"))
+        parts.append(_text(middle, _TOP - 10, f"{length:,}", "b"))
         for row, depth in enumerate(depths):
-            parts += _square(left, _TOP + _ROW * row, step - _GAP, column.squares.get(depth))
-        for row, texts in enumerate(figures.values()):
+            rounds = [record for record in column if record["depth_percent"] == depth]
+            parts += _square(left, _TOP + _ROW * row, step - _GAP, rounds)
+        for row, texts in enumerate(costs.values()):
             parts.append(_text(middle, bottom + _FIGURE_ROW * row + 18, texts[number]))
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size} role="img">', *parts, "</svg>\n"])
 
 
-def _square(left: int, top: int, width: int, square: Square | None) -> list[str]:
-    colour = _colour(square.num_correct / square.num_asked) if square else "#f0f2f5"
+def _square(left: int, top: int, width: int, rounds: Sequence[Record]) -> list[str]:
+    colour = _colour(num_correct(rounds) / len(rounds)) if rounds else "#f0f2f5"
     shape = f'<rect x="{left}" y="{top}" width="{width}" height="{_ROW - _GAP}" rx="4" fill="{colour}"/>'
-    if square is None:
+    if not rounds:
         return [shape]
     return [
         shape,
-        _text(left + width // 2, top + 17, f"{square.num_correct}/{square.num_asked}", "b"),
-        _text(left + width // 2, top + 32, format_duration(square.first_token_s), "s"),
+        _text(left + width // 2, top + 17, f"{num_correct(rounds)}/{len(rounds)}", "b"),
+        _text(left + width // 2, top + 32, format_duration(median(one["first_token_s"] for one in rounds)), "s"),
     ]
 
 
@@ -76,4 +81,4 @@ def _fitted(text: str, num_characters: int) -> str:
 
 def _plain(text: str) -> str:
     """XML has no way to write a control character."""
-    return escape("".join(letter if letter.isprintable() else " " for letter in text), quote=False)
+    return escape(printable(text), quote=False)

@@ -1,6 +1,5 @@
 """Checks what the user asked for, and turns it into jobs. All that can be refused without torch is refused here."""
 
-import json
 import math
 import os
 import re
@@ -8,22 +7,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from longwatch.benchmarks.needle.haystack import read_haystack
-from longwatch.benchmarks.needle.plan import (
-    LOOKUP_MODEL,
-    MAX_CELLS,
-    MIN_LENGTH,
-    Cell,
-    Job,
-    Settings,
-    digest,
-    evenly_spaced,
-    job_slice,
-)
-from longwatch.benchmarks.needle.prompts import CITIES
+from longwatch.benchmarks.job_range import job_range
 from longwatch.benchmarks.suite import SettingsError
+from longwatch.benchmarks.workloads.needle.plan import LOOKUP_MODEL, MIN_LENGTH, Job, Question, Settings
+from longwatch.benchmarks.workloads.needle.prompts import CITIES
+from longwatch.measure.load.answer import parse_json
+from longwatch.measure.needle.haystack_file import read_haystack
+from longwatch.measure.needle.records import digest
 
 _DEFAULT_MAX_LENGTH = 100_000
+_MAX_QUESTIONS = 10_000
 _ENDPOINT_MARGIN = 32  # where counting is costly one prompt a round is fitted, and the others may be a little longer
 _ATTN_TYPES = ("dense", "sparse", "minference", "a_shape")
 _KV_CACHE_DTYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2")
@@ -37,7 +30,7 @@ _ENGINE_FLAGS = {
 class Options:
     """The flags of `longwatch needle`, as typed."""
 
-    model: str
+    model: str | None = None
     min_length: int = 1000
     max_length: int | None = None
     num_lengths: int = 15
@@ -57,11 +50,19 @@ class Options:
     chunk_size: int | None = None
     extend_context: bool = False
     max_tokens: int | None = None
-    url: str = ""
+    url: str | None = None
+    output_path: Path = Path("needle")
+    run_name: str | None = None
+    commit: str | None = None
+    project: str | None = None
+    machine: str | None = None
+    db: str | None = None
 
 
 def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
     """One job for each length of the chosen range. `served_length` is an endpoint's limit, where it tells one."""
+    if options.model is None or not (options.model or options.url):
+        raise SettingsError("Name a model with --model_name, such as builtin:lookup, or a server with --url.")
     for flag, value, choices in (
         ("--attn_type", options.attn_type, _ATTN_TYPES),
         ("--kv_cache_dtype", options.kv_cache_dtype, _KV_CACHE_DTYPES),
@@ -88,24 +89,25 @@ def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
         together=depths if options.together else (),
         device=options.device,
         chunk_size=options.chunk_size,
-        url=options.url,
+        url=options.url or "",
         max_tokens=options.max_tokens,
     )
     limit = (served_length or math.inf) - _ENDPOINT_MARGIN if options.url else _own_length(options.model)
     limit -= settings.answer_tokens
-    lengths = job_slice(_lengths(options, limit), options.jobs)
+    lengths = _lengths(options, limit)
+    lengths = sorted(set(lengths if options.jobs is None else lengths[job_range(options.jobs, lengths)]))
     if max(lengths) > limit and not options.extend_context:
         raise SettingsError(
             f"{options.model} takes prompts of up to {limit:,} tokens beside the answer, not {max(lengths):,}:"
             " lower --max_length, narrow --jobs, or pass --extend-context to go past the model's own length."
         )
-    if len(lengths) * len(depths) * options.rounds > MAX_CELLS:
-        raise SettingsError(f"That is over {MAX_CELLS:,} questions: lower --lengths, --depths or --rounds.")
+    if len(lengths) * len(depths) * options.rounds > _MAX_QUESTIONS:
+        raise SettingsError(f"That is over {_MAX_QUESTIONS:,} questions: lower --lengths, --depths or --rounds.")
     pattern_path = str(options.pattern_path) if options.pattern_path else None
     return [
         Job(
             settings,
-            [Cell(length, depth, seed) for seed in range(options.rounds) for depth in depths],
+            [Question(length, depth, seed) for seed in range(options.rounds) for depth in depths],
             options.kv_cache_cpu,
             length > limit,
             pattern_path,
@@ -117,20 +119,19 @@ def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
 
 def refuse_engine_flags(options: Options) -> None:
     """An endpoint has its own settings, and results must not be labelled with others."""
-    plain = Options(model=options.model)
-    if given := [flag for name, flag in _ENGINE_FLAGS.items() if getattr(options, name) != getattr(plain, name)]:
+    if given := [flag for name, flag in _ENGINE_FLAGS.items() if getattr(options, name) != getattr(Options, name)]:
         raise SettingsError(f"{given[0]} sets up our engine, and --url measures a server as it is: leave one out.")
 
 
-def default_run_name(job: Job, commit: str) -> str:
-    """Other settings, or another commit, give another name and so a fresh run."""
+def default_run_name(job: Job, commit: str, edits: str) -> str:
+    """Other settings, another commit or other edits give another name and so a fresh run."""
     settings = job.settings
     words = [
         re.split(r"[/:]", settings.model.rstrip("/"))[-1][:60],
         "endpoint" if settings.url else settings.attn_type,
         "" if settings.kv_cache_dtype == "auto" else settings.kv_cache_dtype,
         "together" if settings.together else "",
-        digest([asdict(settings), job.kv_cache_cpu, commit])[:6],
+        digest([asdict(settings), job.kv_cache_cpu, commit + edits])[:6],
     ]
     return re.sub(r"[^\w.-]", "_", "-".join(filter(None, words))).lstrip(".-")
 
@@ -151,7 +152,7 @@ def _lengths(options: Options, limit: float) -> list[int]:
         longest = options.max_length or max(int(min(_DEFAULT_MAX_LENGTH, limit)), options.min_length)
         if longest < options.min_length:
             raise SettingsError(f"--max_length {longest:,} is below --min_length {options.min_length:,}: raise it.")
-        lengths = evenly_spaced(options.min_length, longest, options.num_lengths)
+        lengths = _evenly_spaced(options.min_length, longest, options.num_lengths)
     if lengths[0] < MIN_LENGTH:
         raise SettingsError(f"A length of {lengths[0]:,} tokens is too short for a haystack: start from {MIN_LENGTH}.")
     return lengths
@@ -159,11 +160,17 @@ def _lengths(options: Options, limit: float) -> list[int]:
 
 def _depths(options: Options) -> list[float]:
     if options.depth_percents is None:
-        return list(dict.fromkeys(evenly_spaced(0, 100, options.num_depths)))
+        return list(dict.fromkeys(_evenly_spaced(0, 100, options.num_depths)))
     depths = sorted(set(_numbers(options.depth_percents, "--depth-percents", "10,50,90")))
     if depths[-1] > 100:
         raise SettingsError(f"--depth-percents go from 0 to 100, and {depths[-1]:g} is past that.")
     return depths
+
+
+def _evenly_spaced(first: int, last: int, count: int) -> list[int]:
+    """Rounded, and with both ends, as MInference spaces its lengths and depths."""
+    step = (last - first) / max(count - 1, 1)
+    return [round(first + number * step) for number in range(count)]
 
 
 def _numbers(text: str, flag: str, example: str) -> list[float]:
@@ -175,11 +182,7 @@ def _numbers(text: str, flag: str, example: str) -> list[float]:
 
 
 def _sparse_config(text: str | None) -> dict[str, Any]:
-    try:
-        config = json.loads(text or "{}")
-    except (ValueError, RecursionError):
-        config = None
-    if not isinstance(config, dict):
+    if not isinstance(config := parse_json(text or "{}"), dict):
         raise SettingsError(f"""--sparse-config takes a JSON object, such as '{{"mass": 0.9}}', not {text!r}.""")
     return dict(sorted(config.items()))
 

@@ -2,18 +2,18 @@
 
 import asyncio
 import random
-from collections.abc import AsyncGenerator, Generator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from longwatch.benchmarks.needle.plan import Cell, Job, JobFailed
-from longwatch.benchmarks.needle.prompts import Haystack
-from longwatch.benchmarks.needle.records import Record, Reply, make_record
+from longwatch.benchmarks.workloads.needle.plan import Job, Question, Reply
+from longwatch.benchmarks.workloads.needle.prompts import Haystack
 from longwatch.measure.load.address import Endpoint
 from longwatch.measure.load.answer import Request
 from longwatch.measure.load.client import Client, ServedModel
 from longwatch.measure.load.errors import EndpointError
 from longwatch.measure.load.tokens import Method, TokenCounter
+from longwatch.measure.needle.records import Record, make_record
 
 _TIMEOUT_S = 4 * 3600  # a million tokens may take that long
 _SLACK_CHARACTERS = 80  # at the haystack's end, where each prompt is brought to the exact length
@@ -50,21 +50,11 @@ def served_model(endpoint: Endpoint, route: str, name: str | None) -> ServedMode
     return asyncio.run(ask())
 
 
-def measure_remote(endpoint: Endpoint, job: Job) -> Generator[Record, None, None]:
-    with asyncio.Runner() as runner:
-        records = _measure(endpoint, job)
-
-        async def advance() -> Record | None:
-            return await anext(records, None)
-
-        try:
-            while record := runner.run(advance()):
-                yield record
-        except EndpointError as error:
-            raise JobFailed(str(error)) from None
+def measure_remote(endpoint: Endpoint, job: Job, keep: Callable[[Record], None]) -> None:
+    asyncio.run(_measure(endpoint, job, keep))
 
 
-async def _measure(endpoint: Endpoint, job: Job) -> AsyncGenerator[Record, None]:
+async def _measure(endpoint: Endpoint, job: Job, keep: Callable[[Record], None]) -> None:
     async with Client(endpoint, _TIMEOUT_S) as client:
         counter = await _open_counter(client, job.settings.url, job.settings.model)
         is_chat = not isinstance(counter.template.prompt, str)
@@ -80,7 +70,7 @@ async def _measure(endpoint: Endpoint, job: Job) -> AsyncGenerator[Record, None]
                 reply = await _ask(client, replace(counter.request(build(rest)), max_tokens=job.settings.answer_tokens))
                 prefill = prefill or reply
                 answer = haystack.prompt(depth, 0, 0).answer
-                yield make_record(job, Cell(job.context_length, depth, seed), answer, reply, prefill)
+                keep(make_record(job, Question(job.context_length, depth, seed), answer, reply, prefill))
 
 
 async def _open_counter(client: Client, route: str, model: str) -> TokenCounter:

@@ -1,23 +1,27 @@
-"""A run's JSON list of records, which several processes may add to at once, and the heatmap beside it."""
+"""A run's JSON list of records, which several processes may add to at once, and the heatmap beside it.
+
+Both hold the answers of one version of the code. Those of another move to a file of their own in the same folder,
+from where they return with that code.
+"""
 
 import json
 import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from filelock import FileLock
 
-from longwatch.benchmarks.needle.plan import Cell, Settings
-from longwatch.benchmarks.needle.records import Record, StoredRecord, cell_of
 from longwatch.benchmarks.suite import SettingsError
+from longwatch.benchmarks.workloads.needle.plan import Question, Settings
 from longwatch.measure.needle.heatmap import heatmap_svg
-from longwatch.measure.needle.summary import summarise
+from longwatch.measure.needle.records import Record, StoredRecord, code_of, grouped, question_of
 
-Results = dict[Cell, Record]
+Results = dict[Question, Record]
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,7 @@ class ResultFile:
     folder: Path
     run_name: str
     settings: Settings
+    origin: Mapping[str, Any]  # of the records that this process adds
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w .+=,@-]*", self.run_name) or len(self.run_name.encode()) > 200:
@@ -41,12 +46,15 @@ class ResultFile:
         return self.path.with_suffix(".svg")
 
     def read(self) -> Results:
-        return _by_cell(self._records_in(self.path) if self.path.exists() else [])
+        return _by_question(filter(self._is_current, self._records_in(self.path)))
 
-    def add(self, record: Record, origin: Mapping[str, Any]) -> Results:
-        """Returns all that the file then holds. `origin` says where the record was measured."""
-        labels = {"run_name": self.run_name, "settings": self._plain_settings(), "origin": origin}
-        return self._extend([record | labels])
+    def read_other_code(self) -> list[Record]:
+        """This run's answers, in any file of the folder, that another version of the code gave."""
+        by_code = grouped((record for record in self._records_in_folder() if not self._is_current(record)), code_of)
+        return [record for records in by_code.values() for record in _by_question(records).values()]
+
+    def add(self, record: Record) -> None:
+        self._extend([record | self._labels])
 
     def merge(self) -> Results:
         """Takes in this run's records from the folder's other JSON files, such as another machine's."""
@@ -56,25 +64,39 @@ class ResultFile:
             raise SettingsError(
                 f"Cannot make the folder {self.folder} ({error.strerror}): see --output_path."
             ) from None
-        others = [path for path in sorted(self.folder.glob("*.json")) if path != self.path]
-        return self._extend([record for path in others for record in self._records_in(path)])
+        return self._extend(self._records_in_folder())
+
+    @cached_property
+    def _labels(self) -> dict[str, Any]:
+        settings = json.loads(json.dumps(asdict(self.settings)))
+        return {"run_name": self.run_name, "settings": settings, "origin": self.origin}
+
+    def _is_current(self, record: Record) -> bool:
+        return code_of(record) == code_of(self._labels)
 
     def _extend(self, records: list[Record]) -> Results:
         with FileLock(self.folder / f".{self.run_name}.lock"):
-            before = self.read()
-            after = _by_cell([*before.values(), *records])
-            if after != before:
-                _write_whole(self.path, "[\n" + ",\n".join(map(json.dumps, after.values())) + "\n]\n")
+            before = self._records_in(self.path)
+            for code, others in grouped((one for one in before if not self._is_current(one)), code_of).items():
+                aside = self.path.with_suffix(f".{code}.json")
+                _write_records(aside, _by_question([*self._records_in(aside), *others]))
+            after = _by_question(filter(self._is_current, [*before, *records]))
+            if list(after.values()) != before:
+                _write_records(self.path, after)
             if after:
-                _write_whole(self.heatmap_path, heatmap_svg(self.settings, summarise(after.values())))
+                _write_whole(self.heatmap_path, heatmap_svg(self.settings, list(after.values())))
+            elif before:
+                self.heatmap_path.unlink(missing_ok=True)
         return after
 
-    def _plain_settings(self) -> dict[str, Any]:
-        return json.loads(json.dumps(asdict(self.settings)))
+    def _records_in_folder(self) -> list[Record]:
+        return [record for path in sorted(self.folder.glob("*.json")) for record in self._records_in(path)]
 
     def _records_in(self, path: Path) -> list[Record]:
         try:
             content = json.loads(path.read_bytes())
+        except FileNotFoundError:
+            return []
         except (OSError, ValueError, RecursionError) as error:
             if not path.name.startswith(self.run_name):
                 return []
@@ -87,7 +109,7 @@ class ResultFile:
             msgspec.convert(records, list[StoredRecord])
         except msgspec.ValidationError as error:
             raise SettingsError(f"{path} has a damaged record ({error}): mend it, or move it away.") from None
-        for name, value in self._plain_settings().items():
+        for name, value in self._labels["settings"].items():
             for theirs in (record["settings"].get(name) for record in records):
                 if theirs != value:
                     raise SettingsError(
@@ -97,12 +119,16 @@ class ResultFile:
         return records
 
 
-def _by_cell(records: Iterable[Record]) -> Results:
-    """In the grid's order. Of two records for one cell the first stays, so a result never changes once it is there."""
+def _by_question(records: Iterable[Record]) -> Results:
+    """In the grid's order. Of two answers to one question the first stays, so a result never changes."""
     results: Results = {}
     for record in records:
-        results.setdefault(cell_of(record), record)
+        results.setdefault(question_of(record), record)
     return dict(sorted(results.items()))
+
+
+def _write_records(path: Path, results: Results) -> None:
+    _write_whole(path, "[\n" + ",\n".join(map(json.dumps, results.values())) + "\n]\n")
 
 
 def _write_whole(path: Path, text: str) -> None:

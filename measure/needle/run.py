@@ -1,144 +1,151 @@
 """Runs the needle test's jobs one after another, and keeps each answer as it arrives."""
 
-import sys
-from collections.abc import Callable, Generator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, replace
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 
-from longwatch.benchmarks.needle.plan import Job, JobFailed
-from longwatch.benchmarks.needle.records import Record
 from longwatch.benchmarks.suite import SettingsError
+from longwatch.benchmarks.workloads.needle.plan import Job
+from longwatch.engine.errors import EngineError
+from longwatch.measure.console import say
+from longwatch.measure.load.address import Endpoint
+from longwatch.measure.load.errors import EndpointError
+from longwatch.measure.machine import server_machine, this_machine
 from longwatch.measure.needle.estimate import estimate
-from longwatch.measure.needle.process import trial_apart
+from longwatch.measure.needle.local import JobFailed, measure_in_child, trial_in_child
+from longwatch.measure.needle.options import Options, default_run_name, plan_jobs, refuse_engine_flags
+from longwatch.measure.needle.origin import describe_origin, edits_digest, engine_digest, engine_target
+from longwatch.measure.needle.records import Record, question_of
+from longwatch.measure.needle.remote import measure_remote, route_of, served_model
 from longwatch.measure.needle.result_file import ResultFile, Results
-from longwatch.measure.needle.store import Archive
-from longwatch.measure.needle.summary import figure_rows, format_duration, format_size, summarise
-from longwatch.results.errors import DatabaseError
-from longwatch.results.reports.text import one_line, plain_table, printable
+from longwatch.measure.needle.store import SUITE, NeedleRecorder
+from longwatch.measure.needle.summary import by_length, summary_table
+from longwatch.measure.recording import Recorder, say_if_working_tree
+from longwatch.measure.target import Target
+from longwatch.results.errors import DatabaseError, ResultsError
+from longwatch.results.reports.text import plain_table
+from longwatch.results.units import format_duration, format_value
 
-Measure = Callable[[Job], Generator[Record, None, None]]
+Measure = Callable[[Job, Callable[[Record], None]], None]
+
+
+def run_needle(options: Options, show: Callable[[str], None]) -> bool:
+    """Whether every job ran. `show` gets the table of results, even if they cannot be stored."""
+    target: Target | None
+    measure: Measure
+    if options.url is None:
+        jobs, measure, edits = plan_jobs(options), measure_in_child, edits_digest()
+        target, machine = engine_target(options), this_machine(options.machine)
+    else:
+        refuse_engine_flags(options)
+        endpoint = Endpoint.parse(options.url, os.environ)
+        target = Target.named(options.project, options.commit, None, options.db)
+        machine, route = server_machine(options.machine, is_local=endpoint.is_local), route_of(endpoint, options.url)
+        served = served_model(endpoint, route, options.model)
+        jobs = plan_jobs(replace(options, model=served.name, url=route), served.max_length)
+        measure, edits = partial(measure_remote, endpoint), ""
+    origin = describe_origin(target, machine, edits)
+    name = default_run_name(jobs[0], origin["commit"], edits) if options.run_name is None else options.run_name
+    file = ResultFile(options.output_path, name, jobs[0].settings, origin)
+    project = target.project if target and options.project else None
+    needles = NeedleRecorder(Recorder(options.db, SUITE, machine), file, target, project, options.rounds)
+    return _NeedleRun(file, needles, measure).run(jobs, show)
 
 
 @dataclass(frozen=True)
-class NeedleRun:
+class _NeedleRun:
     file: ResultFile
-    archive: Archive
+    needles: NeedleRecorder
     measure: Measure
-    num_rounds: int
+    engine_code: str = field(default_factory=engine_digest)
 
-    def run(self, jobs: Sequence[Job]) -> int:
-        """Returns how many jobs failed."""
-        done = self.file.merge()
+    def run(self, jobs: Sequence[Job], show: Callable[[str], None]) -> bool:
+        file, target, done = self.file, self.needles.target, self.file.merge()
         self._say_what_is_kept(jobs, done)
-        if left := [rest for job in jobs if (rest := _unanswered(job, done)).cells]:
-            if self.archive.filing:
-                self.archive.database.check()  # a database that cannot be used is refused before the work
-            if not self.file.settings.url:
+        if left := [rest for job in jobs if (rest := _unanswered(job, done)).questions]:
+            if target:
+                self.needles.recorder.check()
+            if not file.settings.url:
                 _say_estimates(left)
-            if self.archive.is_dirty:
-                _say(
-                    "Warning: the working tree has uncommitted edits. The results are marked so, and filed under HEAD."
-                )
-        num_failed = sum(not self._run_job(job, f"Job {n} of {len(left)}") for n, job in enumerate(left, 1))
-        results = self.file.merge()
-        self._print(results)
-        self.archive.store(results.values(), self.file.settings, self.num_rounds)
-        if not self.archive.filing:
-            _say("Not stored in the database: --project and --commit say which server and version this is.")
-        return num_failed
+        have_run = [self._run_job(job, f"Job {number} of {len(left)}") for number, job in enumerate(left, 1)]
+        if results := list(file.merge().values()):
+            table = summary_table(file.settings, by_length(results))
+            show(f"{table}\nResults: {file.path}\nHeatmap: {file.heatmap_path}")
+        self.needles.store([*file.read_other_code(), *results])
+        if target:
+            say_if_working_tree(target)
+        else:
+            say("Not stored in the database: --project and --commit say which server and version this is.")
+        return all(have_run)
 
     def _run_job(self, job: Job, label: str) -> bool:
-        results, failure = self.file.read(), None
-        if not (job := _unanswered(job, results)).cells:  # another process has been here
+        if not (job := _unanswered(job, self.file.read())).questions:  # another process has been here
             return True
-        _say(f"{label}: {job.context_length:,} tokens")
-        with closing(self.measure(job)) as records:
-            while not failure:
-                try:
-                    record = next(records)
-                except StopIteration:
-                    break
-                except (JobFailed, SettingsError) as error:
-                    failure = str(error)
-                    _say(f"  Failed: {failure}".replace("\n", "\n    "))
-                else:
-                    results = self.file.add(record, self.archive.origin)
-                    _say(_progress(record))
+        if not job.settings.url and engine_digest() != self.engine_code:  # each job's process imports it anew
+            raise ResultsError("The engine's code has changed since this run began: run the command again.")
+        say(f"{label}: {job.context_length:,} tokens")
+        failure = None
         try:
-            self.archive.store(results.values(), self.file.settings, self.num_rounds)
-            if failure and (rest := _unanswered(job, results)).cells:
-                self.archive.store_failure(rest, self.file.run_name, self.num_rounds, failure)
+            self.measure(job, self._keep)
+        except (JobFailed, EndpointError, EngineError, SettingsError) as error:
+            failure = str(error)
+            say(f"  Failed: {failure}".replace("\n", "\n    "))
+        results = self.file.read()
+        try:
+            self.needles.store(results.values())
+            if failure:
+                self.needles.store_failure(_unanswered(job, results), failure)
         except DatabaseError as error:
-            _say(f"  Not stored yet, but safe in the result file: {error}")
+            say(f"  Not stored yet, but safe in the result file: {error}")
         return failure is None
 
-    def _say_what_is_kept(self, jobs: Sequence[Job], done: Results) -> None:
-        cells = [cell for job in jobs for cell in job.cells]
-        if not (kept := [done[cell] for cell in cells if cell in done]):
-            return
-        _say(f"{len(kept):,} of {len(cells):,} answers are in {self.file.path}. Another --run_name measures afresh.")
-        if others := sorted({record["origin"]["commit"] for record in kept} - {self.archive.origin["commit"]}):
-            _say(f"  Some were measured at {', '.join(one[:12] or 'no named commit' for one in others)}, and stay so.")
-        if any(record["kv_cache_cpu"] != jobs[0].kv_cache_cpu for record in kept):
-            _say(f"  Some were measured {'without' if jobs[0].kv_cache_cpu else 'with'} --kv_cache_cpu, and stay so.")
+    def _keep(self, record: Record) -> None:
+        self.file.add(record)
+        verdict = "found" if record["correct"] else f"missed {record['answer']}, said {record['response'][:60]!r}"
+        cached = "" if record["cached_tokens"] is None else f", {record['cached_tokens']:,} tokens cached"
+        time = format_duration(record["first_token_s"])
+        say(f"  Round {record['seed']}, depth {record['depth_percent']:g}%: {verdict} ({time}{cached})")
 
-    def _print(self, results: Results) -> None:
-        if not (columns := summarise(results.values())):
+    def _say_what_is_kept(self, jobs: Sequence[Job], done: Results) -> None:
+        file, questions = self.file, {question for job in jobs for question in job.questions}
+        if stale := questions.intersection(map(question_of, file.read_other_code())) - done.keys():
+            say(f"Asking {len(stale):,} questions again: their answers in {file.folder} are from other code.")
+        if not (kept := [done[question] for question in questions if question in done]):
             return
-        fields = {
-            "Tokens": [f"{one.context_length:,}" for one in columns],
-            "Found": [f"{one.num_correct}/{one.num_asked}" for one in columns],
-            **figure_rows(columns),
-            "Missed at depth": [
-                " ".join(
-                    f"{depth:g}%" for depth, square in one.squares.items() if square.num_correct < square.num_asked
-                )
-                for one in columns
-            ],
-        }
-        print(one_line(f"{self.file.settings.model} · {self.file.settings.describe()}"))
-        print("\n".join(plain_table(list(fields), list(zip(*fields.values(), strict=True)))))
-        print(f"Results: {self.file.path}\nHeatmap: {self.file.heatmap_path}")
+        say(f"{len(kept):,} of {len(questions):,} answers are in {file.path}. Another --run_name measures afresh.")
+        if others := sorted({record["origin"]["commit"] for record in kept} - {file.origin["commit"]}):
+            say(f"  Some were measured at {', '.join(one[:12] or 'no named commit' for one in others)}, and stay so.")
+        if any(record["kv_cache_cpu"] != jobs[0].kv_cache_cpu for record in kept):
+            say(f"  Some were measured {'without' if jobs[0].kv_cache_cpu else 'with'} --kv_cache_cpu, and stay so.")
 
 
 def _unanswered(job: Job, results: Results) -> Job:
-    return replace(job, cells=[cell for cell in job.cells if cell not in results])
+    return replace(job, questions=[question for question in job.questions if question not in results])
 
 
 def _say_estimates(jobs: Sequence[Job]) -> None:
     """Refuses the run if its longest job cannot fit."""
-    _say("Loading the model, to check that the longest job fits and to time a short prefill.")
+    say("Loading the model, to check that the longest job fits and to time a short prefill.")
     try:
-        trial = trial_apart(jobs[-1], jobs[0].context_length)
+        trial = trial_in_child(jobs[-1], jobs[0].context_length)
     except JobFailed as error:
-        _say(f"No estimate, since that failed: {str(error).splitlines()[0]}")
+        say(f"No estimate, since that failed: {str(error).splitlines()[0]}")
         return
     expected = [estimate(job, trial) for job in jobs]
     rows = [
         (
             f"{job.context_length:,}",
-            str(len(job.cells)),
-            format_size(one.memory_bytes),
-            format_size(one.offloaded_bytes) if one.offloaded_bytes else "",
+            str(len(job.questions)),
+            format_value(one.memory_bytes, "bytes"),
+            format_value(one.offloaded_bytes, "bytes") if one.offloaded_bytes else "",
             format_duration(one.seconds),
         )
         for job, one in zip(jobs, expected, strict=True)
     ]
-    _say(
-        f"Expected: {format_size(max(one.memory_bytes for one in expected))} of memory on {trial.device}, and"
+    say(
+        f"Expected: {format_value(max(one.memory_bytes for one in expected), 'bytes')} of memory on {trial.device}, and"
         f" {format_duration(sum(one.seconds for one in expected))}. This is an estimate, from the model's shape and"
         f" {trial.num_tokens:,} tokens in {format_duration(trial.seconds)}."
     )
-    _say("\n".join(plain_table(("Tokens", "Questions", "Memory", "Offloaded", "Time"), rows, "  ")))
-
-
-def _progress(record: Record) -> str:
-    verdict = "found" if record["correct"] else f"missed {record['answer']}, said {record['response'][:60]!r}"
-    cached = "" if record["cached_tokens"] is None else f", {record['cached_tokens']:,} tokens cached"
-    time = format_duration(record["first_token_s"])
-    return f"  Round {record['seed']}, depth {record['depth_percent']:g}%: {verdict} ({time}{cached})"
-
-
-def _say(message: str) -> None:
-    """What a model or a library wrote is quoted here, and must not steer the terminal."""
-    print(printable(message, keep="\n"), file=sys.stderr, flush=True)
+    say("\n".join(plain_table(("Tokens", "Questions", "Memory", "Offloaded", "Time"), rows, "  ")))

@@ -1,23 +1,21 @@
-"""Files the needle test's records in the database. Doing so again adds nothing."""
+"""Stores the needle test's records in the database. Doing so again adds nothing."""
 
-import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from pathlib import Path
+from operator import itemgetter
 from statistics import fmean
-from typing import Any, Self
+from typing import Any
 
-from longwatch.benchmarks.needle.plan import Job, Settings, digest
-from longwatch.benchmarks.needle.records import Record, is_cold
-from longwatch.measure.load.address import Endpoint
-from longwatch.measure.load.server_identity import Filing, choose_filing, server_machine
+from longwatch.benchmarks.workloads.needle.plan import Job, Settings
+from longwatch.measure.needle.records import Record, code_of, digest, grouped, is_cold
+from longwatch.measure.needle.result_file import ResultFile
 from longwatch.measure.needle.summary import peak_memory
+from longwatch.measure.recording import Recorder
+from longwatch.measure.target import Target
 from longwatch.results.history.git import Repository
-from longwatch.results.project import folder_project
 from longwatch.results.records import Commit, Kind, Machine, Measurement, Metric, Run, Status, canonical_json
-from longwatch.results.store.database import Database
 
 SUITE = "needle"
 _METRICS = {
@@ -31,125 +29,85 @@ _METRICS = {
 
 
 @dataclass(frozen=True)
-class Archive:
-    """Where one invocation's results go. Without a `filing`, they stay in the result file."""
+class NeedleRecorder:
+    """Each record goes under its own origin, but for `project`, where the user names one."""
 
-    filing: Filing | None
-    machine: Machine
-    db: str | None
-    names_project: bool
-    is_dirty: bool = False
+    recorder: Recorder
+    file: ResultFile
+    target: Target | None
+    project: str | None
+    num_rounds: int
 
-    @classmethod
-    def for_engine(cls, project: str | None, commit: str | None, machine: str | None, db: str | None) -> Self:
-        """Outside a repository, the commit is the installed package's, as it is for `longwatch run`."""
-        from longwatch.measure.installed import installed_commit
-        from longwatch.measure.machine import this_machine
-
-        repository = Repository.find()
-        is_head = commit is None and repository is not None and repository.resolve("HEAD") is not None
-        if commit is None:
-            commit = "HEAD" if is_head else installed_commit(Path(__file__).parents[2]).hash
-        filing = choose_filing(project if project is not None else folder_project() or "longwatch", commit, None, db)
-        is_dirty = bool(is_head and repository and repository.has_edits())
-        return cls(filing, this_machine(machine), db, project is not None, is_dirty)
-
-    @classmethod
-    def for_endpoint(
-        cls, endpoint: Endpoint, project: str | None, commit: str | None, machine: str | None, db: str | None
-    ) -> Self:
-        return cls(choose_filing(project, commit, None, db), server_machine(endpoint, machine), db, project is not None)
-
-    @cached_property
-    def origin(self) -> dict[str, Any]:
-        """It travels with each record, so that a copied file is stored as it would have been at home."""
-        return {
-            "project": self.filing.project if self.filing else "",
-            "commit": self.filing.commit.hash if self.filing else "",
-            "dirty": self.is_dirty,
-            "machine": self.machine.name,
-            "hardware": dict(self.machine.hardware),
-            "batch": uuid.uuid4().hex,
-        }
-
-    @cached_property
-    def database(self) -> Database:
-        return Database(self.db, create=True)
-
-    def store(self, records: Iterable[Record], settings: Settings, num_rounds: int) -> None:
+    def store(self, records: Iterable[Record]) -> None:
         """A length and depth is stored once all its rounds are there, since accuracy is their mean."""
-        squares: dict[tuple[int, float], list[Record]] = {}
-        for record in records:
-            if record["seed"] < num_rounds and record["origin"]["commit"]:
-                squares.setdefault((record["context_length"], record["depth_percent"]), []).append(record)
+        wanted = (record for record in records if record["seed"] < self.num_rounds and record["origin"]["commit"])
+        squares = grouped(wanted, lambda one: (code_of(one), one["context_length"], one["depth_percent"])).values()
         runs: dict[str, list[list[Record]]] = {}
-        for rounds in (part for found in squares.values() if len(found) == num_rounds for part in _alike(found)):
-            last = max(rounds, key=lambda record: record["finished_at"])
-            runs.setdefault(_run_key(last["origin"], last["run_name"]), []).append(rounds)
-        self._write(
-            [
-                (self._run_of(key, found), [one for rounds in found for one in _measurements(rounds, settings)])
-                for key, found in runs.items()
-            ]
-        )
+        for rounds in (part for found in squares if len(found) == self.num_rounds for part in _alike(found)):
+            runs.setdefault(self._key(max(rounds, key=itemgetter("finished_at"))["origin"]), []).append(rounds)
+        if runs:
+            self.recorder.record_finished([self._run_of(found) for found in runs.values()])
 
-    def store_failure(self, job: Job, run_name: str, num_rounds: int, reason: str) -> None:
-        """`job` holds the cells that it left unanswered."""
-        if not self.filing:
-            return
+    def store_failure(self, job: Job, reason: str) -> None:
+        """`job` holds the questions that it left unanswered."""
         failures = [
             Measurement(_metric("accuracy", job.settings, params), status=Status.FAILED, reason=reason)
-            for depth in sorted({cell.depth_percent for cell in job.cells})
-            for params in [_params(job.settings, job.context_length, depth, num_rounds, job.kv_cache_cpu)]
+            for depth in sorted({question.depth_percent for question in job.questions})
+            for params in [_params(job.settings, job.context_length, depth, self.num_rounds, job.kv_cache_cpu)]
         ]
-        now = datetime.now(UTC)
-        self._write([(self._run(_run_key(self.origin, run_name), self.origin, run_name, now, now), failures)])
+        if self.target and failures:
+            now = datetime.now(UTC)
+            self.recorder.record_finished([(*self._describe(self.file.origin, now, now), failures)])
 
-    def _write(self, runs: Sequence[tuple[Run, list[Measurement]]]) -> None:
-        if not runs:
-            return
-        from longwatch.results.store.writer import Writer
-
-        writer = Writer(self.database)
-        writer.import_runs(runs)
-        if repository := Repository.find():
-            for project in {run.project for run, _ in runs}:
-                writer.record_ancestry(project, repository)
-
-    def _run_of(self, key: str, squares: Sequence[Sequence[Record]]) -> Run:
-        records = sorted((record for rounds in squares for record in rounds), key=lambda record: record["finished_at"])
+    def _run_of(self, squares: Sequence[Sequence[Record]]) -> tuple[Target, Run, list[Measurement]]:
+        records = sorted((record for rounds in squares for record in rounds), key=itemgetter("finished_at"))
         first, last = (datetime.fromisoformat(record["finished_at"]) for record in (records[0], records[-1]))
-        started_at = first - timedelta(seconds=records[0]["total_s"])
-        return self._run(key, records[-1]["origin"], records[-1]["run_name"], started_at, last)
+        target, run = self._describe(records[-1]["origin"], first - timedelta(seconds=records[0]["total_s"]), last)
+        return target, run, [one for rounds in squares for one in _measurements(rounds, self.file.settings)]
 
-    def _run(self, key: str, origin: dict[str, Any], run_name: str, started_at: datetime, finished_at: datetime) -> Run:
-        filing = self.filing
-        run = Run(
-            filing.project if filing and self.names_project else origin["project"],
-            Commit(origin["commit"], started_at),
-            Machine.from_hardware(origin["machine"], origin["hardware"]),
-            source=SUITE,
-            key=key,
+    def _describe(self, origin: Mapping[str, Any], started_at: datetime, finished_at: datetime) -> tuple[Target, Run]:
+        own, is_edited = self.target, origin["dirty"]
+        is_in_git = own and own.repository and own.commit.hash == origin["commit"]
+        commit = own.commit if own and is_in_git else Commit(origin["commit"], started_at)
+        target = Target(self.project or origin["project"], commit, Repository.find(), is_edited, is_edited)
+        run = self.recorder.describe(
+            target,
+            machine=Machine.from_hardware(origin["machine"], origin["hardware"]),
+            key=self._key(origin),
             started_at=started_at,
             finished_at=finished_at,
-            dirty=origin["dirty"],
-            details={"run_name": run_name},
+            details={"run_name": self.file.run_name},
         )
-        is_in_git = filing and filing.repository and filing.commit.hash == origin["commit"]
-        return replace(run, commit=filing.commit) if filing and is_in_git else run
+        if self._is_this_working_tree(origin):  # which is the newest, however old its answers are
+            run = replace(run, started_at=datetime.now(UTC), finished_at=datetime.now(UTC))
+        return target, run
+
+    def _key(self, origin: Mapping[str, Any]) -> str:
+        return self._working_tree_key if self._is_this_working_tree(origin) else _run_key(self.file.run_name, origin)
+
+    def _is_this_working_tree(self, origin: Mapping[str, Any]) -> bool:
+        return origin["dirty"] and _run_key("", origin) == _run_key("", self.file.origin)
+
+    @cached_property
+    def _working_tree_key(self) -> str:
+        """WORKTREE means the newest working-tree run, so edits that come back after others need a new one."""
+        origin = self.file.origin
+        key, store = _run_key(self.file.run_name, origin), self.recorder.store(origin["project"])
+        stored = [run.key for run in store.runs(store.working_tree_run_ids)] if store else []
+        if key not in stored:
+            return key
+        return stored[0] if stored[0].startswith(key) else f"{key}-{origin['batch']}"
 
 
-def _run_key(origin: dict[str, Any], run_name: str) -> str:
-    return f"{SUITE}-{digest([run_name, origin])}"
+def _run_key(run_name: str, origin: Mapping[str, Any]) -> str:
+    """Each invocation makes a run. Those on one working tree share theirs, since `compare` reads only one."""
+    return f"{SUITE}-{digest([run_name, {**origin, 'batch': ''} if origin['dirty'] else origin])}"
 
 
 def _alike(rounds: Iterable[Record]) -> Iterable[list[Record]]:
     """Rounds that were measured at two commits, on two machines, or with and without offload, are stored apart."""
-    groups: dict[str, list[Record]] = {}
-    for record in rounds:
-        where = [record["origin"][name] for name in ("project", "commit", "hardware")]
-        groups.setdefault(canonical_json([*where, record["kv_cache_cpu"]]), []).append(record)
-    return groups.values()
+    where = itemgetter("project", "commit", "hardware")
+    return grouped(rounds, lambda one: canonical_json([*where(one["origin"]), one["kv_cache_cpu"]])).values()
 
 
 def _measurements(rounds: Sequence[Record], settings: Settings) -> Iterator[Measurement]:

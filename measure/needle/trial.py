@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import psutil
 
-from longwatch.benchmarks.needle.local import BLOCK_SIZE, load_engine
-from longwatch.benchmarks.needle.plan import Cell, Job
-from longwatch.benchmarks.needle.prompts import round_prompts
+from longwatch import LLM
 from longwatch.benchmarks.suite import SettingsError
+from longwatch.benchmarks.workloads.needle.engine import BLOCK_SIZE, ask, engine_options
+from longwatch.benchmarks.workloads.needle.plan import Job, Question
+from longwatch.benchmarks.workloads.needle.prompts import round_prompts
 from longwatch.engine.errors import EngineError
 from longwatch.measure.needle.estimate import Trial
 
@@ -17,7 +18,7 @@ _FIRST_TOKENS, _MAX_TOKENS, _ENOUGH_S = 64, 32_768, 0.7
 
 def run_trial(job: Job, shortest_length: int) -> Trial:
     try:
-        engine = load_engine(job)
+        llm = LLM(job.settings.model, **engine_options(job))
     except EngineError as error:
         if " free" not in str(error):
             raise
@@ -26,18 +27,19 @@ def run_trial(job: Job, shortest_length: int) -> Trial:
             f" --kv_cache_cpu. The engine says: {error}"
         ) from None
     start_s = time.time() - psutil.Process().create_time()
-    llm, depth = engine.llm, job.cells[0].depth_percent
+    depth = job.questions[0].depth_percent
 
     def prompt(length: int) -> list[int]:
-        return next(round_prompts(replace(job, cells=[Cell(length, depth, 0)]), 0, llm.get_tokenizer())).token_ids
+        shorter = replace(job, questions=[Question(length, depth, 0)])
+        return next(round_prompts(shorter, 0, llm.get_tokenizer())).token_ids
 
     prompt(shortest_length)  # refuses a length that the question alone would fill
     token_ids = prompt(max(min(job.context_length, _MAX_TOKENS), shortest_length))[:_MAX_TOKENS]
-    engine.ask(token_ids[:8], 2)
+    ask(llm, token_ids[:8], 2)
     num_tokens, is_repeat = _FIRST_TOKENS, False
     while True:
         llm.reset_prefix_cache()
-        reply = engine.ask(token_ids[:num_tokens], 2)
+        reply = ask(llm, token_ids[:num_tokens], 2)
         if reply.first_token_s < _ENOUGH_S and num_tokens < len(token_ids):
             num_tokens, is_repeat = min(2 * num_tokens, len(token_ids)), False
         elif is_repeat:

@@ -19,8 +19,11 @@ class Load(NamedTuple):
     length: int
     batch_size: int = 1
 
+    def __str__(self) -> str:
+        return f"{self.batch_size} × {self.length:,} tokens"
 
-class Target(NamedTuple):
+
+class TargetRatio(NamedTuple):
     """`factor` is the least speed-up over `peer` or, for memory, the largest share of the peer's."""
 
     peer: str
@@ -33,7 +36,7 @@ class Case:
     title: str
     metric: str
     load: Load
-    targets: tuple[Target, ...]
+    targets: tuple[TargetRatio, ...]
     sparse_fp8: bool = False  # Longwatch's settings. Decode is dense either way.
     peers: tuple[str, ...] = PEERS
     repeats: int = 5
@@ -41,30 +44,30 @@ class Case:
 
 def _dense_prefill(length: int) -> Case:
     title = f"Dense prefill, {length:,} tokens"
-    return Case(f"prefill-{length}", title, PREFILL, Load(SMOLLM2, length), (Target(FASTER_PEER, 1.2),))
+    return Case(f"prefill-{length}", title, PREFILL, Load(SMOLLM2, length), (TargetRatio(FASTER_PEER, 1.2),))
 
 
 _LONG = Load(SMOLLM2, 8000)
 TABLE = (
     *map(_dense_prefill, (512, 2048, 8000)),
-    Case("sparse-8000", "Sparse fp8 prefill, 8,000 tokens", PREFILL, _LONG, (Target(FASTER_PEER, 1.9),), True),
-    Case("decode-512", "Decode at 512 tokens", DECODE, Load(SMOLLM2, 512), (Target(LLAMA_CPP, 0.9),)),
+    Case("sparse-8000", "Sparse fp8 prefill, 8,000 tokens", PREFILL, _LONG, (TargetRatio(FASTER_PEER, 1.9),), True),
+    Case("decode-512", "Decode at 512 tokens", DECODE, Load(SMOLLM2, 512), (TargetRatio(LLAMA_CPP, 0.9),)),
     Case("decode-2048", "Decode at 2,048 tokens", DECODE, Load(SMOLLM2, 2048), ()),
-    Case("decode-8000", "fp8 decode at 8,000 tokens", DECODE, _LONG, (Target(LLAMA_CPP, 1.4),), True),
+    Case("decode-8000", "fp8 decode at 8,000 tokens", DECODE, _LONG, (TargetRatio(LLAMA_CPP, 1.4),), True),
     Case(
         "batch-16",
         "Decode of 16 sequences at 128 tokens, a step",
         DECODE,
         Load(SMOLLM2, 128, 16),
-        (Target(TRANSFORMERS, 3), Target(LLAMA_CPP, 1)),
+        (TargetRatio(TRANSFORMERS, 3), TargetRatio(LLAMA_CPP, 1)),
     ),
-    Case("memory-8000", "Peak memory at 8,000 tokens, fp8", MEMORY, _LONG, (Target(TRANSFORMERS, 0.6),), True),
+    Case("memory-8000", "Peak memory at 8,000 tokens, fp8", MEMORY, _LONG, (TargetRatio(TRANSFORMERS, 0.6),), True),
     Case(
         "first-token",
         "From a warm command's start to its first token",
         START,
         Load(SMOLLM2, 0),
-        (Target(TRANSFORMERS, 1),),
+        (TargetRatio(TRANSFORMERS, 1),),
         peers=(TRANSFORMERS,),
     ),
 )
@@ -75,7 +78,7 @@ CASES = (
         "Sparse fp8 prefill, 32,000 tokens of granite-4.0-350m",
         PREFILL,
         Load(GRANITE, 32000),
-        (Target(TRANSFORMERS, 2.5),),
+        (TargetRatio(TRANSFORMERS, 2.5),),
         sparse_fp8=True,
         peers=(TRANSFORMERS,),
         repeats=1,

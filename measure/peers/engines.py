@@ -64,7 +64,6 @@ class Longwatch:
 class Peer:
     """`logits` are the latest of each sequence, and `tokens` the greedy choices that the next step will read."""
 
-    density = 1.0
     logits: np.ndarray
     tokens: list[int]
 
@@ -154,13 +153,8 @@ class LlamaCpp(Peer):
     def _forward(self, token_ids: Prompts) -> np.ndarray:
         batch, length = self._batch, len(token_ids[0])
         batch.n_tokens = len(token_ids) * length
-        tokens, positions, counts, sequences, wanted = (
-            batch.token,
-            batch.pos,
-            batch.n_seq_id,
-            batch.seq_id,
-            batch.logits,
-        )
+        tokens, positions = batch.token, batch.pos
+        counts, sequences, wanted = batch.n_seq_id, batch.seq_id, batch.logits
         for row in range(batch.n_tokens):
             number, offset = divmod(row, length)
             tokens[row], positions[row] = token_ids[number][offset], self._position + offset

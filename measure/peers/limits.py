@@ -36,7 +36,7 @@ class Limits:
         return max(num_bytes / self.bytes_per_s, 2 * (batch_size * weights + vectors * q_size) / self.flops_per_s)
 
 
-class Gauge:
+class LimitMeter:
     """Measures torch's float32 matmul and its sum of a large array, again and again. `best` keeps the top rates."""
 
     def __init__(self) -> None:

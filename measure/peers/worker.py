@@ -1,10 +1,7 @@
 """Keeps an engine loaded in a process of its own, which sleeps on a pipe while the others are timed."""
 
-import signal
-import subprocess
-import sys
-from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
+from functools import partial
+from multiprocessing.connection import Connection
 from time import perf_counter
 from typing import Any
 
@@ -12,13 +9,14 @@ import numpy as np
 
 from longwatch.benchmarks.workloads.resident_memory import peak_resident_bytes
 from longwatch.measure.peers.engines import ENGINES, Prompts, Setup
+from longwatch.measure.process import Child, ChildFailed
 
 
 class PeerFailure(Exception):
     """An engine crashed or gave other answers than ours, so there is nothing fair to time."""
 
 
-class Stopwatch:
+class TimedEngine:
     """The side of a worker that holds the engine. Times are taken here, so the pipe is no part of them."""
 
     def load(self, setup: Setup) -> None:
@@ -55,42 +53,32 @@ class Stopwatch:
 
 
 class Worker:
-    """Has the methods of a `Stopwatch`, which it runs in the other process."""
+    """Has the methods of a `TimedEngine`, which it runs in the other process."""
 
     def __init__(self, name: str) -> None:
-        self._name, (self._pipe, far_end) = name, Pipe()
-        # Not multiprocessing's own start, which would run the main module again. The table has standard output.
-        command = [sys.executable, "-P", "-c", f"from {__name__} import serve; serve({far_end.fileno()})"]
-        self._process = subprocess.Popen(command, pass_fds=[far_end.fileno()], stdout=subprocess.DEVNULL)
-        far_end.close()
+        self._name, self._child = name, Child(_serve, shows_output=True)
 
     def __getattr__(self, method: str) -> Any:
-        def call(*arguments: Any) -> Any:
-            try:
-                self._pipe.send((method, arguments))
-                problem, result = self._pipe.recv()
-            except (EOFError, OSError):
-                problem, result = f"its process ended with code {self._process.wait()}", None
-            if problem:
-                raise PeerFailure(f"{self._name} failed: {problem}")
-            return result
-
-        return call
+        return partial(self._call, method)
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.wait()
-        self._pipe.close()
+        self._child.close()
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        try:
+            problem, result = self._child.ask((method, arguments))
+        except ChildFailed as failure:
+            problem, result = f"its process ended with code {failure.exit_code}", None
+        if problem:
+            raise PeerFailure(f"{self._name} failed: {problem}")
+        return result
 
 
-def serve(descriptor: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends its workers
-    pipe, stopwatch = Connection(descriptor), Stopwatch()
-    with suppress(EOFError, OSError):  # the parent is gone
-        while True:
-            method, arguments = pipe.recv()
-            try:
-                answer = None, getattr(stopwatch, method)(*arguments)
-            except Exception as error:
-                answer = f"{type(error).__name__}: {' '.join(str(error).split())}", None  # type: ignore[assignment]
-            pipe.send(answer)
+def _serve(pipe: Connection) -> None:
+    engine = TimedEngine()
+    while True:
+        method, arguments = pipe.recv()
+        try:
+            pipe.send((None, getattr(engine, method)(*arguments)))
+        except Exception as error:
+            pipe.send((f"{type(error).__name__}: {' '.join(str(error).split())}", None))

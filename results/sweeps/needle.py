@@ -102,6 +102,7 @@ def find_tests(store: Store) -> dict[str, NeedleTest]:
     for key, series in groups.items():
         observations = store.observations(series_ids=[one.id for one in series if _locate(one)[0] == "accuracy"])
         run_ids = {one.run_id for one in observations if one.status is not Status.SKIPPED}
+        run_ids.difference_update(store.working_tree_run_ids)
         if commits := [commit for commit in store.commits if not run_ids.isdisjoint(store.run_ids[commit.hash])]:
             tests.append(NeedleTest(key, _settings(series[0]), series, commits, max(run_ids)))
     return {test.key: test for test in sorted(tests, key=lambda test: -test.newest_run_id)}

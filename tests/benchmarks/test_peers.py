@@ -1,18 +1,21 @@
 """The comparison with other engines: it times only what agrees with us, and judges and stores what it timed."""
 
 import json
+import os
+import signal
 from dataclasses import replace
 
 import pytest
 import torch
 from safetensors.torch import save_file
+from stored_results import ToyRepository
 
 from longwatch.cli import main
-from longwatch.cli.peers import measurements
 from longwatch.dashboard.peers import peer_curves
 from longwatch.engine.models.builtin.tiny_weights import tiny_weights
 from longwatch.engine.source import resolve_model
 from longwatch.measure.peers import engines, limits
+from longwatch.measure.peers import run as peers_run
 from longwatch.measure.peers.cases import (
     DECODE,
     LLAMA_CPP,
@@ -23,10 +26,11 @@ from longwatch.measure.peers.cases import (
     choose_cases,
 )
 from longwatch.measure.peers.limits import Limits
-from longwatch.measure.peers.race import DECODE_ROUNDS, Entry, Outcome, Race
 from longwatch.measure.peers.report import table
+from longwatch.measure.peers.run import measurements
+from longwatch.measure.peers.runner import DECODE_ROUNDS, CaseResult, CaseRunner, EngineResult
 from longwatch.measure.peers.tuning import Option, best_settings
-from longwatch.measure.peers.worker import PeerFailure, Stopwatch, Worker
+from longwatch.measure.peers.worker import PeerFailure, TimedEngine, Worker
 from longwatch.results.project import PEERS_PROJECT
 from longwatch.results.records import Commit, Machine, Measurement, Metric, Run
 from longwatch.results.store import Store
@@ -48,10 +52,10 @@ def model(tmp_path_factory):
 
 
 @pytest.fixture
-def race(tmp_path, monkeypatch):
+def runner(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_STREAM_BYTES", 2**16)
     monkeypatch.setattr(limits, "_MATRIX_SIZE", 32)
-    return Race(torch.get_num_threads(), tmp_path, print, lambda name: Stopwatch())
+    return CaseRunner(torch.get_num_threads(), tmp_path, lambda name: TimedEngine())
 
 
 def small_cases(model, peer):
@@ -62,24 +66,26 @@ def small_cases(model, peer):
 def outcome(name, ours, transformers, llama_cpp=None, model=None):
     (case,) = choose_cases(name, TRANSFORMERS, model=model)
     values = {OURS: ours, TRANSFORMERS: transformers, LLAMA_CPP: llama_cpp}
-    return Outcome(case, {engine: Entry([value]) for engine, value in values.items() if value}, Limits(5e10, 2e10))
+    return CaseResult(
+        case, {engine: EngineResult([value]) for engine, value in values.items() if value}, Limits(5e10, 2e10)
+    )
 
 
 @pytest.mark.parametrize("peer", [TRANSFORMERS, LLAMA_CPP])
-def test_a_peer_agrees_with_us_and_gets_as_many_samples(race, model, peer):
+def test_a_peer_agrees_with_us_and_gets_as_many_samples(runner, model, peer):
     if peer == LLAMA_CPP:
         pytest.importorskip("llama_cpp", reason="needs the extra `peers`")
-    outcomes = list(race.run(small_cases(model, peer)))
+    outcomes = list(runner.run(small_cases(model, peer)))
     counts = [{engine: len(entry.samples) for engine, entry in one.entries.items()} for one in outcomes]
     assert counts == [{OURS: count, peer: count} for count in (3, DECODE_ROUNDS, 1)]
     assert outcomes[0].entries[peer].logprob_error < (1e-4 if peer == TRANSFORMERS else 0.1)
 
 
-def test_a_peer_that_computes_something_else_is_never_timed(race, model, monkeypatch):
+def test_a_peer_that_computes_something_else_is_never_timed(runner, model, monkeypatch):
     forward = engines.Transformers._forward
     monkeypatch.setattr(engines.Transformers, "_forward", lambda *arguments: forward(*arguments) * 1.5)
     with pytest.raises(PeerFailure, match="nats from our log-probabilities"):
-        next(race.run(small_cases(model, TRANSFORMERS)))
+        next(runner.run(small_cases(model, TRANSFORMERS)))
 
 
 def test_a_worker_reports_an_error_and_its_own_death():
@@ -87,7 +93,7 @@ def test_a_worker_reports_an_error_and_its_own_death():
     assert worker.peak_bytes() > 2**20
     with pytest.raises(PeerFailure, match="peer failed: AttributeError"):
         worker.decode_s(1)
-    worker._process.kill()
+    os.kill(worker._child.pid, signal.SIGKILL)
     with pytest.raises(PeerFailure, match="ended with code -9"):
         worker.peak_bytes()
     worker.close()
@@ -141,9 +147,30 @@ def test_the_scaling_page_gets_each_peers_latest_values_for_its_model_and_hardwa
     for number, (machine, one) in enumerate(runs):
         run = Run(PEERS_PROJECT, Commit(str(number)), machine, "2 threads")
         Writer(database).import_runs([(run, measurements(one))])
+    edited = Run(PEERS_PROJECT, Commit("4"), here, "2 threads", working_tree=True)
+    Writer(database).import_runs([(edited, measurements(outcome("prefill-512", 1, 7, model="m")))])
     store = Store(database, "demo")
     ((curve,),) = peer_curves(store, *store.series.values()).values()
     assert (curve.settings["engine"], curve.points) == ("transformers, 2 threads", {512: 2, 2048: 8})
+
+
+def test_an_edited_tree_is_a_working_tree_run_that_compare_reaches(location, tmp_path, monkeypatch, capsys):
+    repository, source = ToyRepository(tmp_path), tmp_path / "src/longwatch/engine.py"
+    source.parent.mkdir(parents=True)
+    source.write_text("1")
+    repository.git("add", "src")
+    head = repository.commit("Start")
+    monkeypatch.setattr(peers_run, "_PACKAGE", source.parent)
+    monkeypatch.setattr(CaseRunner, "run", lambda self, cases: [outcome("prefill-512", float(source.read_text()), 2)])
+
+    for seconds in ("1", "3"):
+        source.write_text(seconds)
+        assert main(["peers", "--cases", "prefill-512", "--against", TRANSFORMERS]) == 0
+
+    advice = f"compare HEAD WORKTREE --project {PEERS_PROJECT}"
+    assert capsys.readouterr().err.count(advice) == 1
+    assert sorted(point.value for point in Store.open().snapshot(head.hash).values()) == [1, 2]
+    assert main(advice.split()) == 1
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from mock_endpoint import Mock
 from longwatch.cli import main
 from longwatch.measure.load.address import Endpoint
 from longwatch.measure.load.memory import ServerMemory
-from longwatch.measure.load.server_identity import server_machine
+from longwatch.measure.machine import server_machine
 from longwatch.results.records import RunStatus, Status
 from longwatch.results.store import Store
 
@@ -105,11 +105,13 @@ def test_in_the_servers_repository_a_project_alone_files_under_head(tmp_path):
 
 
 def test_a_remote_server_is_never_given_the_clients_hardware():
-    def machine(url, name=None, **options):
-        return server_machine(Endpoint.parse(url, {}), name, **options)
+    def machine(url, name=None):
+        return server_machine(name, is_local=Endpoint.parse(url, {}).is_local)
 
     assert machine("localhost:1") == machine("http://127.0.0.1:2") and machine("[::1]:3").hardware["cores"]
-    assert machine("https://a.example") == machine("http://b.example:9") == machine("localhost", remote=True)
+    assert machine("https://a.example") == machine("http://b.example:9")
+    assert load(Mock(), f"{SMALL} --project p --commit 1 --remote") == 0
+    assert Store.open().runs()[0].machine == machine("https://a.example")
     assert machine("https://a.example", "h100").hardware == {}
     assert machine("https://a.example", "h100").fingerprint != machine("https://a.example", "a100").fingerprint
 

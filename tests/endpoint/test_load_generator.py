@@ -19,19 +19,19 @@ from longwatch.measure.load.traffic import poisson_arrivals
 ALONE = LoadCell(64, concurrency=1)
 
 
-def measure(mock, cell=ALONE, wait_s=0, **settings):
+def measure(mock, cell=ALONE, **settings):
     usual = {"output_tokens": 6, "num_repeats": 2, "num_requests": 4 * (cell.concurrency or 1)}
     plan = Plan((cell,), **usual | settings)
 
     async def run():
         async with mock.serving() as url, Client(Endpoint.parse(url, {}), timeout_s=5) as client:
-            return await (await LoadGenerator.prepare(client, plan, wait_s=wait_s)).measure(cell)
+            return await (await LoadGenerator.prepare(client, plan)).measure(cell)
 
     return on_virtual_clock(run())
 
 
 def values(result):
-    return {figure.name: figure.value for figure in result.figures}
+    return {figure.metric.name: figure.value for figure in result.measurements}
 
 
 @pytest.mark.parametrize("chat", [False, True])
@@ -44,7 +44,7 @@ def test_known_delays_are_reported(chat):
     }
     rates = {"request_throughput": 6, "output_throughput": 36, "total_token_throughput": 6 * 70}
     assert values(result) == pytest.approx(known | rates | {"errors": 0, "truncated": 0, "rejected": 0})
-    assert result.figures[0].samples == pytest.approx((0.25, 0.25))
+    assert result.measurements[0].samples == pytest.approx((0.25, 0.25))
     assert (mock.most_active, len(mock.measured)) == (3, 24)
 
 
@@ -56,7 +56,7 @@ def test_tokens_that_come_in_pairs_double_the_gap_but_not_the_time_per_token():
 
 def test_an_answer_of_one_token_has_no_time_between_tokens():
     result = measure(Mock(), output_tokens=1)
-    skipped = {figure.name[:-4] for figure in result.figures if figure.status == "skipped"}
+    skipped = {figure.metric.name[:-4] for figure in result.measurements if figure.status == "skipped"}
     assert not result.failure and skipped == {"inter_token_time", "time_per_output_token"}
 
 
@@ -144,8 +144,9 @@ def test_a_stalled_server_costs_one_timeout():
 def test_a_server_that_sheds_load_fails_the_cell_although_its_answers_are_quick():
     result = measure(Mock(first_token_s=1, capacity=1), LoadCell(64, concurrency=4), num_requests=4)
     assert "6 of 8 requests failed (6 rejected)" in result.failure
-    first_token = result.figures[0]
-    assert (first_token.status, first_token.value, first_token.of_completed) == ("failed", None, pytest.approx(1))
+    first_token = result.measurements[0]
+    assert (first_token.status, first_token.value) == ("failed", None)
+    assert first_token.details == {"of_completed": pytest.approx(1)}
     assert (values(result)["rejected"], values(result)["errors"]) == (75, 0)
 
 
@@ -166,6 +167,6 @@ def test_one_stall_in_one_repeat_shows_in_the_p99():
             await asyncio.sleep(4)
 
     mock = Mock(first_token_s=0.1, override=stall_once)
-    p50, p99 = measure(mock, num_repeats=3).figures[:2]
+    p50, p99 = measure(mock, num_repeats=3).measurements[:2]
     assert (p50.value, p99.value) == pytest.approx(np.percentile([0.1] * 11 + [4.1], [50, 99]))
     assert p99.samples == pytest.approx((0.1, np.percentile([0.1] * 3 + [4.1], 99), 0.1))

@@ -72,6 +72,15 @@ def test_a_server_that_cannot_tokenize_gets_nearly_the_length_and_a_failure_cost
     assert not location.exists()
 
 
+def test_a_servers_named_run_resumes_whatever_its_version(location, capsys):
+    questions = []
+    with Mock(override=reader(questions)).in_thread() as url:
+        for version in ("1.0", "1.1"):
+            assert main(["needle", "--url", url, *GRID, "--project", "server", "--commit", version]) == 0
+
+    assert len(questions) == 6 and "Some were measured at 1.0, and stay so." in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("mock", "flags", "message"),
     [

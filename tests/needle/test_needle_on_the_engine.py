@@ -17,15 +17,13 @@ import torch
 from longwatch import LLM, SamplingParams
 from longwatch.benchmarks import suites
 from longwatch.benchmarks.execution import execute
-from longwatch.benchmarks.needle import local
-from longwatch.benchmarks.needle.plan import JobFailed
 from longwatch.benchmarks.profile import Cell
 from longwatch.benchmarks.suite import Bench, SettingsError, Unsupported
 from longwatch.benchmarks.workloads import needle_job, quality
 from longwatch.benchmarks.workloads.rig import Rig
 from longwatch.cli import main
 from longwatch.engine.core import memory
-from longwatch.measure.needle import process
+from longwatch.measure.needle import local
 from longwatch.measure.needle.options import Options, plan_jobs
 from longwatch.measure.needle.trial import run_trial
 
@@ -36,7 +34,9 @@ def job_of(length, model="builtin:tiny", **options):
 
 
 def records_of(job):
-    return list(local.measure(job, local.load_engine(job)))
+    records = []
+    local.measure(job, records.append)
+    return records
 
 
 def values_of(suite, num_samples=3, **params):
@@ -90,8 +90,8 @@ class Crash:
 
 
 def test_a_job_whose_process_is_killed_says_so():
-    with pytest.raises(JobFailed, match="killed by SIGKILL, perhaps for lack of memory"):
-        list(process.measure_apart(replace(job_of(1000), haystack_text=Crash())))
+    with pytest.raises(local.JobFailed, match="killed by SIGKILL, perhaps for lack of memory"):
+        local.measure_in_child(replace(job_of(1000), haystack_text=Crash()), print)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -102,8 +102,9 @@ def test_a_job_does_not_outlive_the_command(tmp_path, number):
     (tmp_path / "torch.py").write_text(hang)
     program = (
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "from longwatch.benchmarks.needle import plan, process\n"
-        "list(process.measure_apart(plan.Job(plan.Settings('builtin:tiny'), [plan.Cell(1000, 0, 0)])))"
+        "from longwatch.benchmarks.workloads.needle import plan\n"
+        "from longwatch.measure.needle import local\n"
+        "local.measure_in_child(plan.Job(plan.Settings('builtin:tiny'), [plan.Question(1000, 0, 0)]), print)"
     )
     path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
     with subprocess.Popen([sys.executable, "-c", program], cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}) as run:

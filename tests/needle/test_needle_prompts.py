@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from longwatch.benchmarks.needle.haystack import haystack_pieces, read_haystack
-from longwatch.benchmarks.needle.prompts import round_prompts
 from longwatch.benchmarks.profile import load_profile
 from longwatch.benchmarks.suite import SettingsError
+from longwatch.benchmarks.workloads.needle.haystack import haystack_pieces
+from longwatch.benchmarks.workloads.needle.prompts import round_prompts
 from longwatch.engine.models.builtin.byte_tokenizer import ByteTokenizer
+from longwatch.measure.needle.haystack_file import read_haystack
 from longwatch.measure.needle.options import Options, plan_jobs
 
 NEEDLE = re.compile(r" The secret number of (\w+) is (\d{7})\.")

@@ -9,6 +9,7 @@ from importlib import import_module
 
 import typer
 
+from longwatch.benchmarks.suite import SettingsError
 from longwatch.engine.errors import EngineError
 from longwatch.measure.load.errors import EndpointError
 from longwatch.results.errors import ResultsError, error_line
@@ -78,7 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         code = app(arguments, prog_name="longwatch", standalone_mode=False)
         sys.stdout.flush()
-    except (ResultsError, EndpointError, EngineError) as error:
+    except (ResultsError, EndpointError, EngineError, SettingsError) as error:
         return _refuse(str(error))
     except typer.TyperException as error:
         return _refuse(f"{error.format_message()} See `longwatch {verb + ' ' if verb else ''}--help`.")

@@ -1,6 +1,5 @@
 """`longwatch load`."""
 
-import json
 import math
 import os
 import re
@@ -10,7 +9,6 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from longwatch.benchmarks.job_range import job_range
-from longwatch.benchmarks.suite import SettingsError
 from longwatch.cli.options import Db, Format, Jobs, ReportFormat
 from longwatch.measure.load.errors import EndpointError
 
@@ -83,20 +81,31 @@ def load(
     The API key comes from LONGWATCH_API_KEY, or else OPENAI_API_KEY. --project and --commit store the results.
     """
     from longwatch.measure.load.address import Endpoint
+    from longwatch.measure.load.answer import parse_json
     from longwatch.measure.load.memory import ServerMemory
     from longwatch.measure.load.plan import LoadCell, Plan
-    from longwatch.measure.load.run import Recorder, run_plan
-    from longwatch.measure.load.server_identity import choose_filing, server_machine
+    from longwatch.measure.load.report import render_load
+    from longwatch.measure.load.run import run_load
+    from longwatch.measure.machine import server_machine
+    from longwatch.measure.recording import Recorder
+    from longwatch.measure.target import Target
 
     endpoint = Endpoint.parse(url, os.environ)
     if not (0 < timeout < math.inf and 0 <= wait < math.inf):
         raise EndpointError("--timeout needs a number of seconds above 0, and --wait one of at least 0")
-    lengths = _job_lengths(_whole_numbers(context_length or ["128,512"], "--context-length", _MAX_TOKENS), jobs)
+    lengths = _whole_numbers(context_length or ["128,512"], "--context-length", _MAX_TOKENS)
+    lengths = lengths[job_range(jobs, lengths)] if jobs else lengths
     rates = _rates(request_rate or [])
     clients = _whole_numbers(concurrency or ([] if rates else ["1"]), "--concurrency", _MAX_LOAD)
     traffic = [*((count, None) for count in clients), *((None, rate) for rate in rates)]
+    if not isinstance(fields := parse_json(extra_body or "{}"), dict):
+        raise EndpointError("""--extra-body takes a JSON object, such as '{"temperature": 0.7}'""")
     plan = Plan(
         cells=tuple(LoadCell(length, count, rate) for length in lengths for count, rate in traffic),
+        jobs=jobs or "",
+        model=model,
+        timeout_s=timeout,
+        wait_s=wait,
         output_tokens=output_tokens,
         num_requests=requests,
         num_repeats=repeats,
@@ -107,13 +116,13 @@ def load(
         chat=chat or endpoint.names_chat,
         ignore_eos=ignore_eos,
         seed=seed,
-        extra_body=_json_object(extra_body),
+        extra_body=fields,
     )
     memory = None if pid is None else ServerMemory(pid)
-    recorder = None
-    if filing := choose_filing(project, commit, repo, db):
-        recorder = Recorder(db, filing, server_machine(endpoint, machine, remote=remote), jobs or "")
-    if not run_plan(endpoint, plan, model, memory, recorder, output_format, timeout_s=timeout, wait_s=wait):
+    target = Target.named(project, commit, repo, db)
+    is_local = endpoint.is_local and not remote
+    recorder = Recorder(db, "load", server_machine(machine, is_local=is_local)) if target else None
+    if not run_load(endpoint, plan, memory, target, recorder, lambda cells: print(render_load(cells, output_format))):
         raise Exit(1)
 
 
@@ -142,20 +151,3 @@ def _rates(lists: list[str]) -> list[float]:
                 "to send as fast as the server answers, use --concurrency"
             )
     return sorted(set(map(float, _items(lists))))
-
-
-def _job_lengths(lengths: list[int], jobs: str | None) -> list[int]:
-    try:
-        return lengths[job_range(jobs, lengths)] if jobs else lengths
-    except SettingsError as error:
-        raise EndpointError(str(error)) from None
-
-
-def _json_object(text: str | None) -> dict[str, Any]:
-    try:
-        fields = json.loads(text or "{}")
-    except (ValueError, RecursionError):
-        fields = None
-    if not isinstance(fields, dict):
-        raise EndpointError("""--extra-body takes a JSON object, such as '{"temperature": 0.7}'""")
-    return fields

@@ -1,15 +1,11 @@
 """`longwatch needle`. Its flags are MInference's, and each may be spelled with dashes or with underscores."""
 
-import os
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit, Option
 
 from longwatch.cli.options import Db, Jobs, MachineName
-from longwatch.results.errors import ResultsError
 
 
 def _flag(name: str, metavar: str | None, text: str, *aliases: str, **rules: Any) -> Any:
@@ -57,55 +53,9 @@ def needle(
 
     The same command again measures only what is missing. Exits 1 if a job failed; a wrong answer is a result.
     """
-    from longwatch.benchmarks.suite import SettingsError
-    from longwatch.measure.needle import options as planning
-    from longwatch.measure.needle.process import measure_apart
-    from longwatch.measure.needle.result_file import ResultFile
-    from longwatch.measure.needle.run import Measure, NeedleRun
-    from longwatch.measure.needle.store import Archive
+    flags = dict(locals())  # each is a field of `Options`
+    from longwatch.measure.needle.options import Options
+    from longwatch.measure.needle.run import run_needle
 
-    if not model and url is None:
-        raise ResultsError("Name a model with --model_name, such as builtin:lookup, or a server with --url.")
-    options = planning.Options(
-        model=model or "",
-        min_length=min_length,
-        max_length=max_length,
-        num_lengths=num_lengths,
-        num_depths=num_depths,
-        context_lengths=context_lengths,
-        depth_percents=depth_percents,
-        rounds=rounds,
-        jobs=jobs,
-        together=together,
-        haystack_file=haystack_file,
-        attn_type=attn_type,
-        kv_cache_dtype=kv_cache_dtype,
-        kv_cache_cpu=kv_cache_cpu,
-        pattern_path=pattern_path,
-        sparse_config=sparse_config,
-        device=device,
-        chunk_size=chunk_size,
-        extend_context=extend_context,
-        max_tokens=max_tokens,
-    )
-    try:
-        if url is None:
-            planned, archive = planning.plan_jobs(options), Archive.for_engine(project, commit, machine, db)
-            measure: Measure = measure_apart
-        else:
-            from longwatch.measure.load.address import Endpoint
-            from longwatch.measure.needle.remote import measure_remote, route_of, served_model
-
-            planning.refuse_engine_flags(options)
-            endpoint = Endpoint.parse(url, os.environ)
-            archive, route = Archive.for_endpoint(endpoint, project, commit, machine, db), route_of(endpoint, url)
-            served = served_model(endpoint, route, model)
-            planned = planning.plan_jobs(replace(options, model=served.name, url=route), served.max_length)
-            measure = partial(measure_remote, endpoint)
-        name = planning.default_run_name(planned[0], archive.origin["commit"]) if run_name is None else run_name
-        num_failed = NeedleRun(ResultFile(output_path, name, planned[0].settings), archive, measure, rounds).run(
-            planned
-        )
-    except SettingsError as error:
-        raise ResultsError(str(error)) from None
-    raise Exit(int(num_failed > 0))
+    if not run_needle(Options(**flags), print):
+        raise Exit(1)

@@ -1,33 +1,18 @@
 """One answered question, as the result file holds it. docs/needle.md describes the fields."""
 
-from collections.abc import Mapping
+import hashlib
+import json
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 
-from .plan import Cell, Job
+from longwatch.benchmarks.workloads.needle.plan import Job, Question, Reply
 
 Record = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Reply:
-    """None stands for what an endpoint does not tell."""
-
-    text: str
-    prompt_tokens: int | None
-    total_s: float
-    first_token_s: float
-    cpu_s: float | None = None
-    first_token_cpu_s: float | None = None
-    cached_tokens: int | None = None
-    attention_density: float | None = None
-    peak_memory_bytes: int | None = None
-    peak_device_bytes: int | None = None
-
-
+Key = TypeVar("Key")
 _Amount = Annotated[float, Meta(ge=0, le=1e18)]
 
 
@@ -38,6 +23,7 @@ class _Origin:
     dirty: bool
     machine: str
     hardware: dict[str, Any]
+    edits: str = ""
 
 
 @dataclass(frozen=True)
@@ -61,7 +47,7 @@ class StoredRecord:
     origin: _Origin
 
 
-def make_record(job: Job, cell: Cell, answer: str, reply: Reply, prefill: Reply) -> Record:
+def make_record(job: Job, question: Question, answer: str, reply: Reply, prefill: Reply) -> Record:
     """`prefill` is the reply to the round's first question, which found nothing in the cache."""
     figures = asdict(reply) | {
         "prefill_s": prefill.first_token_s,
@@ -69,22 +55,40 @@ def make_record(job: Job, cell: Cell, answer: str, reply: Reply, prefill: Reply)
         "prefill_density": prefill.attention_density,
     }
     return {
-        "context_length": cell.context_length,
-        "depth_percent": cell.depth_percent,
+        "context_length": question.context_length,
+        "depth_percent": question.depth_percent,
         "response": figures.pop("text"),
         "answer": answer,
         "correct": answer in reply.text,
-        "seed": cell.seed,
+        "seed": question.seed,
         **{name: round(value, 6) if isinstance(value, float) else value for name, value in figures.items()},
         "kv_cache_cpu": job.kv_cache_cpu,
         "finished_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
     }
 
 
-def cell_of(record: Mapping[str, Any]) -> Cell:
-    return Cell(record["context_length"], record["depth_percent"], record["seed"])
+def question_of(record: Record) -> Question:
+    return Question(record["context_length"], record["depth_percent"], record["seed"])
 
 
-def is_cold(record: Mapping[str, Any]) -> bool:
+def code_of(record: Record) -> str:
+    """The same for records of the same engine code. A server's code is unknown here, so its records are all alike."""
+    origin = record["origin"]
+    return "" if record["settings"].get("url") else digest([origin["commit"], origin["dirty"], origin.get("edits")])
+
+
+def is_cold(record: Record) -> bool:
     """Whether this was the question that paid for the whole prefill."""
     return bool(record["first_token_s"] == record["prefill_s"])
+
+
+def grouped(records: Iterable[Record], key: Callable[[Record], Key]) -> dict[Key, list[Record]]:
+    groups: dict[Key, list[Record]] = {}
+    for record in records:
+        groups.setdefault(key(record), []).append(record)
+    return groups
+
+
+def digest(content: object) -> str:
+    data = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
+    return hashlib.sha256(data).hexdigest()[:12]

@@ -12,10 +12,11 @@ import torch
 
 from longwatch.engine.errors import EngineError
 from longwatch.engine.source import ModelSource, resolve_model
+from longwatch.measure.console import say
 from longwatch.measure.peers.agreement import Reference
 from longwatch.measure.peers.cases import DECODE, LLAMA_CPP, MEMORY, OURS, PREFILL, START, Case, Load
 from longwatch.measure.peers.engines import Prompts, Setup
-from longwatch.measure.peers.limits import Gauge, Limits
+from longwatch.measure.peers.limits import LimitMeter, Limits
 from longwatch.measure.peers.start_up import first_token
 from longwatch.measure.peers.tuning import TRIAL_LAYERS, TRIAL_TOKENS, Settings, best_settings, options
 from longwatch.measure.peers.worker import PeerFailure, Worker
@@ -27,7 +28,7 @@ _WARM_UP_TOKENS, _SPARSE_WARM_UP_TOKENS = 32, 1500
 
 
 @dataclass(frozen=True)
-class Entry:
+class EngineResult:
     """One engine's part of a case. `logprob_error` is how far a peer's log-probabilities are from ours."""
 
     samples: Sequence[float]
@@ -40,15 +41,15 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CaseResult:
     case: Case
-    entries: Mapping[str, Entry]
+    entries: Mapping[str, EngineResult]
     limits: Limits
     least_time_s: float | None = None
     density: float = 1.0
 
 
-class Lane(NamedTuple):
+class Variant(NamedTuple):
     """An engine at some settings, and so one process."""
 
     engine: str
@@ -56,17 +57,16 @@ class Lane(NamedTuple):
 
 
 @dataclass
-class Race:
-    """`folder` takes the GGUF files. `start_worker` gives something with a `Stopwatch`'s methods."""
+class CaseRunner:
+    """`folder` takes the GGUF files. `start_worker` gives something with a `TimedEngine`'s methods."""
 
     num_threads: int
     folder: Path
-    say: Callable[[str], None]
     start_worker: Callable[[str], Any] = Worker
     _workers: dict[tuple[str, int], Any] = field(default_factory=dict)
 
-    def run(self, cases: Sequence[Case]) -> Iterator[Outcome]:
-        """Gives each outcome as soon as it is known."""
+    def run(self, cases: Sequence[Case]) -> Iterator[CaseResult]:
+        """Gives each result as soon as it is known."""
         by_load = defaultdict(list)
         for case in cases:
             by_load[case.load].append(case)
@@ -74,84 +74,89 @@ class Race:
         for load in by_load:
             _check_model(sources[load.model], load)
         torch.set_num_threads(self.num_threads)
-        gauge, reference_for = Gauge(), cache(Reference)
+        meter, reference_for = LimitMeter(), cache(Reference)
         try:
             for load in sorted(by_load):
                 source, own = sources[load.model], by_load[load]
                 if own[0].metric == START:
-                    yield self._run_commands(own[0], source, gauge)
+                    yield self._run_commands(own[0], source, meter)
                 else:
-                    yield from self._run_load(own, reference_for(source), gauge)
+                    yield from self._run_load(own, reference_for(source), meter)
         finally:
             self._close_workers()
 
-    def _run_commands(self, case: Case, source: ModelSource, gauge: Gauge) -> Outcome:
+    def _run_commands(self, case: Case, source: ModelSource, meter: LimitMeter) -> CaseResult:
         samples: dict[str, list[float]] = {engine: [] for engine in (OURS, *case.peers)}
         for number in range(1 + case.repeats):  # the first round warms every cache
-            self.say(f"{case.name}: round {number} of {case.repeats}")
-            gauge.measure()
+            say(f"{case.name}: round {number} of {case.repeats}")
+            meter.measure()
             texts = {}
             for engine in _in_turn(list(samples), number):
                 seconds, texts[engine] = first_token(engine, str(source.folder), self.num_threads)
                 samples[engine].append(seconds)
             if len(set(texts.values())) > 1:
                 raise PeerFailure(f"the commands' first tokens differ: {texts}")
-        return Outcome(case, {engine: Entry(times[1:]) for engine, times in samples.items()}, gauge.best)
+        return CaseResult(case, {engine: EngineResult(times[1:]) for engine, times in samples.items()}, meter.best)
 
-    def _run_load(self, cases: list[Case], reference: Reference, gauge: Gauge) -> Iterator[Outcome]:
+    def _run_load(self, cases: list[Case], reference: Reference, meter: LimitMeter) -> Iterator[CaseResult]:
         load, source = cases[0].load, reference.source
         prompts = reference.prompts(load.batch_size, load.length)
-        lanes = self._choose_lanes(cases, source, prompts)
+        variants = self._choose_variants(cases, source, prompts)
         if any(case.metric == MEMORY for case in cases):
             # A process's peak never falls, so the trials and any compiling of our kernels happen in others.
-            self._load_lanes([lanes[case][0] for case in cases if case.metric == MEMORY], load, reference)
+            self._load_variants([variants[case][0] for case in cases if case.metric == MEMORY], load, reference)
             self._close_workers()
-        workers, errors = self._load_lanes([lane for own in lanes.values() for lane in own], load, reference)
-        samples: dict[tuple[str, Lane], list[float]] = defaultdict(list)
+        workers, errors = self._load_variants(
+            [variant for own in variants.values() for variant in own], load, reference
+        )
+        samples: dict[tuple[str, Variant], list[float]] = defaultdict(list)
 
-        def lanes_of(*metrics: str) -> list[Lane]:
-            return list(dict.fromkeys(lane for case in cases if case.metric in metrics for lane in lanes[case]))
-
-        def outcomes(metric: str) -> Iterator[Outcome]:
-            for case in (case for case in cases if case.metric == metric):
-                own = {one.engine: Entry(samples[metric, one], dict(one.settings), errors[one]) for one in lanes[case]}
-                density = workers[lanes[case][0]].density() if metric == PREFILL else 1.0
-                yield Outcome(case, own, gauge.best, gauge.best.least_time_s(case, source.config, density), density)
-
-        def prefill(lane: Lane) -> None:
-            gauge.measure()
-            samples[PREFILL, lane].append(seconds := workers[lane].prefill_s(prompts))
-            self.say(
-                f"{load.batch_size} × {load.length:,} tokens: {lane.engine} {dict(lane.settings)}: {seconds:.2f} s"
+        def variants_of(*metrics: str) -> list[Variant]:
+            return list(
+                dict.fromkeys(variant for case in cases if case.metric in metrics for variant in variants[case])
             )
 
-        for number in range(max((case.repeats for case in cases if case.metric == PREFILL), default=0)):
-            for lane in _in_turn(lanes_of(PREFILL), number):
-                prefill(lane)
-        yield from outcomes(PREFILL)
-        for lane in lanes_of(DECODE, MEMORY):
-            if not samples[PREFILL, lane]:
-                prefill(lane)
-        for number in range(DECODE_ROUNDS if lanes_of(DECODE) else 0):
-            gauge.measure()
-            for lane in _in_turn(lanes_of(DECODE), number):
-                samples[DECODE, lane].append(statistics.mean(workers[lane].decode_s(DECODE_STEPS)))
-        yield from outcomes(DECODE)
-        for lane in lanes_of(MEMORY):
-            samples[MEMORY, lane].append(workers[lane].peak_bytes())
-        yield from outcomes(MEMORY)
+        def results(metric: str) -> Iterator[CaseResult]:
+            for case in (case for case in cases if case.metric == metric):
+                own = {
+                    one.engine: EngineResult(samples[metric, one], dict(one.settings), errors[one])
+                    for one in variants[case]
+                }
+                density = workers[variants[case][0]].density() if metric == PREFILL else 1.0
+                yield CaseResult(case, own, meter.best, meter.best.least_time_s(case, source.config, density), density)
 
-    def _choose_lanes(self, cases: list[Case], source: ModelSource, prompts: Prompts) -> dict[Case, list[Lane]]:
-        """Each case's lanes, ours first."""
+        def prefill(variant: Variant) -> None:
+            meter.measure()
+            samples[PREFILL, variant].append(seconds := workers[variant].prefill_s(prompts))
+            say(f"{load}: {variant.engine} {dict(variant.settings)}: {seconds:.2f} s")
+
+        for number in range(max((case.repeats for case in cases if case.metric == PREFILL), default=0)):
+            for variant in _in_turn(variants_of(PREFILL), number):
+                prefill(variant)
+        yield from results(PREFILL)
+        for variant in variants_of(DECODE, MEMORY):
+            if not samples[PREFILL, variant]:
+                prefill(variant)
+        for number in range(DECODE_ROUNDS if variants_of(DECODE) else 0):
+            meter.measure()
+            for variant in _in_turn(variants_of(DECODE), number):
+                samples[DECODE, variant].append(statistics.mean(workers[variant].decode_s(DECODE_STEPS)))
+        yield from results(DECODE)
+        for variant in variants_of(MEMORY):
+            samples[MEMORY, variant].append(workers[variant].peak_bytes())
+        yield from results(MEMORY)
+
+    def _choose_variants(self, cases: list[Case], source: ModelSource, prompts: Prompts) -> dict[Case, list[Variant]]:
+        """Each case's variants, ours first."""
         load, best = cases[0].load, {}
         for peer in dict.fromkeys(peer for case in cases for peer in case.peers):
-            self.say(f"{load.batch_size} × {load.length:,} tokens: trying settings of {peer}")
+            say(f"{load}: trying settings of {peer}")
             choices = options(peer, load, source.config.head_dim)
             best[peer] = best_settings(choices, partial(self._trial, peer, source, prompts))
         return {
             case: [
-                Lane(OURS, tuple(_SPARSE_FP8.items()) if case.sparse_fp8 else ()),
-                *(Lane(p, tuple(best[p][DECODE if case.metric == DECODE else PREFILL].items())) for p in case.peers),
+                Variant(OURS, tuple(_SPARSE_FP8.items()) if case.sparse_fp8 else ()),
+                *(Variant(p, tuple(best[p][DECODE if case.metric == DECODE else PREFILL].items())) for p in case.peers),
             ]
             for case in cases
         }
@@ -163,18 +168,20 @@ class Race:
         worker.prefill_s([prompt[:_WARM_UP_TOKENS] for prompt in prompts])
         return {PREFILL: worker.prefill_s(prompts), DECODE: min(worker.decode_s(DECODE_STEPS))}
 
-    def _load_lanes(
-        self, lanes: list[Lane], load: Load, reference: Reference
-    ) -> tuple[dict[Lane, Any], dict[Lane, float | None]]:
-        """Each lane's worker, warm, and a peer's distance from our log-probabilities."""
-        workers: dict[Lane, Any] = {}
-        errors: dict[Lane, float | None] = dict.fromkeys(lanes)
-        for lane in errors:
-            settings = dict(lane.settings)
-            worker = workers[lane] = self._worker(lane.engine, sum(one.engine == lane.engine for one in workers))
-            worker.load(self._setup(lane.engine, settings, reference.source, load))
-            if lane.engine != OURS:
-                errors[lane] = reference.check(f"{lane.engine} with {settings}", worker.logits, load)
+    def _load_variants(
+        self, variants: list[Variant], load: Load, reference: Reference
+    ) -> tuple[dict[Variant, Any], dict[Variant, float | None]]:
+        """Each variant's worker, warm, and a peer's distance from our log-probabilities."""
+        workers: dict[Variant, Any] = {}
+        errors: dict[Variant, float | None] = dict.fromkeys(variants)
+        for variant in errors:
+            settings = dict(variant.settings)
+            worker = workers[variant] = self._worker(
+                variant.engine, sum(one.engine == variant.engine for one in workers)
+            )
+            worker.load(self._setup(variant.engine, settings, reference.source, load))
+            if variant.engine != OURS:
+                errors[variant] = reference.check(f"{variant.engine} with {settings}", worker.logits, load)
             length = _SPARSE_WARM_UP_TOKENS if settings == _SPARSE_FP8 else _WARM_UP_TOKENS
             worker.prefill_s(reference.prompts(load.batch_size, min(length, load.length)))
             worker.decode_s(2)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..suite import SettingsError
+from ...suite import SettingsError
 from .haystack import haystack_pieces
 from .plan import Job
 
@@ -98,7 +98,7 @@ class Haystack:
         return self._continuation(_NEEDLE.format(city=needle.city, number=needle.number))
 
     def _needles(self, depth_percent: float) -> list[_Needle]:
-        """No two cells share a number, so a stale block of an earlier prompt cannot pass for an answer."""
+        """No two questions share a number, so a stale block of an earlier prompt cannot pass for an answer."""
         depths = sorted(self._settings.together or [depth_percent])
         draw = random.Random(f"{self._length} {self._seed} {[float(depth) for depth in depths]}").random
         cities = sorted(CITIES, key=lambda _: draw())

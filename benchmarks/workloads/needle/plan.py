@@ -1,31 +1,19 @@
-"""What a needle test measures: its settings, its grid of lengths and depths, and its jobs.
+"""What a needle test measures: its settings, questions, jobs and replies."""
 
-This folder has no `__init__.py`, which keeps asv's discovery out of it.
-"""
-
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-from ..job_range import job_range
 
 # Raise it when a change to the prompts could move a result. Results of two revisions never merge.
 REVISION = 1
 LOOKUP_MODEL = "builtin:lookup"
 MIN_LENGTH = 200
-MAX_CELLS = 10_000
 # Seven digits at a token each, and a little for whatever a model puts around them. An endpoint's answer cannot be
 # begun for it, so it may come as a whole sentence.
 _ANSWER_TOKENS, _ENDPOINT_ANSWER_TOKENS = 16, 48
 
 
-class JobFailed(Exception):
-    """The first line of the message is the cause. The rest, if any, is the end of what the job's process printed."""
-
-
-class Cell(NamedTuple):
+class Question(NamedTuple):
     context_length: int
     depth_percent: float
     seed: int  # the round
@@ -33,7 +21,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Settings:
-    """What decides a result, beside the cell. Only results of equal settings share a run name."""
+    """What decides a result, beside the question. Only results of equal settings share a run name."""
 
     model: str
     attn_type: str = "dense"
@@ -65,10 +53,10 @@ class Settings:
 
 @dataclass(frozen=True)
 class Job:
-    """The cells of one length, and all that a process needs to measure them."""
+    """The questions of one length, and all that a process needs to measure them."""
 
     settings: Settings
-    cells: Sequence[Cell]
+    questions: Sequence[Question]
     kv_cache_cpu: bool = False
     extend_context: bool = False
     pattern_path: str | None = None
@@ -76,7 +64,7 @@ class Job:
 
     @property
     def context_length(self) -> int:
-        return self.cells[0].context_length
+        return self.questions[0].context_length
 
     @property
     def max_length(self) -> int:
@@ -85,22 +73,22 @@ class Job:
     def rounds(self) -> dict[int, list[float]]:
         """Each round's depths, deepest first: a prompt then finds all that precedes its needle in the cache."""
         depths: dict[int, list[float]] = {}
-        for cell in sorted(self.cells, key=lambda cell: (cell.seed, -cell.depth_percent)):
-            depths.setdefault(cell.seed, []).append(cell.depth_percent)
+        for question in sorted(self.questions, key=lambda question: (question.seed, -question.depth_percent)):
+            depths.setdefault(question.seed, []).append(question.depth_percent)
         return depths
 
 
-def evenly_spaced(first: int, last: int, count: int) -> list[int]:
-    """Rounded, and with both ends, as MInference spaces its lengths and depths."""
-    step = (last - first) / max(count - 1, 1)
-    return [round(first + number * step) for number in range(count)]
+@dataclass(frozen=True)
+class Reply:
+    """None stands for what an endpoint does not tell."""
 
-
-def job_slice(lengths: Sequence[int], jobs: str | None) -> list[int]:
-    """The distinct lengths of the half-open slice A-B."""
-    return list(dict.fromkeys(lengths if jobs is None else lengths[job_range(jobs, lengths)]))
-
-
-def digest(content: object) -> str:
-    data = content if isinstance(content, bytes) else json.dumps(content, sort_keys=True).encode()
-    return hashlib.sha256(data).hexdigest()[:12]
+    text: str
+    prompt_tokens: int | None
+    total_s: float
+    first_token_s: float
+    cpu_s: float | None = None
+    first_token_cpu_s: float | None = None
+    cached_tokens: int | None = None
+    attention_density: float | None = None
+    peak_memory_bytes: int | None = None
+    peak_device_bytes: int | None = None

@@ -1,19 +1,14 @@
-"""The text that needles are hidden in: generated, or read from a file. Either goes on for ever."""
+"""The text that needles are hidden in: generated, or given. Either goes on for ever."""
 
-import codecs
 import itertools
-import json
 import random
 import re
 from collections.abc import Iterator
-from pathlib import Path
-
-from ..suite import SettingsError
 
 _PIECE_CHARACTERS = 4000
 
 # No digit and no name occurs, so nothing here can be taken for a needle.
-_FORMS = (
+_TEMPLATES = (
     "{when}, the {who} {did} the {kind} {thing} {where}.",
     "The {who} said that the {thing} {where} had looked {kind} for a long time.",
     "Nobody {did} the {thing} until the {who} came back from the {place}.",
@@ -59,7 +54,7 @@ def _generated(seed: int) -> Iterator[str]:
         return choices[int(draw() * len(choices))]
 
     while True:
-        yield re.sub(r"\{(\w+)\}", fill, "".join(" " + _FORMS[int(draw() * len(_FORMS))] for _ in range(50)))
+        yield re.sub(r"\{(\w+)\}", fill, "".join(" " + _TEMPLATES[int(draw() * len(_TEMPLATES))] for _ in range(50)))
 
 
 def _repeated(text: str, seed: int) -> Iterator[str]:
@@ -71,32 +66,3 @@ def _repeated(text: str, seed: int) -> Iterator[str]:
     )
     first = int(random.Random(seed).random() * len(pieces)) if seed else 0
     return itertools.cycle(pieces[first:] + pieces[:first])
-
-
-def read_haystack(path: Path) -> str:
-    """Plain text, or JSON Lines whose objects have a `text`."""
-    try:
-        data = path.read_bytes()
-        content = data.decode(json.detect_encoding(data))
-    except OSError as error:
-        raise SettingsError(f"Cannot read the haystack {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"The haystack {path} is not UTF-8 text: save it as UTF-8.") from None
-    content = re.sub(r"\r\n?", "\n", content.lstrip(codecs.BOM_UTF8.decode()))
-    if "\0" in content:
-        raise SettingsError(f"The haystack {path} is not a text file: give plain text or JSON Lines.")
-    if path.suffix.lower() in (".jsonl", ".ndjson", ".json") or re.match(r'\s*\{\s*"', content):
-        lines = enumerate(content.split("\n"), 1)
-        content = "\n\n".join(_text_of(line, f"Line {number} of {path}") for number, line in lines if line.strip())
-    if not content.strip():
-        raise SettingsError(f"The haystack {path} holds no text: give another, or leave --haystack-file out.")
-    return content.strip()
-
-
-def _text_of(line: str, where: str) -> str:
-    try:
-        text = json.loads(line)["text"]
-        text.encode()
-    except (ValueError, RecursionError, LookupError, TypeError, AttributeError):
-        raise SettingsError(f'{where} is not an object such as {{"text": "..."}}: write one on each line.') from None
-    return text.strip()
