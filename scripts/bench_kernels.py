@@ -11,7 +11,7 @@ from importlib import import_module
 
 import torch
 
-from longwatch.benchmarks.profile import Cell, load_profile
+from longwatch.benchmarks.profile import ProfileCell, load_profile
 from longwatch.benchmarks.suite import Bench, SettingsError, Unsupported, WrongOutput
 from longwatch.benchmarks.workloads import kernel_attention
 from longwatch.kernels.ops import default_backend
@@ -22,7 +22,7 @@ ONE_SAMPLE_FROM = 2**19  # a prefill this long takes many seconds, and is steady
 Row = dict[str, float]  # a cell's numeric parameters and the medians of its metrics
 
 
-def measure(cell: Cell, num_samples: int) -> Row:
+def measure(cell: ProfileCell, num_samples: int) -> Row:
     if cell.suite.name == "kernel_prefill" and cell.params["context_length"] >= ONE_SAMPLE_FROM:
         num_samples = 1
     readings = MEASURES[cell.suite.name](cell.params, Bench(num_samples))

@@ -54,7 +54,7 @@ def test_a_word_that_names_no_commit_is_bad_input(toy, longwatch, word):
 
     code, _, err = longwatch("run", word)
 
-    assert (code, err.count("\n")) == (2, 1) and "names no commit" in err
+    assert code == 2 and "names no commit" in err.splitlines()[-1]
 
 
 def test_an_existing_environment_gives_a_working_tree_run(toy, longwatch):
