@@ -4,6 +4,7 @@ import functools
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -33,7 +34,10 @@ def select(folder: BenchmarkFolder) -> Selection | str:
     except folder.load("suite").SettingsError as error:
         return str(error)
     elsewhere = [
-        (_as_record(cell), [f"{cell.suite.name}.{metric.name}({cell.label})" for metric in cell.suite.metrics])
+        (
+            Cell(cell.suite.name, cell.params),
+            [f"{cell.suite.name}.{one.name}({cell.label})" for one in cell.suite.metrics],
+        )
         for cell in selection.whole_profile(folder.variables).cells
         if cell not in profile.cells
     ]
@@ -42,18 +46,14 @@ def select(folder: BenchmarkFolder) -> Selection | str:
 
 def serve(folder: BenchmarkFolder, pipe: "Connection[Progress | list[Outcome], Request]") -> None:
     profile = folder.load("selection").selected_profile(folder.variables)
-    cells = {_as_record(cell): cell for cell in profile.cells}
-    preload = folder.load("workloads.libraries").preload
+    suites, preload = folder.load("suites").SUITES, folder.load("workloads.libraries").preload
     preload()
     while True:
         request = pipe.recv()
         preload(request.cell.params.get("model"))
-        run = functools.partial(run_cell, folder, cells[request.cell], profile.num_samples, request.metrics)
+        cell = replace(profile.cells[0], suite=suites[request.cell.suite], params=request.cell.params)
+        run = functools.partial(run_cell, folder, cell, profile.num_samples, request.metrics)
         pipe.send(_measure(request, run, profile, pipe.send))
-
-
-def _as_record(cell: Any) -> Cell:
-    return Cell(cell.suite.name, dict(cell.params))
 
 
 class _Execution:

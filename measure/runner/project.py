@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from asv.benchmarks import Benchmarks
-from asv.environment import ExistingEnvironment, get_environments
+from asv.environment import ExistingEnvironment
 from asv.repo import NoRepository, get_repo
 from asv.util import ProcessError, UserError
 from filelock import FileLock, Timeout
@@ -24,7 +24,7 @@ from longwatch.results.records import Commit
 
 
 class AsvProject:
-    """`conf` and each `env` are asv's own objects. The benchmarks get `variables`."""
+    """`conf` and each `env` are asv's own objects. `variables` choose the workers' cells."""
 
     def __init__(self, conf: Any, name: str, variables: Mapping[str, str]) -> None:
         self.conf, self._variables = conf, variables
@@ -78,12 +78,6 @@ class AsvProject:
             yield
         finally:
             lock.release()
-
-    def environments(self, conf: Any = None) -> list[Any]:
-        found = list(get_environments(conf or self.conf, None))
-        for env in found:
-            env._global_env_vars.update(self._variables)  # unlike `env_vars`, these are no part of its name
-        return found
 
     def discover(self, envs: Sequence[Any], hashes: Sequence[str | None], patterns: Sequence[str]) -> Benchmarks:
         repo = self.asv_repo if any(hashes) else NoRepository()

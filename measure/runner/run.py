@@ -9,7 +9,7 @@ from typing import Any
 
 from asv.commands.setup import Setup
 from asv.console import log
-from asv.environment import is_existing_only
+from asv.environment import get_environments, is_existing_only
 from asv.results import Results
 
 from longwatch.measure.console import say
@@ -37,7 +37,7 @@ def run(options: RunOptions, range_spec: str | None) -> tuple[str, bool]:
     if options.ray:
         require("ray", "ray")
     with open_session(options) as session:
-        project, envs = session.project, session.project.environments()
+        project, envs = session.project, list(get_environments(session.project.conf, None))
         if options.ray and not (project.has_suites and project.conf.environment_type == "checkout"):
             raise ResultsError("--ray spreads the cells of Longwatch's own suites, not ordinary asv benchmarks.")
         if not envs:

@@ -1,12 +1,14 @@
 """One invocation that measures commits: it holds the lock, the workers and the recorder."""
 
 import logging
+import os
 import platform
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, redirect_stdout
 from typing import Any, Self
+from unittest.mock import patch
 
 from asv.console import log
 from asv.environment import ExistingEnvironment
@@ -119,7 +121,8 @@ def open_session(options: RunOptions, source: str = PLAIN_RUN) -> Iterator[Sessi
             plugin_manager.import_plugin(plugin)
     root = logging.getLogger()
     handlers, level = list(root.handlers), root.level
-    with redirect_stdout(sys.stderr):
+    # The environment is all that asv hands on to the benchmarks that it discovers and runs.
+    with patch.dict(os.environ, options.selection_variables), redirect_stdout(sys.stderr):
         log.enable()
         root.setLevel(logging.INFO if source == PLAIN_RUN else logging.WARNING)
         try:

@@ -19,7 +19,7 @@ def asv_files(project):
     }
 
 
-def test_it_leaves_the_files_of_a_bare_asv_run_and_neither_patches_asv_nor_sets_variables(toy, longwatch):
+def test_it_leaves_the_files_of_a_bare_asv_run_and_asv_and_the_environment_as_they_were(toy, longwatch):
     toy.commit_toy("10 * length + number", before="if length == 2: raise OSError")
     assert toy.asv("run", "--machine", "box").returncode == 2
     expected, variables = asv_files(toy), dict(os.environ)

@@ -5,6 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
+from asv.environment import get_environments
+
 from longwatch.measure.console import say
 from longwatch.measure.runner.ordinary import NOT_BUILT, failed, run_ordinary
 from longwatch.measure.runner.plan import Task, plan
@@ -23,7 +25,7 @@ class Sides:
         self.session = session
         project, second = session.project, copy.copy(session.project.conf)
         second.env_dir = os.path.join(project.conf.env_dir, "second")
-        self.envs = [_environment(project, conf) for conf in (project.conf, second)]
+        self.envs = [_environment(conf) for conf in (project.conf, second)]
         if uses_worker := project.uses_worker(self.envs[0]):
             session.workers(self.envs[0])  # which imports its libraries meanwhile
         session.recorder.check()
@@ -65,8 +67,8 @@ def find_commit(repository: Repository, revision: str) -> Commit:
     return repository.commit(revision)
 
 
-def _environment(project: AsvProject, conf: Any) -> Any:
-    found = project.environments(conf)
+def _environment(conf: Any) -> Any:
+    found = list(get_environments(conf, None))
     if not found or not found[0].can_install_project():
         raise ResultsError('No environment here can change commit: set environment_type to "checkout" or "virtualenv".')
     if len(found) > 1:
