@@ -17,9 +17,9 @@ from longwatch.measure.console import say
 from longwatch.measure.machine import as_asv_machine, this_machine
 from longwatch.measure.runner.asv_results import load_results
 from longwatch.measure.runner.budget import Budget
+from longwatch.measure.runner.checkouts.project import require_benchmarks
 from longwatch.measure.runner.commit import CommitRunner
 from longwatch.measure.runner.options import RunOptions
-from longwatch.measure.runner.project import require_benchmarks
 from longwatch.measure.runner.ranges import resolve_range, unknown_commit
 from longwatch.measure.runner.run import NOT_ON_A_COMMIT, Hashes, results_table, run_commits
 from longwatch.measure.runner.session import Session

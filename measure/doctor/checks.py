@@ -17,7 +17,7 @@ from longwatch.measure.doctor.disturbances import find_disturbances
 from longwatch.measure.doctor.engine import check_engine
 from longwatch.measure.doctor.finding import Finding, problem, warning
 from longwatch.measure.installed import PACKAGE
-from longwatch.measure.runner.config import PLUGIN, config_folder, folder_config
+from longwatch.measure.runner.checkouts.config import PLUGIN, config_folder, folder_config
 from longwatch.results.errors import LockedError, ResultsError
 from longwatch.results.history.git import Repository
 from longwatch.results.settings import Settings

@@ -8,8 +8,8 @@ from asv.repo import NoSuchNameError
 from asv.results import get_existing_hashes
 
 from longwatch.measure.console import say
+from longwatch.measure.runner.checkouts.project import AsvProject
 from longwatch.measure.runner.new_commits import new_commits
-from longwatch.measure.runner.project import AsvProject
 from longwatch.measure.runner.session import Session
 from longwatch.results.errors import ResultsError
 from longwatch.results.history.git import Repository

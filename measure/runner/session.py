@@ -19,14 +19,14 @@ from longwatch.measure.console import say
 from longwatch.measure.machine import this_machine
 from longwatch.measure.recording import Recorder, Recording, package_versions
 from longwatch.measure.runner.budget import Budget
-from longwatch.measure.runner.config import PLUGIN, config_folder, folder_config, installed_config
-from longwatch.measure.runner.environment import CheckoutEnvironment, series_environment
-from longwatch.measure.runner.messages import Outcome, Request, Selection
+from longwatch.measure.runner.checkouts.config import PLUGIN, config_folder, folder_config, installed_config
+from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment, series_environment
+from longwatch.measure.runner.checkouts.project import AsvProject
 from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.orphans import no_orphans
 from longwatch.measure.runner.plan import Task
-from longwatch.measure.runner.project import AsvProject
-from longwatch.measure.runner.worker import Workers, check_selection
+from longwatch.measure.runner.worker.messages import Outcome, Request, Selection
+from longwatch.measure.runner.worker.pool import Workers, check_selection
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Measurement, Run, Status
 from longwatch.results.store import Store

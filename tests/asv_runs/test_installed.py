@@ -11,7 +11,7 @@ from plain_install import Environment, build_wheel, snapshot
 from toy_project import ROOT, Project
 
 from longwatch.measure.installed import installed_commit
-from longwatch.measure.runner.config import installed_config
+from longwatch.measure.runner.checkouts.config import installed_config
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Kind, Metric
 from longwatch.results.settings import Settings

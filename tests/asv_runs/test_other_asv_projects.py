@@ -112,7 +112,7 @@ def test_compare_run_repeats_ordinary_benchmarks_in_fresh_processes(plain, longw
 def test_a_commit_that_cannot_be_built_is_stored_as_failed(plain, longwatch, monkeypatch):
     from asv.util import ProcessError
 
-    from longwatch.measure.runner.environment import CheckoutEnvironment
+    from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment
 
     broken = plain.commit({"library.py": "COST = 10"})
     plain.commit()

@@ -12,11 +12,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from longwatch.measure.console import say
 from longwatch.measure.recording import Recording
-from longwatch.measure.runner.messages import Outcome
 from longwatch.measure.runner.plan import Task
 from longwatch.measure.runner.priority import read_past
 from longwatch.measure.runner.ray.node import Host, Node, PackedBenchmarks, PackedCommit
 from longwatch.measure.runner.session import Session, say_if_not_ok, warn_if_disturbed
+from longwatch.measure.runner.worker.messages import Outcome
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Cell, Measurement, Status, canonical_json
 

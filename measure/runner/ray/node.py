@@ -14,10 +14,10 @@ from typing import Self
 
 from longwatch.measure.machine import this_machine
 from longwatch.measure.probe import time_probe
-from longwatch.measure.runner.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome, Request
 from longwatch.measure.runner.orphans import no_orphans
 from longwatch.measure.runner.session import installed_packages
-from longwatch.measure.runner.worker import Workers, check_selection
+from longwatch.measure.runner.worker.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome, Request
+from longwatch.measure.runner.worker.pool import Workers, check_selection
 from longwatch.results.records import Machine, Measurement, Metric
 
 

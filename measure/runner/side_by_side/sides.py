@@ -8,9 +8,9 @@ from typing import Any
 from asv.environment import get_environments
 
 from longwatch.measure.console import say
+from longwatch.measure.runner.checkouts.project import AsvProject
 from longwatch.measure.runner.ordinary import NOT_BUILT, failed, run_ordinary
 from longwatch.measure.runner.plan import Task, plan
-from longwatch.measure.runner.project import AsvProject
 from longwatch.measure.runner.ranges import unknown_commit
 from longwatch.measure.runner.session import Session
 from longwatch.results.errors import ResultsError

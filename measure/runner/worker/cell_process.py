@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from longwatch.measure.runner.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome
+from longwatch.measure.runner.worker.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome
 from longwatch.results.history.git import Repository
 from longwatch.results.records import Kind, Measurement, Metric, Status
 

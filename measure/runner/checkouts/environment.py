@@ -9,7 +9,7 @@ from typing import Any
 
 from asv.environment import Environment, EnvironmentUnavailable, get_env_name
 
-from longwatch.measure.runner.messages import Checkout
+from longwatch.measure.runner.worker.messages import Checkout
 
 _THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 

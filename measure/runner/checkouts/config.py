@@ -13,7 +13,7 @@ from asv.repo import Repo
 from asv.util import UserError
 
 from longwatch.measure.installed import PACKAGE, installed_commit
-from longwatch.measure.runner.messages import COMMIT_FILE
+from longwatch.measure.runner.worker.messages import COMMIT_FILE
 from longwatch.results.errors import ResultsError
 from longwatch.results.project import folders_upwards
 
@@ -83,7 +83,7 @@ def folder_config() -> Any:
 
 def installed_config() -> Any:
     """Our own asv.conf.json, for the package and its benchmarks where they are installed."""
-    folder = Path(__file__).parents[2]
+    folder = Path(__file__).parents[3]
     return Config.from_json(
         {
             "project": PACKAGE,

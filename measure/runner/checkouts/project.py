@@ -14,9 +14,9 @@ from asv.util import ProcessError, UserError
 from filelock import FileLock, Timeout
 
 from longwatch.measure.console import say
-from longwatch.measure.runner.config import InstalledPackage
-from longwatch.measure.runner.environment import CheckoutEnvironment, source_folder
-from longwatch.measure.runner.messages import BenchmarkFolder, Checkout
+from longwatch.measure.runner.checkouts.config import InstalledPackage
+from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment, source_folder
+from longwatch.measure.runner.worker.messages import BenchmarkFolder, Checkout
 from longwatch.measure.target import Target
 from longwatch.results.errors import ResultsError
 from longwatch.results.history.git import Repository

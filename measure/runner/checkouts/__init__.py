@@ -1,0 +1,1 @@
+"""The asv project, and the environments in which its commits are checked out."""

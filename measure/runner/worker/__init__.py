@@ -1,0 +1,1 @@
+"""The processes that execute the cells of our own suites."""
