@@ -14,8 +14,7 @@ from longwatch.dashboard.pages import PAGES
 from longwatch.dashboard.routes import add_routes
 from longwatch.dashboard.snapshot import Source
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import ASSETS
-from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.widgets import ASSETS, Node
 from longwatch.results.errors import DatabaseError, NoResultsError, ResultsError
 
 _INDEX = """<!DOCTYPE html>
@@ -52,7 +51,7 @@ def build_app(source: Source, access: Access | None = None, prefix: str = "/") -
 def warm_up(source: Source) -> None:
     """Does the home page's analysis before the first reader asks. A problem is left for that page to explain."""
     with suppress(ResultsError):
-        PAGES[0].draw(source.snapshot(), View())
+        PAGES[""].draw(source.snapshot(), View())
 
 
 def _add_drawing(app: Dash, source: Source) -> None:
@@ -69,7 +68,7 @@ def _add_drawing(app: Dash, source: Source) -> None:
     )
     def draw(path: str | None, search: str | None, _: Any) -> tuple[Any, ...]:
         view = View.parse(path or "", search or "")
-        page = next((page for page in PAGES if page.path == view.page), None)
+        page = PAGES.get(view.page)
         stamp = ""
         project: Node = None
         is_live = page is not None and page.live
@@ -86,14 +85,8 @@ def _add_drawing(app: Dash, source: Source) -> None:
         except Exception:
             logging.getLogger(__name__).exception("Drawing %r failed", view)
             content = shell.problem("this is a fault in Longwatch; the dashboard's terminal has the details", "./")
-        return (
-            content,
-            shell.menu(view),
-            project,
-            f"{page.title if page else 'Not found'} · Longwatch",
-            stamp,
-            not is_live,
-        )
+        title = f"{page.title if page else 'Not found'} · Longwatch"
+        return content, shell.menu(view), project, title, stamp, not is_live
 
     @app.callback(
         Output("stamp", "data"),

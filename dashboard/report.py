@@ -6,15 +6,13 @@ from dash import html
 from markupsafe import escape
 from plotly.offline import get_plotlyjs
 
-from longwatch.dashboard.markup import plain_table, to_html
+from longwatch.dashboard.markup import to_html
 from longwatch.dashboard.pages import compare, history, needle, overview, regressions, runs, scaling
 from longwatch.dashboard.pages.alert_card import alert_card
-from longwatch.dashboard.pages.scaling_charts import cells_table, charts, choose_sweep
-from longwatch.dashboard.pages.series_index import series_table
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import ASSETS, blocks
-from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.widgets import ASSETS, Node, blocks
+from longwatch.dashboard.widgets.tables import plain_table
 from longwatch.dashboard.wording import metric_title, minute
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.records import Status
@@ -85,14 +83,16 @@ def _newest_comparison(snapshot: Snapshot) -> list[Node]:
 
 
 def _latest_results(snapshot: Snapshot) -> list[Node]:
-    sweep = choose_sweep(snapshot, View())
-    everything = plain_table(series_table(snapshot, View()), _MAX_ROWS)
-    if sweep is None or not sweep.readings or not sweep.axes:
+    sweep = scaling.choose_sweep(snapshot, View())
+    everything = plain_table(history.series_table(snapshot, View()), _MAX_ROWS)
+    if sweep is None or not sweep.points or not sweep.axes:
         return [blocks.section("Latest results"), everything]
     return [
-        blocks.section("Latest results", sweep.description),
-        blocks.columns(card for axis in sweep.axes[:2] for card in charts(sweep, None, axis, sweep.leading_metrics)),
-        plain_table(cells_table(sweep, None), _MAX_ROWS),
+        blocks.section("Latest results", scaling.describe_sweep(sweep)),
+        blocks.columns(
+            card for axis in sweep.axes[:2] for card in scaling.charts(sweep, None, axis, sweep.leading_metrics)
+        ),
+        plain_table(scaling.cells_table(sweep, None), _MAX_ROWS),
         *scaling.effects(sweep),
         html.Details([html.Summary("All series"), everything]),
     ]

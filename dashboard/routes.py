@@ -27,7 +27,7 @@ def add_routes(server: Flask, source: Source, access: Access, prefix: str, scrip
         is_page = request.endpoint == f"{prefix}<path:path>"
         # Links are relative, so a page must lie directly under the prefix.
         if (is_page and "/" in (name := request.path.removeprefix(prefix))) or (request.path == "/" != prefix):
-            page = name.strip("/") if is_page and name.strip("/") in (one.path for one in PAGES) else ""
+            page = name.strip("/") if is_page and name.strip("/") in PAGES else ""
             return redirect(prefix + View(page, request.args).changed().removeprefix("./"))
         return None
 
@@ -55,11 +55,10 @@ def add_routes(server: Flask, source: Source, access: Access, prefix: str, scrip
 
     @server.get(f"{prefix}<name>.csv")
     def download(name: str) -> Response:
-        page = next((page for page in PAGES if (page.path or "regressions") == name), None)
-        if page is None:
+        view = View("" if name == "regressions" else name, request.args.to_dict())
+        if (page := PAGES.get(view.page)) is None:
             return _text("There is no such table.", 404)
-        view = View(page.path, request.args.to_dict())
-        table = page.table(source.snapshot(view.get("project")), view).searched(view.get("q")).sorted(view.get("sort"))
+        table = page.table(source.snapshot(view.get("project")), view).filtered(view)
         # The byte order mark tells a spreadsheet that this is UTF-8.
         response = Response(table.to_csv().encode("utf-8-sig"), mimetype="text/csv")
         response.headers["Content-Disposition"] = f'attachment; filename="longwatch-{name}.csv"'

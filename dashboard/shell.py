@@ -9,8 +9,7 @@ from longwatch.dashboard.access import TOKEN_VARIABLE, Access
 from longwatch.dashboard.figures.style import FONT
 from longwatch.dashboard.pages import PAGES
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import blocks, controls
-from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.widgets import Node, blocks, controls
 from longwatch.results.alerts.triage import MAX_NOTE_LENGTH
 
 _POLL_MS = 3000
@@ -48,8 +47,8 @@ def layout(access: Access) -> Node:
 
 def menu(view: View) -> Node:
     return [
-        html.A(page.title, href=view.link(page.path), **{"aria-current": "page" if page.path == view.page else "false"})
-        for page in PAGES
+        html.A(page.title, href=view.link(path), **{"aria-current": "page" if path == view.page else "false"})
+        for path, page in PAGES.items()
     ]
 
 

@@ -3,38 +3,27 @@
 import threading
 import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 from longwatch.dashboard.wording import Captions
 from longwatch.results.alerts import Regressions, explain_alert, find_regressions
 from longwatch.results.alerts.shifts import Alert
-from longwatch.results.compare import Comparison
 from longwatch.results.compare.explain import Explanation
 from longwatch.results.compare.stored import compare_commits
 from longwatch.results.project import folder_project
-from longwatch.results.records import CellOutcome, Commit, Run, RunStatus
+from longwatch.results.records import CellOutcome, Commit, Point, Run
 from longwatch.results.settings import Settings
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
-from longwatch.results.sweeps.needle import NeedleTest, find_tests
+from longwatch.results.store.revisions import resolve
 
 T = TypeVar("T")
 
 # Subjects and machine names can change without a new measurement.
 _MAX_AGE_S = 300
 _NUM_WATCHED_RUNS = 8
-
-
-@dataclass(frozen=True)
-class Health:
-    """`last_seen` is the newest run's end or start or, where an imported file had neither, its commit's date."""
-
-    run: Run
-    last_seen: datetime | None
-    is_stale: bool
 
 
 class Snapshot:
@@ -46,32 +35,29 @@ class Snapshot:
         self.stale_after = stale_after
         self.history = lru_cache(maxsize=128)(store.history)
         self.points_at = lru_cache(maxsize=8)(store.snapshot)
+        self.comparison = lru_cache(maxsize=8)(lambda base, head: compare_commits(store, base, head, settings))
         self._answers: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
-        self._compare = lru_cache(maxsize=8)(lambda base, head: compare_commits(store, base, head, settings))
 
     @cached_property
     def captions(self) -> Captions:
         return Captions(self.store.series.values())
 
-    @cached_property
-    def measured(self) -> list[Commit]:
-        """The measured commits of the history's branch, oldest first."""
-        return [commit for commit in self.store.line if commit.hash in self.store.run_ids]
+    @property
+    def latest(self) -> dict[int, Point]:
+        """Each series' point at the branch's newest measured commit."""
+        return self.points_at(self.store.measured[-1].hash) if self.store.measured else {}
 
     @property
     def regressions(self) -> Regressions:
         return self.remember("regressions", lambda: find_regressions(self.store, self.settings))
 
-    @property
-    def needle_tests(self) -> dict[str, NeedleTest]:
-        return self.remember("needle tests", lambda: find_tests(self.store))
+    def commit(self, revision: str) -> Commit | None:
+        """The commit that a parameter of the URL names, unless that is empty."""
+        return resolve(self.store, revision) if revision else None
 
     def explanations(self, alert: Alert) -> dict[int, Explanation]:
         return self.remember(alert.commit, lambda: explain_alert(self.store, alert))
-
-    def comparison(self, base: Commit, head: Commit) -> Comparison:
-        return self._compare(base, head)
 
     def cell_outcomes(self, run: Run) -> list[CellOutcome]:
         return self.remember(("cells", run.id), lambda: self.store.cell_outcomes(run))
@@ -80,14 +66,6 @@ class Snapshot:
         """Changes whenever there is something new to show. Ages grow by themselves, so the minute is part of it."""
         states = [run.status.value for run in self.store.runs(limit=_NUM_WATCHED_RUNS)]
         return f"{_version(self.store)} {states} {time.time() // 60}"
-
-    def health(self) -> Health | None:
-        runs = self.store.runs(limit=1)
-        if not runs:
-            return None
-        seen = runs[0].finished_at or runs[0].started_at or (self.measured or [runs[0].commit])[-1].date
-        is_old = seen is not None and datetime.now(UTC) - seen > self.stale_after
-        return Health(runs[0], seen, is_old and runs[0].status is not RunStatus.RUNNING)
 
     def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Readers who ask at the same moment wait for one answer."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from longwatch.dashboard.view import View
 from longwatch.results.exchange.export import guard_formula
 
 
@@ -70,10 +71,12 @@ class Table:
         shown = [column for column in self.columns if not column.hidden]
         return [one for one in shown if any(one.name in row and row[one.name].shown for row in self.rows)]
 
-    def searched(self, words: str) -> Self:
-        if self.is_searched or not words.strip():
-            return self
-        return replace(self, rows=[row for row in self.rows if matches(words, _searchable_text(row))])
+    def filtered(self, view: View) -> Self:
+        """The rows that the view's search leaves, in the view's order."""
+        words, rows = view.get("q"), self.rows
+        if words.strip() and not self.is_searched:
+            rows = [row for row in rows if matches(words, _searchable_text(row))]
+        return replace(self, rows=rows).sorted(view.get("sort"))
 
     def sorted(self, order: str) -> Self:
         """`order` is a column's name, after a minus sign for descending. Empty fields come last."""

@@ -22,9 +22,9 @@ class View:
     def get(self, name: str, default: str = "") -> str:
         return self.query.get(name, default)
 
-    def choice(self, name: str, options: Collection[str], default: str) -> str:
-        """The parameter's value if it is on offer: an old link may name what is gone."""
-        return self.query[name] if self.query.get(name) in options else default
+    def choice(self, name: str, options: Collection[str]) -> str:
+        """The parameter's value if it is on offer, or else the first option: an old link may name what is gone."""
+        return self.query[name] if self.query.get(name) in options else next(iter(options))
 
     def number(self, name: str) -> int | None:
         text = self.get(name)

@@ -8,7 +8,7 @@ from typing import Any
 
 from longwatch.results.records import Cell, Commit, Metric, Params, Series
 from longwatch.results.reports.text import counted
-from longwatch.results.sweeps.curves import baseline, departures, is_number
+from longwatch.results.sweeps.curves import baseline, differences, is_number
 
 # In the order in which they are said.
 _PARAM_PHRASES = {
@@ -52,6 +52,10 @@ def param_phrases(params: Params) -> list[str]:
     return known + [
         f"{name}={param_value(name, value)}" for name, value in params.items() if name not in _PARAM_PHRASES
     ]
+
+
+def joined(*parts: str | None) -> str:
+    return " · ".join(filter(None, parts))
 
 
 def describe(params: Params) -> str:
@@ -119,10 +123,10 @@ class Captions:
         suite = series.suite if _is_part_of_suite(series) and series.suite != self._main_suite else ""
         machine = "" if self._one_machine else series.machine.name
         environment = "" if self._one_environment else series.environment
-        return " · ".join(filter(None, [suite, self.of_cell(series.cell), machine, environment]))
+        return joined(suite, self.of_cell(series.cell), machine, environment)
 
     def of_cell(self, cell: Cell) -> str:
-        unusual = departures(cell.params, self._usual.get(cell.suite, {}))
+        unusual = differences(cell.params, self._usual.get(cell.suite, {}))
         return describe({name: value for name, value in unusual.items() if name != "model" or not self._one_model})
 
 

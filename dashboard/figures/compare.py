@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from longwatch.dashboard.figures import style
-from longwatch.dashboard.figures.style import Figure
+from longwatch.dashboard.figures.style import FULL_CHANGE, Figure, HeatmapSquare
 from longwatch.dashboard.wording import describe, percent, size, title
 from longwatch.results.compare import Row
 from longwatch.results.compare.explain import Move, phase_name
@@ -13,45 +13,21 @@ from longwatch.results.compare.verdict import Verdict
 from longwatch.results.units import format_change, format_value
 
 _SIGNS = {Verdict.REGRESSED: "▲ ", Verdict.IMPROVED: "▼ ", Verdict.INCONCLUSIVE: "? "}
-_FULL_COLOUR = math.log(1.5)
 _MAX_LABELLED_COLUMNS = 12
+_BETTER, _SAME, _WORSE = style.faded(style.MAIN, 0.7), style.faded(style.NEUTRAL, 0.12), style.faded(style.WORSE, 0.7)
 
 
 def heatmap_figure(rows: Sequence[Row], across: str, down: str, link: Callable[[Row], str]) -> Figure:
     """Head ÷ base over two parameters. Where several rows share a square, it shows the first."""
-    squares = {(row.series.params[across], row.series.params[down]): row for row in reversed(rows)}
+    squares = {(row.series.params[across], row.series.params[down]): _square(row, link(row)) for row in reversed(rows)}
     columns, lines = sorted({x for x, _ in squares}), sorted({y for _, y in squares})
-    grid = [[squares.get((x, y)) for x in columns] for y in lines]
-    trace = {
-        "type": "heatmap",
-        "z": [[_badness(row) if row else None for row in line] for line in grid],
-        "text": [[_label(row) if row else "" for row in line] for line in grid],
-        "texttemplate": "%{text}" if len(columns) <= _MAX_LABELLED_COLUMNS else "",
-        "hovertext": [[_hover(row) if row else "" for row in line] for line in grid],
-        "customdata": [[link(row) if row else None for row in line] for line in grid],
-        "hoverinfo": "text",
-        "hoverongaps": False,
-        "zmin": -_FULL_COLOUR,
-        "zmax": _FULL_COLOUR,
-        "colorscale": [
-            [0, style.faded(style.MAIN, 0.7)],
-            [0.5, style.faded(style.NEUTRAL, 0.12)],
-            [1, style.faded(style.WORSE, 0.7)],
-        ],
-        "showscale": False,
-        "xgap": 4,
-        "ygap": 4,
-    }
-    xaxis, yaxis = (
-        style.axis(
-            tickvals=list(range(len(values))),
-            ticktext=[size(value) for value in values],
-            title={"text": style.plain(title(name)), "standoff": 8},
-            showgrid=False,
-        )
-        for name, values in ((across, columns), (down, lines))
+    grid = [[squares.get((x, y), HeatmapSquare(hover="")) for x in columns] for y in lines]
+    colours = {"zmin": -FULL_CHANGE, "zmax": FULL_CHANGE, "colorscale": [[0, _BETTER], [0.5, _SAME], [1, _WORSE]]}
+    return style.figure(
+        [style.heatmap(grid, _MAX_LABELLED_COLUMNS, xgap=4, ygap=4, **colours)],
+        style.heatmap_axis(title(across), [size(x) for x in columns]),
+        style.heatmap_axis(title(down), [size(y) for y in lines]),
     )
-    return {"data": [trace], "layout": style.layout(xaxis=xaxis, yaxis=yaxis)}
 
 
 def phases_figure(phases: Sequence[Move], base_name: str, head_name: str) -> Figure:
@@ -76,15 +52,10 @@ def phases_figure(phases: Sequence[Move], base_name: str, head_name: str) -> Fig
     }
     longest = max(max(move.before, move.after) for move in phases)
     xaxis = style.value_axis([0, longest * 1.15], unit, from_zero=True)
-    layout = style.layout(
-        xaxis=xaxis,
-        yaxis=style.axis(type="category", tickvals=names, ticktext=names),
-        showlegend=True,
-        bargap=0.3,
-        barcornerradius=2,
-    )
-    layout["legend"]["traceorder"] = "reversed"
-    return {"data": data, "layout": layout}
+    yaxis = style.axis(type="category", tickvals=names, ticktext=names)
+    figure = style.figure(data, xaxis, yaxis, showlegend=True, bargap=0.3, barcornerradius=2)
+    figure["layout"]["legend"]["traceorder"] = "reversed"
+    return figure
 
 
 def _growth(move: Move) -> str:
@@ -94,18 +65,16 @@ def _growth(move: Move) -> str:
 
 def _badness(row: Row) -> float:
     if row.verdict is Verdict.FAILED:
-        return _FULL_COLOUR
+        return FULL_CHANGE
     change = math.log(row.ratio) if row.ratio and row.ratio > 0 else 0.0
     if row.verdict in (Verdict.REGRESSED, Verdict.IMPROVED):
         # A verdict must show, however small the change, and the settings may have reversed the direction.
-        return max(abs(change), _FULL_COLOUR / 4) * (1 if row.verdict is Verdict.REGRESSED else -1)
+        return max(abs(change), FULL_CHANGE / 4) * (1 if row.verdict is Verdict.REGRESSED else -1)
     return 0.0
 
 
-def _label(row: Row) -> str:
-    return row.verdict.value if row.ratio is None else _SIGNS.get(row.verdict, "") + percent(row.ratio)
-
-
-def _hover(row: Row) -> str:
+def _square(row: Row, href: str) -> HeatmapSquare:
+    label = row.verdict.value if row.ratio is None else _SIGNS.get(row.verdict, "") + percent(row.ratio)
     change = format_change(row.base, row.head, row.series.unit)
-    return style.hover(f"{row.verdict.capitalize()}: {change}", describe(row.series.params))
+    hover = style.hover(f"{row.verdict.capitalize()}: {change}", describe(row.series.params))
+    return HeatmapSquare(_badness(row), label, hover, href)

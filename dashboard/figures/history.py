@@ -75,20 +75,23 @@ def history_figure(
         showgrid=False,
         fixedrange=False,
     )
-    layout = style.layout(
-        xaxis=xaxis,
-        yaxis=yaxis,
+    figure = style.figure(
+        data,
+        xaxis,
+        yaxis,
         dragmode="zoom",
         showlegend=True,
-        shapes=[_rule(mark, places[mark.commit]) for mark in visible],
+        shapes=[
+            style.vertical_line(places[one.commit], color=one.colour, width=1.25, dash="4px,3px") for one in visible
+        ],
         annotations=[
             *(_flag(mark, places, row) for row, mark in enumerate(labelled)),
             *(_sign(mark, places) for mark in visible if mark not in labelled),
         ],
         meta={"commits": [commit.short for commit in commits]},
     )
-    layout["legend"]["y"], layout["margin"]["t"] = 1.05, 48
-    return {"data": data, "layout": layout}
+    figure["layout"]["legend"]["y"], figure["layout"]["margin"]["t"] = 1.05, 48
+    return figure
 
 
 def _line(track: Track, places: Places, unit: str, link: Callable[[int, Commit], str]) -> dict[str, Any]:
@@ -164,11 +167,6 @@ def _selection(tracks: Sequence[Track], places: Places, selected: tuple[int, str
         for point in track.points
         if (track.series_id, point.commit.hash) == selected and point.commit.hash in places and point.value is not None
     ]
-
-
-def _rule(mark: Mark, place: int) -> dict[str, Any]:
-    line = {"color": mark.colour, "width": 1.25, "dash": "4px,3px"}
-    return {"type": "line", "x0": place, "x1": place, "yref": "paper", "y0": 0, "y1": 1, "line": line, "layer": "below"}
 
 
 def _flag(mark: Mark, places: Places, row: int) -> dict[str, Any]:

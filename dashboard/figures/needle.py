@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable
 
 from longwatch.dashboard.figures import style
-from longwatch.dashboard.figures.style import Figure
+from longwatch.dashboard.figures.style import Figure, HeatmapSquare
 from longwatch.dashboard.wording import percent, size
 from longwatch.results.records import Kind, Series, ratio_of
 from longwatch.results.sweeps.needle import Grid, Position, Square, depths_of, lengths_of
 from longwatch.results.units import format_value
 
-_FULL_COLOUR = math.log(1.5)
 _MAX_LABELLED_COLUMNS = 20
 _WORSE, _BETTER = style.faded(style.WORSE, 0.7), style.faded(style.BETTER, 0.5)
 # A shade runs from 0 to 1, and a failed job is always 0.
@@ -19,7 +18,7 @@ _COST_SCALE = [[0, _WORSE], [0.05, style.faded(style.MAIN, 0.1)], [1, style.fade
 _CHANGE_SCALE = [[0, _WORSE], [0.5, style.faded(style.NEUTRAL, 0.12)], [1, style.faded(style.MAIN, 0.7)]]
 
 
-def needle_figure(grid: Grid, is_difference: bool, link: Callable[[Series], str] | None = None) -> Figure:
+def needle_figure(grid: Grid, is_difference: bool, link: Callable[[Series], str | None]) -> Figure:
     """Depth 0 is on top, as in the prompt."""
     lengths, depths = lengths_of(grid), depths_of(grid)
     values = [square.value for square in grid.values() if square.value]
@@ -32,38 +31,18 @@ def needle_figure(grid: Grid, is_difference: bool, link: Callable[[Series], str]
             return 0.5 + _gain(square) / 2
         return square.value if is_accuracy else 0.1 + 0.9 * _log_share(square.value, values)
 
-    def each(make: Callable[[Position, Square], object]) -> list[list[object]]:
-        rows = ([Position(length, depth) for length in lengths] for depth in depths)
-        return [[make(one, grid[one]) if one in grid else None for one in row] for row in rows]
-
     label = _format_difference if is_difference else format_square
-    trace = {
-        "type": "heatmap",
-        "z": each(lambda _, square: shade(square)),
-        "text": [[text or "" for text in row] for row in each(lambda _, square: style.plain(label(square)))],
-        "texttemplate": "%{text}" if len(lengths) <= _MAX_LABELLED_COLUMNS else "",
-        "hovertext": each(_hover),
-        "customdata": each(lambda _, square: link(square.series) if link else None),
-        "hoverinfo": "text",
-        "hoverongaps": False,
-        "zmin": 0,
-        "zmax": 1,
-        "colorscale": _CHANGE_SCALE if is_difference else _ACCURACY_SCALE if is_accuracy else _COST_SCALE,
-        "showscale": False,
-        "xgap": 3,
-        "ygap": 3,
+    squares = {
+        position: HeatmapSquare(shade(one), style.plain(label(one)), _hover(position, one), link(one.series))
+        for position, one in grid.items()
     }
-    across, down = (
-        style.axis(
-            tickvals=list(range(len(ticks))),
-            ticktext=ticks,
-            title={"text": name, "standoff": 8},
-            showgrid=False,
-            ticks="",
-        )
-        for name, ticks in (("Context length", list(map(size, lengths))), ("Depth", list(map(depth_label, depths))))
+    rows = [[squares.get(Position(length, depth), HeatmapSquare()) for length in lengths] for depth in depths]
+    scale = _CHANGE_SCALE if is_difference else _ACCURACY_SCALE if is_accuracy else _COST_SCALE
+    return style.figure(
+        [style.heatmap(rows, _MAX_LABELLED_COLUMNS, zmin=0, zmax=1, colorscale=scale, xgap=3, ygap=3)],
+        style.heatmap_axis("Context length", list(map(size, lengths)), ticks=""),
+        style.heatmap_axis("Depth", list(map(depth_label, depths)), ticks="", autorange="reversed"),
     )
-    return {"data": [trace], "layout": style.layout(xaxis=across, yaxis=down | {"autorange": "reversed"})}
 
 
 def depth_label(depth_percent: float | None) -> str:
@@ -93,7 +72,7 @@ def _gain(square: Square) -> float:
     if square.series.kind is Kind.ACCURACY:
         return square.value - square.base
     change = math.log(square.base / square.value) if min(square.base, square.value) > 0 else 0
-    return max(-1, min(change / _FULL_COLOUR, 1))
+    return max(-1, min(change / style.FULL_CHANGE, 1))
 
 
 def _log_share(value: float, values: list[float]) -> float:

@@ -2,8 +2,8 @@
 
 import html
 import math
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any, NamedTuple
 
 from longwatch.dashboard.wording import shorten
 from longwatch.results.units import display_unit, format_value
@@ -17,6 +17,17 @@ _COLOURS = (MAIN, "#e69f00", BETTER, "#cc79a7", NEUTRAL, "#56b4e9", WORSE, "#8f6
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "star", "hexagon")
 _DASHES = ("solid", "solid", "dash", "dot", "dashdot", "longdash", "dash", "dot")
 MAX_LINES = len(_COLOURS)
+# The change, as a logarithm, at which a heatmap's colour is at its strongest.
+FULL_CHANGE = math.log(1.5)
+
+
+class HeatmapSquare(NamedTuple):
+    """Without a `shade`, it is a gap."""
+
+    shade: float | None = None
+    label: str = ""
+    hover: str | None = None
+    href: str | None = None
 
 
 def plain(text: str, limit: int = 80) -> str:
@@ -43,8 +54,35 @@ def line_style(index: int, marker_size: float = 7) -> dict[str, Any]:
     }
 
 
+def vertical_line(x: float, **line: Any) -> dict[str, Any]:
+    return {"type": "line", "x0": x, "x1": x, "yref": "paper", "y0": 0, "y1": 1, "line": line, "layer": "below"}
+
+
+def heatmap(rows: Sequence[Sequence[HeatmapSquare]], max_labelled_columns: int, **settings: Any) -> dict[str, Any]:
+    return {
+        "type": "heatmap",
+        "z": [[square.shade for square in row] for row in rows],
+        "text": [[square.label for square in row] for row in rows],
+        "texttemplate": "%{text}" if len(rows[0]) <= max_labelled_columns else "",
+        "hovertext": [[square.hover for square in row] for row in rows],
+        "customdata": [[square.href for square in row] for row in rows],
+        "hoverinfo": "text",
+        "hoverongaps": False,
+        "showscale": False,
+        **settings,
+    }
+
+
 def axis(**settings: Any) -> dict[str, Any]:
     return {"fixedrange": True, "zeroline": False, "ticklabelstandoff": 6, **settings}
+
+
+def titled_axis(title: str, at: Iterable[float], labels: Iterable[str], **settings: Any) -> dict[str, Any]:
+    return axis(title={"text": plain(title), "standoff": 8}, tickvals=list(at), ticktext=list(labels), **settings)
+
+
+def heatmap_axis(title: str, labels: Sequence[str], **settings: Any) -> dict[str, Any]:
+    return titled_axis(title, range(len(labels)), labels, showgrid=False, **settings)
 
 
 def value_axis(values: Collection[float], unit: str, *, log: bool = False, from_zero: bool = False) -> dict[str, Any]:
@@ -68,10 +106,11 @@ def value_axis(values: Collection[float], unit: str, *, log: bool = False, from_
     return axis(type="log" if log else "linear", range=shown, tickvals=ticks, ticktext=texts)
 
 
-def layout(xaxis: dict[str, Any], yaxis: dict[str, Any], **settings: Any) -> dict[str, Any]:
+def figure(data: list[dict[str, Any]], xaxis: dict[str, Any], yaxis: dict[str, Any], **settings: Any) -> Figure:
+    """`settings` go into the layout."""
     # Plotly can find margins itself, but then draws everything twice.
     left = 14 + 7 * max(map(len, yaxis["ticktext"]), default=0) + (24 if "title" in yaxis else 0)
-    return {
+    layout = {
         "xaxis": xaxis,
         "yaxis": yaxis,
         "autosize": True,
@@ -83,8 +122,8 @@ def layout(xaxis: dict[str, Any], yaxis: dict[str, Any], **settings: Any) -> dic
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "#1b2230", "bordercolor": "#465063", "font": {"color": "#fff", "family": FONT}},
         "dragmode": False,
-        **settings,
     }
+    return {"data": data, "layout": layout | settings}
 
 
 def _round_steps(low: float, high: float) -> list[float]:

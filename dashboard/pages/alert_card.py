@@ -8,7 +8,8 @@ from dash import html
 from longwatch.dashboard.figures.sparkline import HEIGHT, WIDTH, sparkline
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets.blocks import Node, breakable, commit_link, link_button, tag
+from longwatch.dashboard.widgets import Node
+from longwatch.dashboard.widgets.blocks import breakable, commit_link, link_button, tag
 from longwatch.dashboard.wording import day, metric_title, percent
 from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.reports.text import counted, reason_summary

@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from dash import html
 
 from longwatch.dashboard.figures.compare import heatmap_figure, phases_figure
-from longwatch.dashboard.pages.page import Page
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, LazyRows, Table
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import blocks, controls
-from longwatch.dashboard.widgets.blocks import Node
-from longwatch.dashboard.widgets.grid import grid
+from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.dashboard.wording import metric_title, percent
 from longwatch.results.compare import Comparison, Row
 from longwatch.results.compare.estimate import Basis
@@ -56,11 +53,8 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         controls.commit_select("head", "Head", commits, head),
     ]
     verdicts = {one.value: f"{one.capitalize()} {count:,}" for one, count in _verdicts(comparison).items()}
-    filters = [
-        controls.search(view, "Search results"),
-        controls.menu("show", "Verdict", {"all": "All verdicts", **verdicts}, view.choice("show", verdicts, "all")),
-        controls.download(view),
-    ]
+    show = controls.filter_menu(view, "show", "Verdict", {"all": "All verdicts", **verdicts})
+    tools = controls.table_tools(view, "Search results", show)
     repeat = controls.command("compare", base.short, head.short, "--project", snapshot.store.project)
     return [
         top,
@@ -70,9 +64,9 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         *_focus(snapshot, view, comparison),
         _counters(snapshot, comparison),
         blocks.section(
-            "All series", "Worst first. The bar is the 95% interval, on a scale from half to double.", filters
+            "All series", "Worst first. The bar is the 95% interval, on a scale from half to double.", tools
         ),
-        grid(view, table(snapshot, view)),
+        tables.grid(view, table(snapshot, view)),
     ]
 
 
@@ -84,24 +78,19 @@ def table(snapshot: Snapshot, view: View) -> Table:
 
 def chosen_pair(snapshot: Snapshot, view: View) -> tuple[Commit, Commit] | None:
     """By default, the newest measured commit and the one before it."""
-    commits = snapshot.measured if len(snapshot.measured) > 1 else snapshot.store.commits
+    store = snapshot.store
+    commits = store.measured if len(store.measured) > 1 else store.commits
     if len(commits) < 2 and not view.get("base"):
         return None
-    head = resolve(snapshot.store, view.get("head", "HEAD")) if view.get("head") or not commits else commits[-1]
-    if view.get("base"):
-        return resolve(snapshot.store, view.get("base")), head
-    return commits[max(commits.index(head) - 1, 0) if head in commits else -1], head
+    head = snapshot.commit(view.get("head")) or (commits[-1] if commits else resolve(store, "HEAD"))
+    base = snapshot.commit(view.get("base")) or commits[max(commits.index(head) - 1, 0) if head in commits else -1]
+    return base, head
 
 
 def summary(comparison: Comparison, *more: Node) -> Node:
     tags = [blocks.tag(one, f"{count:,} {one}") for one, count in _verdicts(comparison).items()]
-    ends = [
-        blocks.commit_link(comparison.base),
-        " → ",
-        blocks.commit_link(comparison.head),
-        " ",
-        comparison.head.subject,
-    ]
+    base, head = comparison.base, comparison.head
+    ends = [blocks.commit_link(base), " → ", blocks.commit_link(head), " ", head.subject]
     words = [html.H2(headline(comparison)), html.P(ends, className="muted small"), html.Div(tags, className="tags")]
     return html.Section([html.Div(words), *more], className="card verdict")
 
@@ -114,7 +103,7 @@ def comparison_table(snapshot: Snapshot, view: View | None, rows: Sequence[Row])
         href = view.link("history", series=series.id, point=view.get("head")) if view else None
         reach = row.interval or (row.ratio, row.ratio) if row.ratio is not None else None
         return {
-            "verdict": blocks.tag_entry(row.verdict),
+            "verdict": tables.tag_entry(row.verdict),
             "benchmark": Entry(series.benchmark, metric_title(series), href),
             "params": Entry(format_params(series.params), snapshot.captions.of(series)),
             "base": Entry(row.base, format_value(row.base, series.unit)),
@@ -204,8 +193,5 @@ def _counters(snapshot: Snapshot, comparison: Comparison) -> Node:
         name = html.Th([metric_title(row.series), html.Small(where)])
         lines.append(html.Tr([name, html.Td([change, " ", blocks.tag(row.verdict, percent(row.ratio))])]))
     rest = " The table below has the rest." if len(by_counter) > len(lines) else ""
-    body = html.Div(html.Table(html.Tbody(lines), className="numbers"), className="scrolls")
+    body = tables.numbers_table(html.Tbody(lines))
     return blocks.card(body, title="Counters that changed", note=f"They are exact, so one run is proof.{rest}")
-
-
-PAGE = Page("compare", "Compare", draw, table)

@@ -8,29 +8,37 @@ from dash import html
 from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.history import Mark, Track, history_figure
 from longwatch.dashboard.figures.style import Figure
-from longwatch.dashboard.pages.page import Page
 from longwatch.dashboard.pages.point import point_panel
-from longwatch.dashboard.pages.series_index import draw_index, point_entry, series_table
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.table import Column, Entry, Table
+from longwatch.dashboard.table import Column, Entry, LazyRows, Row, Table
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import blocks, controls
-from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.dashboard.wording import day, describe, metric_title, param_phrases, percent, title
-from longwatch.results.alerts.analysis import POINTS_TO_DETECT, fit_history
-from longwatch.results.detect import History
 from longwatch.results.errors import ResultsError
-from longwatch.results.records import Commit, Series, ratio_of
-from longwatch.results.settings import EXACT_KINDS
-from longwatch.results.store.revisions import resolve
+from longwatch.results.records import Commit, Kind, Point, Series
+from longwatch.results.reports.text import counted
+from longwatch.results.settings import UNJUDGED_KINDS, category
+from longwatch.results.sweeps.groups import machine_label
+from longwatch.results.sweeps.history import MACHINE, find_siblings, judge_history, other_versions
+from longwatch.results.units import format_params, format_value
 
-_MACHINES = "@machine"
-_COLUMNS = [Column(name, name) for name in ("commit", "date", "subject", "status", "value", "unit", "reason")]
+_VERDICT_MARKS = {"better": (style.BETTER, "▼"), "worse": (style.WORSE, "▲"), "machine": (style.NEUTRAL, "◆")}
+_KIND_ORDER = {kind: index for index, kind in enumerate(Kind)}
+_INDEX_COLUMNS = (
+    Column("benchmark", "Benchmark", 210, grow=3),
+    Column("value", "Latest", 130, numeric=True),
+    Column("unit", "Unit", hidden=True),
+    Column("params", "Configuration", 200, grow=3),
+    Column("machine", "Machine", hidden=True),
+    Column("kind", "Kind", 130),
+    Column("alert", "Alert", 130),
+)
+_POINT_COLUMNS = [Column(name, name) for name in ("commit", "date", "subject", "status", "value", "unit", "reason")]
 
 
 def draw(snapshot: Snapshot, view: View) -> Node:
     if not view.get("series"):
-        return draw_index(snapshot, view)
+        return _draw_index(snapshot, view)
     series = _chosen(snapshot, view)
     points = snapshot.history(series.id)
     about = [series.benchmark] if series.benchmark != metric_title(series) else []
@@ -43,7 +51,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
             *top,
             blocks.empty_state("No points on this branch", advice, blocks.link_button("Runs", view.link("runs"))),
         ]
-    wanted = resolve(snapshot.store, view.get("point")) if view.get("point") else None
+    wanted = snapshot.commit(view.get("point"))
     point = next((one for one in points if one.commit == wanted), points[-1])
     figure = series_figure(snapshot, view, series, point.commit)
     direction = "Higher" if snapshot.settings.rule(series).higher_is_better else "Lower"
@@ -64,32 +72,52 @@ def table(snapshot: Snapshot, view: View) -> Table:
             "date": Entry(point.commit.date.isoformat() if point.commit.date else None, day(point.commit.date)),
             "subject": Entry(point.commit.subject),
             "status": Entry(point.status),
-            "value": point_entry(point, series.unit),
+            "value": _point_entry(point, series.unit),
             "unit": Entry(series.unit),
             "reason": Entry(point.reason),
         }
         for point in snapshot.history(series.id)
     ]
-    return Table(_COLUMNS, rows)
+    return Table(_POINT_COLUMNS, rows)
+
+
+def series_table(snapshot: Snapshot, view: View) -> Table:
+    """Series with an open alert come first. Phases and probes are listed on request."""
+    latest = snapshot.latest
+    states = {
+        shift.series.id: shift.state
+        for alert in reversed(snapshot.regressions.alerts)
+        for shift in alert.shifts
+        if shift.state.is_open
+    }
+    everything = snapshot.store.series.values()
+    chosen = [one for one in everything if category(one) == view.get("show")] or [
+        one for one in everything if one.kind not in UNJUDGED_KINDS
+    ]
+    first_seen = {one.benchmark: one.id for one in reversed(chosen)}
+    chosen.sort(
+        key=lambda one: (one.id not in states, one.id not in latest, _KIND_ORDER[one.kind], first_seen[one.benchmark])
+    )
+    rows = LazyRows(chosen, lambda one: _index_row(snapshot, view, one, latest.get(one.id), states.get(one.id)))
+    return Table(_INDEX_COLUMNS, rows)
 
 
 def series_figure(snapshot: Snapshot, view: View, series: Series, selected: Commit | None) -> Figure:
-    fit = _fit(snapshot, series)
-    marks = _change_marks(snapshot, series, fit)
-    overlay = view.get("overlay")
-    if others := _overlays(snapshot, series).get(overlay):
-        name = _place if overlay == _MACHINES else lambda one: describe({overlay: one.params[overlay]})
-        tracks = [Track(name(series), series.id, snapshot.history(series.id), fit.levels)]
+    points, overlay = snapshot.history(series.id), view.get("overlay")
+    levels, changes = judge_history(series, points, snapshot.settings.rule(series), snapshot.regressions)
+    marks = [Mark(commit, f"{percent(ratio)} {word}", *_VERDICT_MARKS[word]) for commit, ratio, word in changes]
+    if others := find_siblings(snapshot.store, series).get(overlay):
+        name = machine_label if overlay == MACHINE else lambda one: describe({overlay: one.params[overlay]})
+        tracks = [Track(name(series), series.id, points, levels)]
         tracks += [
             Track(name(one), one.id, snapshot.history(one.id), (), index)
             for index, one in enumerate(others[: style.MAX_LINES - 1], 1)
         ]
     else:
-        tracks = [Track("Measured", series.id, snapshot.history(series.id), fit.levels)]
-        versions = [
-            Track("Other workload", one.id, snapshot.history(one.id), (), 4) for one in _versions(snapshot, series)
-        ]
-        tracks += [track for track in versions if track.points]
+        tracks = [Track("Measured", series.id, points, levels)]
+        for one in other_versions(snapshot.store, series):
+            if other_points := snapshot.history(one.id):
+                tracks.append(Track("Other workload", one.id, other_points, (), 4))
         starts = sorted((track.points[0].commit.hash for track in tracks), key=snapshot.store.line_position.__getitem__)
         marks += [Mark(commit, "Workload changed", style.NEUTRAL) for commit in starts[1:]]
     stems = {track.series_id: view.changed(series=track.series_id, point=None) for track in tracks}
@@ -109,40 +137,35 @@ def _chosen(snapshot: Snapshot, view: View) -> Series:
     return series
 
 
-def _fit(snapshot: Snapshot, series: Series) -> History:
-    points = snapshot.history(series.id)
-    if series.kind not in EXACT_KINDS and sum(point.value is not None for point in points) < POINTS_TO_DETECT:
-        return History([], [])
-    return fit_history(series, points, snapshot.settings.rule(series))
+def _draw_index(snapshot: Snapshot, view: View) -> Node:
+    series = snapshot.store.series.values()
+    kinds = {name: name.capitalize() for name in sorted(set(map(category, series)))}
+    show = controls.filter_menu(view, "show", "Kind", {"main": "Main metrics", **kinds})
+    return [
+        blocks.heading("History", f"Choose one of {counted(len(series), 'series')} to see it over time."),
+        controls.toolbar(*controls.table_tools(view, "Search benchmarks", show)),
+        tables.grid(view, series_table(snapshot, view)),
+    ]
 
 
-def _change_marks(snapshot: Snapshot, series: Series, fit: History) -> list[Mark]:
-    """The detector's changes, and those that alerts found by comparing neighbours in a short history."""
-    points, regressions = snapshot.history(series.id), snapshot.regressions
-    changes = {points[change.index].commit.hash: (change.before, change.after) for change in fit.changes}
-    changes |= {
-        shift.commit.hash: (shift.before, shift.after)
-        for alert in regressions.alerts
-        for shift in alert.shifts
-        if shift.series.id == series.id and shift.before is not None and shift.after is not None
+def _index_row(snapshot: Snapshot, view: View, series: Series, point: Point | None, state: str | None) -> Row:
+    return {
+        "benchmark": Entry(series.benchmark, metric_title(series), view.link("history", series=series.id)),
+        "value": _point_entry(point, series.unit),
+        "unit": Entry(series.unit),
+        "params": Entry(format_params(series.params), snapshot.captions.of(series)),
+        "machine": Entry(series.machine.name),
+        "kind": Entry(category(series).capitalize()),
+        "alert": tables.tag_entry(state) if state else Entry(None),
     }
-    excused = {
-        shift.commit.hash
-        for note in regressions.machine_changes
-        for shift in note.shifts
-        if shift.series.id == series.id
-    }
-    marks = []
-    for commit in sorted(changes, key=snapshot.store.line_position.__getitem__):
-        before, after = changes[commit]
-        amount = percent(ratio_of(before, after))
-        if commit in excused:
-            marks.append(Mark(commit, f"{amount} machine", style.NEUTRAL))
-        elif (after > before) == snapshot.settings.rule(series).higher_is_better:
-            marks.append(Mark(commit, f"{amount} better", style.BETTER, "▼"))
-        else:
-            marks.append(Mark(commit, f"{amount} worse", style.WORSE, "▲"))
-    return marks
+
+
+def _point_entry(point: Point | None, unit: str) -> Entry:
+    if point is None:
+        return Entry(None, "–")
+    if point.value is None:
+        return Entry(None, point.status.capitalize(), tone=blocks.tone_of(point.status))
+    return Entry(point.value, format_value(point.value, unit))
 
 
 def _visible_commits(snapshot: Snapshot, view: View, tracks: Sequence[Track]) -> list[Commit]:
@@ -155,52 +178,22 @@ def _visible_commits(snapshot: Snapshot, view: View, tracks: Sequence[Track]) ->
 
 
 def _toolbar(snapshot: Snapshot, view: View, series: Series) -> Node:
-    nearby = [one for one in snapshot.store.series.values() if _place(one) == _place(series)]
+    nearby = [one for one in snapshot.store.series.values() if machine_label(one) == machine_label(series)]
     current = [one for one in nearby if one.version == series.version]
     metrics = {
         str(one.id): metric_title(one)
         for one in current
-        if one.params == series.params and (one.suite or one.benchmark) == series.cell.suite
+        if one.params == series.params and one.cell.suite == series.cell.suite
     }
     cells = {
         str(one.id): snapshot.captions.of(one) or describe(one.params)
         for one in current
         if one.benchmark == series.benchmark
     }
-    overlays = {name: "Machine" if name == _MACHINES else title(name) for name in _overlays(snapshot, series)}
-    overlay = view.choice("overlay", overlays, "")
+    overlays = {name: "Machine" if name == MACHINE else title(name) for name in find_siblings(snapshot.store, series)}
+    overlay = view.choice("overlay", ("", *overlays))
     return controls.toolbar(
         controls.select("series", "Metric", metrics, str(series.id)) if len(metrics) > 1 else None,
         controls.select("series", "Configuration", cells, str(series.id), grow=2) if len(cells) > 1 else None,
         controls.select("overlay", "Overlay", overlays, overlay, blank="Nothing") if overlays else None,
     )
-
-
-def _overlays(snapshot: Snapshot, series: Series) -> dict[str, list[Series]]:
-    """For each parameter, and for the machine, the series that differ from this one in that alone."""
-    found: dict[str, list[Series]] = {}
-    for one in snapshot.store.series.values():
-        if (one.benchmark, one.unit, one.params.keys()) != (series.benchmark, series.unit, series.params.keys()):
-            continue
-        differences = [name for name, value in one.params.items() if value != series.params[name]]
-        differences += [_MACHINES] if (one.machine, one.environment) != (series.machine, series.environment) else []
-        if len(differences) == 1 and (one.version == series.version or differences == ["model"]):
-            found.setdefault(differences[0], []).append(one)
-    return found
-
-
-def _versions(snapshot: Snapshot, series: Series) -> list[Series]:
-    """The same benchmark before or after a change to its workload."""
-    identity = series.benchmark, series.unit, series.params, series.machine, series.environment
-    return [
-        one
-        for one in snapshot.store.series.values()
-        if one.id != series.id and (one.benchmark, one.unit, one.params, one.machine, one.environment) == identity
-    ]
-
-
-def _place(series: Series) -> str:
-    return " · ".join(filter(None, [series.machine.name, series.environment]))
-
-
-PAGE = Page("history", "History", draw, table)

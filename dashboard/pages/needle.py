@@ -4,22 +4,19 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from longwatch.dashboard.figures.needle import depth_label, format_square, needle_figure
-from longwatch.dashboard.pages.page import Page
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import blocks, controls
-from longwatch.dashboard.widgets.blocks import Node
-from longwatch.dashboard.widgets.grid import grid
-from longwatch.dashboard.wording import describe, size
-from longwatch.results.records import Commit
+from longwatch.dashboard.widgets import Node, blocks, controls, tables
+from longwatch.dashboard.wording import describe, joined, size
+from longwatch.results.records import Commit, Series
 from longwatch.results.reports.text import counted
-from longwatch.results.store.revisions import resolve
 from longwatch.results.sweeps.needle import (
     Grid,
     NeedleTest,
     Position,
     depths_of,
+    find_tests,
     lengths_of,
     overall_accuracy,
     read_grids,
@@ -38,6 +35,7 @@ _FIRST_COMMAND = ("needle", "--model_name", "builtin:lookup", "--max_length", "8
 
 @dataclass(frozen=True)
 class Selection:
+    tests: Mapping[str, NeedleTest]
     test: NeedleTest
     commit: Commit
     base: Commit | None
@@ -45,13 +43,12 @@ class Selection:
 
 
 def choose(snapshot: Snapshot, view: View) -> Selection | None:
-    if not (tests := snapshot.needle_tests):
+    if not (tests := snapshot.remember("needle tests", lambda: find_tests(snapshot.store))):
         return None
-    test = tests[view.choice("test", tests, next(iter(tests)))]
-    commit = resolve(snapshot.store, view.get("commit")) if view.get("commit") else test.commits[-1]
-    base = resolve(snapshot.store, view.get("versus")) if view.get("versus") else None
+    test = tests[view.choice("test", tests)]
+    commit, base = snapshot.commit(view.get("commit")) or test.commits[-1], snapshot.commit(view.get("versus"))
     grids = read_grids(test, snapshot.points_at(commit.hash), snapshot.points_at(base.hash) if base else {})
-    return Selection(test, commit, base, grids)
+    return Selection(tests, test, commit, base, grids)
 
 
 def draw(snapshot: Snapshot, view: View) -> Node:
@@ -60,7 +57,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         advice = "This one needs no download. The `nightly` and `million` profiles fill the page too."
         command = controls.command(*_FIRST_COMMAND)
         return [top, blocks.empty_state("No needle test yet", blocks.with_code(advice), command)]
-    page = [top, _toolbar(snapshot, chosen)]
+    page = [top, _toolbar(chosen)]
     if not chosen.grids:
         newest = blocks.link_button("Show the newest results", view.changed(commit=None))
         advice = f"This test was not run at {chosen.commit.short}."
@@ -79,8 +76,8 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     return [
         *page,
         *charts(chosen, view),
-        blocks.section("All squares", None, [controls.search(view, "Search squares"), controls.download(view)]),
-        grid(view, _table(chosen, view)),
+        blocks.section("All squares", None, controls.table_tools(view, "Search squares")),
+        tables.grid(view, _table(chosen, view)),
     ]
 
 
@@ -99,7 +96,9 @@ def report_section(snapshot: Snapshot) -> list[Node]:
 
 
 def charts(chosen: Selection, view: View | None) -> list[Node]:
-    link = (lambda series: view.link("history", series=series.id, point=chosen.commit.short)) if view else None
+    def link(series: Series) -> str | None:
+        return view.link("history", series=series.id, point=chosen.commit.short) if view else None
+
     cards = []
     for measure, squares in chosen.grids.items():
         figure = needle_figure(squares, chosen.base is not None, link)
@@ -116,10 +115,9 @@ def charts(chosen: Selection, view: View | None) -> list[Node]:
 def _tiles(chosen: Selection) -> Node:
     mean, num_squares, num_failed, length = overall_accuracy(chosen.grids.get("accuracy", {}))
     failures = f", and {counted(num_failed, 'failed job')}" if num_failed else ""
+    found = "–" if mean is None else f"{mean:.1%}"
     tiles = [
-        blocks.tile(
-            "Found", "–" if mean is None else f"{mean:.1%}", f"over {counted(num_squares, 'square')}{failures}"
-        ),
+        blocks.tile("Found", found, f"over {counted(num_squares, 'square')}{failures}"),
         blocks.tile("Every needle found up to", *(("–",) if length is None else (size(length), "tokens"))),
     ]
     for measure, label in (("latency", "Slowest first token"), ("memory", "Peak memory")):
@@ -137,9 +135,8 @@ def _table(chosen: Selection, view: View) -> Table:
         columns.append(Column(name, _TITLES[measure], 150, 1, numeric=True))
         columns += [Column(base_name, "Before", 110, 1, numeric=True)] if chosen.base else []
         for position, square in squares.items():
-            row = rows.setdefault(
-                position, {"context_length": Entry(position.context_length, size(position.context_length))}
-            )
+            length = position.context_length
+            row = rows.setdefault(position, {"context_length": Entry(length, size(length))})
             row["depth_percent"] = Entry(position.depth_percent, depth_label(position.depth_percent))
             href = view.link("history", series=square.series.id, point=chosen.commit.short)
             row[name] = Entry(square.value, format_square(square), href, "broken" if square.value is None else None)
@@ -148,16 +145,12 @@ def _table(chosen: Selection, view: View) -> Table:
     return Table(columns, list(rows.values())).sorted("depth_percent").sorted("context_length")
 
 
-def _toolbar(snapshot: Snapshot, chosen: Selection) -> Node:
-    tests, commits = snapshot.needle_tests, chosen.test.commits
-    names_machine = len({test.series[0].machine.fingerprint for test in tests.values()}) > 1
-    options = {key: _test_label(test, names_machine=names_machine) for key, test in tests.items()}
+def _toolbar(chosen: Selection) -> Node:
+    names_machine = len({test.series[0].machine.fingerprint for test in chosen.tests.values()}) > 1
+    options = {key: _test_label(test, names_machine=names_machine) for key, test in chosen.tests.items()}
     return controls.toolbar(
         controls.select("test", "Test", options, chosen.test.key, resets="commit versus sort q rows", grow=2),
-        controls.commit_select("commit", "Commit", commits, chosen.commit),
-        controls.commit_select("versus", "Difference from", commits, chosen.base, blank="A second commit")
-        if len(commits) > 1 or chosen.base
-        else None,
+        *controls.commit_selects(chosen.test.commits, chosen.commit, chosen.base, "Difference from"),
     )
 
 
@@ -166,7 +159,4 @@ def _test_label(test: NeedleTest, *, names_machine: bool) -> str:
     rounds = settings.pop("rounds", None)
     offload = "offload" if settings.pop("offload", None) == "on" else ""
     source = counted(rounds, "round") if isinstance(rounds, int) else "asv"
-    return " · ".join(filter(None, [describe(settings), offload, source, series.machine.name if names_machine else ""]))
-
-
-PAGE = Page("needle", "Needle", draw, table)
+    return joined(describe(settings), offload, source, series.machine.name if names_machine else "")

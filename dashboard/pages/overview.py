@@ -5,10 +5,12 @@ from datetime import UTC, datetime
 
 from dash import html
 
-from longwatch.dashboard.snapshot import Health, Snapshot
+from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets.blocks import Node, notice, tag, tile, tiles, with_code
+from longwatch.dashboard.widgets import Node
+from longwatch.dashboard.widgets.blocks import notice, tag, tile, tiles, with_code
 from longwatch.dashboard.wording import ago, day, minute, span
+from longwatch.results.alerts.health import Health, check_health
 from longwatch.results.records import RunStatus, Status
 from longwatch.results.reports.text import counted
 
@@ -17,7 +19,7 @@ _MAX_MACHINE_NOTES = 2
 
 def status(snapshot: Snapshot, view: View | None) -> list[Node]:
     """Warnings, then a row of tiles. Without a view they are for the report, which is read at an unknown time."""
-    health, now = snapshot.health(), datetime.now(UTC)
+    health, now = check_health(snapshot.store, snapshot.stale_after), datetime.now(UTC)
     if health is None:
         return []
     run, seen, regressions = health.run, health.last_seen, snapshot.regressions
@@ -48,7 +50,7 @@ def status(snapshot: Snapshot, view: View | None) -> list[Node]:
         ),
         tile(
             "Tracked",
-            counted(len(snapshot.measured), "commit"),
+            counted(len(snapshot.store.measured), "commit"),
             counted(len(snapshot.store.series), "series"),
             view.link("history") if view else None,
         ),

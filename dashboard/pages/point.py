@@ -7,8 +7,7 @@ from dash import html
 
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import blocks, controls
-from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.widgets import Node, blocks, controls
 from longwatch.dashboard.wording import day, minute, percent, shorten
 from longwatch.results.records import Commit, Observation, Point, Run, Series, ratio_of
 from longwatch.results.reports.text import counted

@@ -5,17 +5,13 @@ from collections.abc import Sequence
 
 from dash import html
 
+from longwatch.dashboard.pages import history, scaling
 from longwatch.dashboard.pages.alert_card import alert_card
 from longwatch.dashboard.pages.overview import machine_notes, status
-from longwatch.dashboard.pages.page import Page
-from longwatch.dashboard.pages.scaling_charts import cells_table, charts, choose_sweep
-from longwatch.dashboard.pages.series_index import series_table
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table, matches
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import blocks, controls
-from longwatch.dashboard.widgets.blocks import Node
-from longwatch.dashboard.widgets.grid import grid
+from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.dashboard.wording import metric_title
 from longwatch.results.alerts.shifts import Alert, Shift
 from longwatch.results.reports.text import counted
@@ -74,7 +70,7 @@ def table(snapshot: Snapshot, view: View) -> Table:
 
 
 def _state(view: View) -> str:
-    return view.choice("state", _STATES, "open")
+    return view.choice("state", _STATES)
 
 
 def _state_of(alert: Alert) -> str:
@@ -88,13 +84,9 @@ def _toolbar(alerts: Sequence[Alert], view: View) -> Node:
     if not counts[_state(view)]:
         return controls.toolbar(tabs)
     kinds = {name: name.capitalize() for name in sorted({one.category for alert in alerts for one in alert.shifts})}
-    return controls.toolbar(
-        tabs,
-        controls.search(view, "Search commits and benchmarks"),
-        controls.menu("kind", "Kind", {"all": "All kinds", **kinds}, view.choice("kind", kinds, "all")),
-        controls.menu("order", "Order", _ORDERS, view.choice("order", _ORDERS, "worst")),
-        controls.download(view),
-    )
+    kind = controls.filter_menu(view, "kind", "Kind", {"all": "All kinds", **kinds})
+    order = controls.filter_menu(view, "order", "Order", _ORDERS)
+    return controls.toolbar(tabs, *controls.table_tools(view, "Search commits and benchmarks", kind, order))
 
 
 def _filtered(snapshot: Snapshot, view: View) -> list[tuple[Alert, list[Shift]]]:
@@ -116,16 +108,16 @@ def _searchable_text(snapshot: Snapshot, shift: Shift) -> str:
 
 def _latest_results(snapshot: Snapshot, view: View) -> list[Node]:
     """With little to triage, as after the very first run, the page shows what was measured."""
-    sweep = choose_sweep(snapshot, view)
+    sweep = scaling.choose_sweep(snapshot, view)
     everything = blocks.link_button("All series", view.link("history"))
-    if sweep is None or "context_length" not in sweep.axes or not sweep.readings:
-        return [blocks.section("Latest results", None, everything), grid(view, series_table(snapshot, view))]
+    if sweep is None or "context_length" not in sweep.axes or not sweep.points:
+        return [
+            blocks.section("Latest results", None, everything),
+            tables.grid(view, history.series_table(snapshot, view)),
+        ]
     more = [blocks.link_button("More on scaling", view.link("scaling")), everything]
     return [
-        blocks.section("Latest results", sweep.description, more),
-        blocks.columns(charts(sweep, view, sweep.axes[0], sweep.leading_metrics)),
-        grid(view, cells_table(sweep, view)),
+        blocks.section("Latest results", scaling.describe_sweep(sweep), more),
+        blocks.columns(scaling.charts(sweep, view, sweep.axes[0], sweep.leading_metrics)),
+        tables.grid(view, scaling.cells_table(sweep, view)),
     ]
-
-
-PAGE = Page("", "Regressions", draw, table, live=True)

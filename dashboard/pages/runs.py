@@ -7,18 +7,14 @@ from datetime import UTC, datetime
 import dash_mantine_components as dmc
 from dash import html
 
-from longwatch.dashboard.pages.page import Page
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import blocks, controls
-from longwatch.dashboard.widgets.blocks import Node
-from longwatch.dashboard.widgets.grid import grid
-from longwatch.dashboard.wording import ago, day, describe, minute, shorten, size, span
+from longwatch.dashboard.widgets import Node, blocks, controls, tables
+from longwatch.dashboard.wording import ago, day, describe, joined, minute, shorten, size, span
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import CellOutcome, Run, RunStatus, Status
 from longwatch.results.reports.text import reason_summary
-from longwatch.results.store.revisions import resolve
 from longwatch.results.sweeps.curves import is_number
 from longwatch.results.units import format_params
 
@@ -45,10 +41,8 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     runs = snapshot.store.runs(ids[shown])
     counts = snapshot.store.run_counts(ids[shown])
     items = [_item(view, one, counts[one.id][Status.FAILED] > 0, one.id == run.id) for one in runs]
-    commit = resolve(snapshot.store, view.get("commit")) if view.get("commit") else None
-    choose = controls.commit_select(
-        "commit", "Commit", snapshot.store.commits, commit, resets="run", blank="All commits"
-    )
+    commits, commit = snapshot.store.commits, snapshot.commit(view.get("commit"))
+    choose = controls.commit_select("commit", "Commit", commits, commit, resets="run", blank="All commits")
     side = html.Div(
         [choose, html.Nav(items, className="card run-list", **{"aria-label": "Runs"}), pages], className="stack"
     )
@@ -68,7 +62,7 @@ def cells_of_run(snapshot: Snapshot, run: Run, outcomes: Sequence[CellOutcome], 
     chosen = [one for one in outcomes if _state(run, one) == only] or outcomes
     rows = [
         {
-            "status": blocks.tag_entry(_state(run, one)),
+            "status": tables.tag_entry(_state(run, one)),
             "benchmark": Entry(one.cell.suite),
             "params": Entry(
                 format_params(one.cell.params), snapshot.captions.of_cell(one.cell) or describe(one.cell.params)
@@ -82,10 +76,9 @@ def cells_of_run(snapshot: Snapshot, run: Run, outcomes: Sequence[CellOutcome], 
 
 def _run_ids(snapshot: Snapshot, view: View) -> list[int]:
     """Newest first."""
-    store = snapshot.store
-    if view.get("commit"):
-        return store.run_ids.get(resolve(store, view.get("commit")).hash, [])[::-1]
-    return list(store.run_machines)[::-1]
+    if commit := snapshot.commit(view.get("commit")):
+        return snapshot.store.run_ids.get(commit.hash, [])[::-1]
+    return list(snapshot.store.run_machines)[::-1]
 
 
 def _chosen(snapshot: Snapshot, view: View, ids: Sequence[int]) -> Run:
@@ -109,7 +102,7 @@ def _reason(run: Run, outcome: CellOutcome) -> str:
 
 def _item(view: View, run: Run, has_failures: bool, is_chosen: bool) -> Node:
     when = ago(run.started_at, datetime.now(UTC)) if run.started_at else day(run.commit.date)
-    about = " · ".join(filter(None, [when, run.profile, run.jobs and f"jobs {run.jobs}", run.shard]))
+    about = joined(when, run.profile, run.jobs and f"jobs {run.jobs}", run.shard)
     state = (
         blocks.tag("failed", "Failures")
         if has_failures and run.status is RunStatus.COMPLETE
@@ -135,16 +128,14 @@ def _details(snapshot: Snapshot, view: View, run: Run) -> list[Node]:
     )
     tags = html.Div([blocks.tag(state, f"{counts[state]:,} {state}") for state in reversed(states)], className="tags")
     about = [blocks.commit_link(run.commit), " ", blocks.tag(run.status)]
-    options = {"all": "All cells", **{state: state.capitalize() for state in states}}
+    show = controls.filter_menu(
+        view, "show", "Status", {"all": "All cells"} | {one: one.capitalize() for one in states}
+    )
     return [
         blocks.card(bar, tags, _facts(run), title=run.commit.subject or f"Run {run.id}", note=about),
         _jobs(run, outcomes),
-        controls.toolbar(
-            controls.search(view, "Search cells"),
-            controls.menu("show", "Status", options, view.choice("show", options, "all")),
-            controls.download(view),
-        ),
-        grid(view, cells_of_run(snapshot, run, outcomes, view.get("show"))) if outcomes else None,
+        controls.toolbar(*controls.table_tools(view, "Search cells", show)),
+        tables.grid(view, cells_of_run(snapshot, run, outcomes, view.get("show"))) if outcomes else None,
         *error_cards(outcomes),
     ]
 
@@ -169,8 +160,8 @@ def _facts(run: Run) -> Node:
         [
             ("Started", minute(run.started_at)),
             ("Took", took),
-            ("Machine", " · ".join(filter(None, [run.machine.name, run.environment]))),
-            ("Source", " · ".join(filter(None, [run.source, run.profile and f"profile {run.profile}"]))),
+            ("Machine", joined(run.machine.name, run.environment)),
+            ("Source", joined(run.source, run.profile and f"profile {run.profile}")),
             ("Jobs", run.jobs),
             ("Shard", run.shard),
             ("Checkout", checkout if run.dirty or run.working_tree else None),
@@ -198,6 +189,3 @@ def _jobs(run: Run, outcomes: Sequence[CellOutcome]) -> Node:
         for number, (length, counts) in enumerate(sorted(lengths.items()), int(start) if start.isdecimal() else 0)
     ]
     return blocks.card(html.Div(jobs, className="jobs"), title=f"Jobs {run.jobs}".strip())
-
-
-PAGE = Page("runs", "Runs", draw, table, live=True)

@@ -1,34 +1,24 @@
 """How cost grows with context length and batch size, and what sparsity and fp8 buy."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from dash import html
 
-from longwatch.dashboard.pages.page import Page
-from longwatch.dashboard.pages.scaling_charts import (
-    Subject,
-    Sweep,
-    cells_table,
-    charts,
-    choose_sweep,
-    find_subjects,
-    read_sweep,
-)
-from longwatch.dashboard.peers import peer_curves
+from longwatch.dashboard.figures.curves import Line, scaling_figure
+from longwatch.dashboard.figures.style import MAX_LINES
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.table import Table
+from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import blocks, controls
-from longwatch.dashboard.widgets.blocks import Node
-from longwatch.dashboard.widgets.grid import grid
-from longwatch.dashboard.wording import describe, metric_title, param_phrases, param_value, percent, size, title
-from longwatch.results.records import Kind, Series, canonical_json
-from longwatch.results.store.revisions import resolve
-from longwatch.results.sweeps.curves import FEATURES, Effect, departures, find_curves, find_effects
+from longwatch.dashboard.widgets import Node, blocks, controls, tables
+from longwatch.dashboard.wording import describe, joined, metric_title, param_phrases, param_value, percent, size, title
+from longwatch.results.records import Commit, Kind, Params, Series, canonical_json
+from longwatch.results.sweeps.curves import AXES, FEATURES, Curve, Effect, differences
+from longwatch.results.sweeps.scaling import Sweep, SweepKey, find_sweeps, peer_curves, read_sweep
 
 _MAX_CHARTS = 4
 _MAX_EFFECTS = 4
-_SUBJECT_LABELS = {"suite": "Benchmark", "model": "Model", "machine": "Machine"}
+_KEY_LABELS = {"suite": "Benchmark", "model": "Model", "machine": "Machine"}
 
 
 def draw(snapshot: Snapshot, view: View) -> Node:
@@ -38,21 +28,19 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         advice = "Scaling needs a benchmark with a numeric parameter, such as a context length or a batch size."
         history = blocks.link_button("See the histories", view.link("history"))
         return [top, blocks.empty_state("Nothing here has a size to vary", advice, history)]
-    subjects, overlay = find_subjects(snapshot), None
-    if view.get("versus"):
-        other = resolve(snapshot.store, view.get("versus"))
-        overlay = read_sweep(snapshot, sweep.subject, subjects[sweep.subject], other)
-    page = [top, _toolbar(snapshot, subjects, sweep, overlay)]
-    if not sweep.readings or not sweep.axes:
+    series, versus = _sweeps(snapshot)[sweep.key], snapshot.commit(view.get("versus"))
+    overlay = read_sweep(sweep.key, series, versus, snapshot.points_at(versus.hash)) if versus else None
+    page = [top, _toolbar(snapshot, sweep, versus)]
+    if not sweep.points or not sweep.axes:
         newest = blocks.link_button("Show the newest results", view.changed(commit=None))
         advice = f"This benchmark was not measured over several sizes at {sweep.commit.short}."
         return [*page, blocks.empty_state("No curves at this commit", advice, newest)]
-    if overlay and not overlay.readings:
+    if overlay and not overlay.points:
         page.append(blocks.notice(f"This benchmark was not measured at {overlay.commit.short}; overlay another."))
-    axis = view.choice("axis", sweep.axes, sweep.axes[0])
+    axis = view.choice("axis", sweep.axes)
     axes = {name: title(name) for name in sweep.axes}
     note = "In the legends, nᵏ is the fitted growth: n¹ is linear, n² quadratic. Click a point for its history."
-    if peers := peer_curves(snapshot.store, subjects[sweep.subject][0]):
+    if peers := peer_curves(snapshot.store, series[0]):
         note += " Other engines, in grey, are as “make peers” last measured them on this hardware."
     switch = controls.segments("axis", "Axis", axes, axis) if len(axes) > 1 else None
     return [
@@ -60,8 +48,8 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         blocks.section(f"Against {title(axis).lower()}", note, switch),
         blocks.columns(charts(sweep, view, axis, list(sweep.metrics)[:_MAX_CHARTS], overlay, peers)),
         *effects(sweep),
-        blocks.section("All cells", None, [controls.search(view, "Search cells"), controls.download(view)]),
-        grid(view, cells_table(sweep, view)),
+        blocks.section("All cells", None, controls.table_tools(view, "Search cells")),
+        tables.grid(view, cells_table(sweep, view)),
     ]
 
 
@@ -70,24 +58,109 @@ def table(snapshot: Snapshot, view: View) -> Table:
     return cells_table(sweep, view) if sweep else Table((), ())
 
 
+def choose_sweep(snapshot: Snapshot, view: View) -> Sweep | None:
+    keys = list(sweeps := _sweeps(snapshot))
+    for name in SweepKey._fields:
+        keys = [key for key in keys if getattr(key, name) == view.get(name)] or keys
+    if not keys:
+        return None
+    commit = snapshot.commit(view.get("commit")) or _newest_commit(snapshot, sweeps[keys[0]])
+    return read_sweep(keys[0], sweeps[keys[0]], commit, snapshot.points_at(commit.hash))
+
+
+def describe_sweep(sweep: Sweep) -> str:
+    return joined(sweep.key.suite, param_value("model", sweep.key.model), f"commit {sweep.commit.short}")
+
+
+def charts(
+    sweep: Sweep,
+    view: View | None,
+    axis: str,
+    metrics: Sequence[str],
+    overlay: Sweep | None = None,
+    peers: Mapping[str, Sequence[Curve]] | None = None,
+) -> Node:
+    """A card for each metric. A variant has the same colour and marker in all of them."""
+    variants = list(sweep.variants(axis).items())[:MAX_LINES]
+
+    def lines_of(source: Sweep, metric: str, overlay_commit: str = "") -> list[Line]:
+        curves, own = source.curves(metric, axis), sweep.curves(metric, axis)
+        return [
+            Line(_variant_label(settings, sweep.base), index, curves[key], overlay_commit)
+            for index, (key, settings) in enumerate(variants)
+            if key in curves and key in own
+        ]
+
+    def link(series_id: int) -> str | None:
+        return view.link("history", series=series_id) if view else None
+
+    cards = []
+    for name in metrics:
+        if not (lines := lines_of(sweep, name)):
+            continue
+        series, crossover = sweep.metrics[name], sweep.crossover(name, [line.curve for line in lines])
+        lines += lines_of(overlay, name, overlay.commit.short) if overlay else []
+        others = [curve for curve in (peers or {}).get(name, ()) if curve.axis == axis]
+        figure = scaling_figure(lines, series.unit, link, crossover, others)
+        chart = blocks.chart(f"{axis} {name}", figure, f"{metric_title(series)} against {title(axis).lower()}")
+        cards.append(blocks.card(chart, title=metric_title(series)))
+    return cards
+
+
+def cells_table(sweep: Sweep, view: View | None) -> Table:
+    """A row for each cell, and a column for each metric."""
+    rows: dict[str, dict[str, Entry]] = {}
+    for name, points in sweep.points.items():
+        for params, value, series_id, _ in points:
+            settings = {key: one for key, one in params.items() if key not in sweep.axes}
+            row = rows.setdefault(canonical_json(params), {"settings": Entry(_variant_label(settings, sweep.base))})
+            row |= {axis: Entry(params[axis], param_value(axis, params[axis])) for axis in sweep.axes if axis in params}
+            href = view.link("history", series=series_id, point=sweep.commit.short) if view else None
+            row[_column_name(sweep.metrics[name])] = tables.value_entry(value, sweep.metrics[name].unit, href)
+    columns = [
+        *(Column(axis, title(axis), 40 + 7 * len(axis), numeric=True) for axis in sweep.axes),
+        Column("settings", "Settings", 170, grow=2),
+        *(
+            Column(_column_name(one), metric_title(one), 50 + 7 * min(len(metric_title(one)), 24), 1, numeric=True)
+            for one in sweep.metrics.values()
+        ),
+    ]
+    plain_first = sorted(rows.values(), key=lambda row: (row["settings"].shown.count("·"), row["settings"].shown))
+    table = Table(columns, plain_first)
+    for axis in sweep.axes:
+        table = table.sorted(axis)
+    return table
+
+
 def effects(sweep: Sweep) -> list[Node]:
     """Sparse against dense, fp8 against unquantised, and the other settings that were varied alone."""
-    found: dict[str, dict[str, Effect]] = {}
-    for name, readings in list(sweep.readings.items())[:_MAX_CHARTS]:
-        for effect in find_effects(find_curves(readings, sweep.axes[0]), sweep.base):
-            found.setdefault(canonical_json([effect.switched, effect.curve.settings]), {})[name] = effect
-
-    def rank(by_metric: Mapping[str, Effect]) -> tuple[bool, int, tuple[str, ...]]:
-        effect = next(iter(by_metric.values()))
-        return (
-            effect.switched[0] not in FEATURES,
-            len(departures(effect.reference.settings, sweep.base)),
-            effect.switched,
-        )
-
-    cards = [_effect_card(sweep, one) for one in sorted(found.values(), key=rank)[:_MAX_EFFECTS]]
+    cards = [_effect_card(sweep, one) for one in sweep.effects(list(sweep.metrics)[:_MAX_CHARTS])[:_MAX_EFFECTS]]
     note = "The change in each metric when a setting is switched and all else stays equal."
     return [blocks.section("What each setting buys", note), blocks.columns(cards)] if cards else []
+
+
+def _sweeps(snapshot: Snapshot) -> dict[SweepKey, list[Series]]:
+    return snapshot.remember("sweeps", lambda: find_sweeps(snapshot.store, snapshot.latest))
+
+
+def _newest_commit(snapshot: Snapshot, series: Sequence[Series]) -> Commit:
+    newest = (snapshot.store.measured or snapshot.store.commits or [snapshot.store.runs(limit=1)[0].commit])[-1]
+    if not snapshot.points_at(newest.hash).keys().isdisjoint(one.id for one in series):
+        return newest
+    ends = Counter(point.commit for one in series[-20:] for point in snapshot.history(one.id)[-1:])
+    return max(ends, key=lambda commit: snapshot.store.line_position[commit.hash], default=newest)
+
+
+def _variant_label(settings: Params, base: Params) -> str:
+    """Attention and KV type are always named, since they are the point; other settings only where unusual."""
+    always = {name: settings[name] for name in ("engine", *FEATURES, AXES[0]) if name in settings}
+    if always.get("kv_cache_dtype") == "auto":
+        del always["kv_cache_dtype"]
+    return describe(always | differences(settings, base)) or "baseline"
+
+
+def _column_name(metric: Series) -> str:
+    return f"{metric.benchmark} ({metric.unit})"
 
 
 def _effect_card(sweep: Sweep, by_metric: Mapping[str, Effect]) -> Node:
@@ -104,10 +177,10 @@ def _effect_card(sweep: Sweep, by_metric: Mapping[str, Effect]) -> Node:
         for name, effect in by_metric.items()
     ]
     name = next(iter(by_metric))
-    shared = describe(departures(first.reference.settings, sweep.base))
+    shared = describe(differences(first.reference.settings, sweep.base))
     remarks = [f"Both with {shared}." if shared else "", _crossover(sweep.metrics[name], first)]
     return blocks.card(
-        html.Div(html.Table([html.Thead(header), html.Tbody(rows)], className="numbers"), className="scrolls"),
+        tables.numbers_table([html.Thead(header), html.Tbody(rows)]),
         title=pair if pair.startswith("fp8") else pair[0].upper() + pair[1:],
         note=" ".join(filter(None, remarks)),
     )
@@ -129,22 +202,13 @@ def _crossover(metric: Series, effect: Effect) -> str:
     return "No crossover yet: it is not clearly faster where both were measured."
 
 
-def _toolbar(snapshot: Snapshot, subjects: Mapping[Subject, object], sweep: Sweep, overlay: Sweep | None) -> Node:
+def _toolbar(snapshot: Snapshot, sweep: Sweep, versus: Commit | None) -> Node:
     selects = []
-    for depth, (name, label) in enumerate(_SUBJECT_LABELS.items()):
-        values = [one[depth] for one in subjects if one[:depth] == sweep.subject[:depth] and one[depth]]
+    for depth, (name, label) in enumerate(_KEY_LABELS.items()):
+        values = [one[depth] for one in _sweeps(snapshot) if one[:depth] == sweep.key[:depth] and one[depth]]
         if len(options := {value: param_value(name, value) for value in values}) > 1 or (values and name != "machine"):
-            selects.append(controls.select(name, label, options, sweep.subject[depth], resets="commit sort q"))
+            selects.append(controls.select(name, label, options, sweep.key[depth], resets="commit sort q"))
     commits = snapshot.store.commits
     return controls.toolbar(
-        *selects,
-        controls.commit_select("commit", "Commit", commits, sweep.commit),
-        controls.commit_select(
-            "versus", "Overlay", commits, overlay.commit if overlay else None, blank="A second commit"
-        )
-        if len(commits) > 1
-        else None,
+        *selects, *controls.commit_selects(commits, sweep.commit, versus if len(commits) > 1 else None)
     )
-
-
-PAGE = Page("scaling", "Scaling", draw, table)

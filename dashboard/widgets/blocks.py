@@ -2,18 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from dash import dcc, html
 
 from longwatch.dashboard.figures.style import Figure
-from longwatch.dashboard.table import Entry
+from longwatch.dashboard.widgets import Node
 from longwatch.results.records import Commit
 
-# A Dash component, text, a list of those, or None.
-Node = Any
-
-GRAPH_CONFIG = {"displayModeBar": False, "doubleClick": False, "showTips": False}
+_GRAPH_CONFIG = {"displayModeBar": False, "doubleClick": False, "showTips": False}
 # Each tone has an icon as well as a colour.
 _TONES = {
     "bad": ("regressed", "confirmed"),
@@ -34,11 +30,6 @@ def tone_of(word: str) -> str:
 def tag(word: str, text: str | None = None) -> Node:
     """A state, verdict or category."""
     return html.Span(text or word.capitalize(), className=f"tag tone-{tone_of(word)}")
-
-
-def tag_entry(word: str) -> Entry:
-    """The same, in a table."""
-    return Entry(str(word), word.capitalize(), tone=tone_of(word))
 
 
 def heading(text: str, subtitle: Node = None, actions: Node = None) -> Node:
@@ -112,7 +103,7 @@ def commit_link(commit: Commit) -> Node:
 
 
 def chart(name: str, figure: Figure, description: str, height: int = 320) -> Node:
-    graph = dcc.Graph(id={"chart": name}, figure=figure, config=GRAPH_CONFIG, style={"height": f"{height}px"})
+    graph = dcc.Graph(id={"chart": name}, figure=figure, config=_GRAPH_CONFIG, style={"height": f"{height}px"})
     return html.Div(
         graph, className="chart", role="img", style={"height": f"{height}px"}, **{"aria-label": description}
     )

@@ -1,14 +1,14 @@
 """Controls. Each stands for one parameter of the URL, and `assets/navigation.js` carries a change there."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dash_mantine_components as dmc
 from dash import html
 
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets.blocks import Node
+from longwatch.dashboard.widgets import Node
 from longwatch.dashboard.wording import commit_label
 from longwatch.results.records import Commit
 
@@ -40,13 +40,19 @@ def select(
 
 
 def commit_select(
-    param: str, label: str, commits: Iterable[Commit], value: Commit | None, *, resets: str = "", blank: str = ""
+    param: str, label: str, commits: Sequence[Commit], value: Commit | None, *, resets: str = "", blank: str = ""
 ) -> Node:
     """`commits` come oldest first, and are offered newest first."""
-    options = {commit.short: commit_label(commit) for commit in reversed([*commits])}
+    options = {commit.short: commit_label(commit) for commit in reversed(commits)}
     if value:
         options.setdefault(value.short, commit_label(value))
     return select(param, label, options, value.short if value else "", resets=resets, blank=blank, grow=2)
+
+
+def commit_selects(commits: Sequence[Commit], commit: Commit, versus: Commit | None, label: str = "Overlay") -> Node:
+    """The commit to show and, where there is a choice, a second one to hold it against."""
+    second = commit_select("versus", label, commits, versus, blank="A second commit")
+    return [commit_select("commit", "Commit", commits, commit), *([second] if len(commits) > 1 or versus else [])]
 
 
 def menu(param: str, label: str, options: Mapping[str, str], value: str) -> Node:
@@ -58,17 +64,24 @@ def menu(param: str, label: str, options: Mapping[str, str], value: str) -> Node
     return control
 
 
+def filter_menu(view: View, param: str, label: str, options: Mapping[str, str]) -> Node:
+    """The first option is the default."""
+    return menu(param, label, options, view.choice(param, options))
+
+
 def segments(param: str, label: str, options: Mapping[str, str], value: str) -> Node:
     data = [{"value": key, "label": text} for key, text in options.items()]
     return dmc.SegmentedControl(data=data, **{"aria-label": label}, **_bound(param, label, value))
 
 
-def search(view: View, label: str) -> Node:
+def table_tools(view: View, label: str, *menus: Node) -> list[Node]:
+    """A search field, the menus, and the download."""
     icon = html.Span(className="icon search")
     bound = _bound("q", label, view.get("q"))
-    return dmc.TextInput(
+    search = dmc.TextInput(
         placeholder=label, leftSection=icon, debounce=300, className="find", **{"aria-label": label}, **bound
     )
+    return [search, *menus, download(view)]
 
 
 def download(view: View) -> Node:

@@ -110,6 +110,11 @@ class Store:
         return self.ancestry.line(self.tip)
 
     @cached_property
+    def measured(self) -> list[Commit]:
+        """The commits of `line` that have results."""
+        return [commit for commit in self.line if commit.hash in self.run_ids]
+
+    @cached_property
     def line_position(self) -> dict[str, int]:
         return {commit.hash: index for index, commit in enumerate(self.line)}
 

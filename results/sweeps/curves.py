@@ -18,30 +18,34 @@ _PLAIN_SETTINGS: Params = {"attn_type": "dense", "kv_cache_dtype": "auto", "batc
 _CLEAR_GAIN = 0.9
 
 
-class Reading(NamedTuple):
-    """One metric of one cell at one commit. `value` is None where the cell failed."""
+class CurvePoint(NamedTuple):
+    """One metric of one cell at one commit.
+
+    A failed cell has no `value`, except under load: there it covers the requests that succeeded, beside a `failure`.
+    """
 
     params: Params
     value: float | None
     series_id: int
+    failure: str = ""
 
 
 @dataclass(frozen=True)
 class Curve:
-    """The readings that differ only along `axis`, in its order. `settings` are their other parameters."""
+    """The points that differ only along `axis`, in its order. `settings` are their other parameters."""
 
     axis: str
     settings: Params
-    readings: Sequence[Reading]
+    points: Sequence[CurvePoint]
 
     @property
-    def points(self) -> dict[float, float]:
-        return {one.params[self.axis]: one.value for one in self.readings if one.value is not None}
+    def values(self) -> dict[float, float]:
+        return {one.params[self.axis]: one.value for one in self.points if one.value is not None}
 
     @property
     def exponent(self) -> float | None:
         """The k of the least-squares fit of value = c × x^k, on logarithmic axes."""
-        logs = [(math.log(x), math.log(y)) for x, y in self.points.items() if x > 0 and y > 0]
+        logs = [(math.log(x), math.log(y)) for x, y in self.values.items() if x > 0 and y > 0]
         return linear_regression([x for x, _ in logs], [y for _, y in logs]).slope if len(logs) > 1 else None
 
 
@@ -55,8 +59,8 @@ class Effect:
 
     @property
     def ratios(self) -> dict[float, float]:
-        reference = self.reference.points
-        return {x: y / reference[x] for x, y in self.curve.points.items() if y > 0 and reference.get(x, 0) > 0}
+        reference = self.reference.values
+        return {x: y / reference[x] for x, y in self.curve.values.items() if y > 0 and reference.get(x, 0) > 0}
 
     @property
     def wins_clearly(self) -> bool:
@@ -90,11 +94,11 @@ def find_axes(cells: Iterable[Params]) -> list[str]:
     return varied or known[:1]
 
 
-def find_curves(readings: Iterable[Reading], axis: str) -> list[Curve]:
+def find_curves(points: Iterable[CurvePoint], axis: str) -> list[Curve]:
     groups = defaultdict(list)
-    for reading in readings:
-        if is_number(reading.params.get(axis)):
-            groups[canonical_json(_without(reading.params, axis))].append(reading)
+    for point in points:
+        if is_number(point.params.get(axis)):
+            groups[canonical_json(_without(point.params, axis))].append(point)
     return [
         Curve(axis, _without(group[0].params, axis), sorted(group, key=lambda one: one.params[axis]))
         for group in groups.values()
@@ -113,7 +117,7 @@ def baseline(cells: Iterable[Params]) -> dict[str, Any]:
     return {name: decoded[count.most_common(1)[0][0]] for name, count in counts.items()} | plain
 
 
-def departures(settings: Params, base: Params) -> dict[str, Any]:
+def differences(settings: Params, base: Params) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in base or value != base[name]}
 
 
@@ -122,7 +126,7 @@ def find_effects(curves: Sequence[Curve], base: Params) -> list[Effect]:
     by_settings: Mapping[str, Curve] = {canonical_json(curve.settings): curve for curve in curves}
     effects = []
     for curve in curves:
-        unusual = [name for name in departures(curve.settings, base) if name in base and name not in AXES]
+        unusual = [name for name in differences(curve.settings, base) if name in base and name not in AXES]
         both = [FEATURES] if set(FEATURES) <= set(unusual) else []
         for switched in [*((name,) for name in unusual), *both]:
             settings = {**curve.settings, **{name: base[name] for name in switched}}

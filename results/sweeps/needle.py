@@ -4,13 +4,13 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from hashlib import sha256
 from statistics import fmean
 from typing import NamedTuple
 
-from longwatch.results.records import Commit, Params, Point, Series, Status, canonical_json
+from longwatch.results.records import Commit, Params, Point, Series, Status
 from longwatch.results.store import Store
 from longwatch.results.sweeps.curves import is_number
+from longwatch.results.sweeps.groups import commits_of, group_series
 
 SUITES = ("needle", "needle_job")
 # Where a square has both times, the later name counts.
@@ -93,23 +93,19 @@ def read_grids(test: NeedleTest, points: Mapping[int, Point], base_points: Mappi
 
 def find_tests(store: Store) -> dict[str, NeedleTest]:
     """By key, the most recently stored first."""
-    groups: dict[str, list[Series]] = {}
-    for one in store.series.values():
-        if one.suite in SUITES and all(map(is_number, _coordinates(one))) and _locate(one)[0] in _MEASURES:
-            identity = canonical_json([one.suite, _settings(one), one.machine.fingerprint, one.environment])
-            groups.setdefault(sha256(identity.encode()).hexdigest()[:8], []).append(one)
     tests = []
-    for key, series in groups.items():
+    for key, series in group_series(filter(_is_needle, store.series.values()), _settings).items():
         observations = store.observations(series_ids=[one.id for one in series if _locate(one)[0] == "accuracy"])
         run_ids = {one.run_id for one in observations if one.status is not Status.SKIPPED}
         run_ids.difference_update(store.working_tree_run_ids)
-        if commits := [commit for commit in store.commits if not run_ids.isdisjoint(store.run_ids[commit.hash])]:
+        if commits := commits_of(store, run_ids):
             tests.append(NeedleTest(key, _settings(series[0]), series, commits, max(run_ids)))
     return {test.key: test for test in sorted(tests, key=lambda test: -test.newest_run_id)}
 
 
-def _coordinates(series: Series) -> tuple[object, object]:
-    return series.params.get("context_length"), series.params.get("depth_percent", 0)
+def _is_needle(series: Series) -> bool:
+    coordinates = series.params.get("context_length"), series.params.get("depth_percent", 0)
+    return series.suite in SUITES and all(map(is_number, coordinates)) and _locate(series)[0] in _MEASURES
 
 
 def _locate(series: Series) -> tuple[str, Position]:

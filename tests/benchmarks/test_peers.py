@@ -11,7 +11,6 @@ from safetensors.torch import save_file
 from stored_results import ToyRepository
 
 from longwatch.cli import main
-from longwatch.dashboard.peers import peer_curves
 from longwatch.engine.models.builtin.tiny_weights import tiny_weights
 from longwatch.engine.source import resolve_model
 from longwatch.measure.peers import engines, limits
@@ -36,6 +35,7 @@ from longwatch.results.records import Commit, Machine, Measurement, Metric, Run
 from longwatch.results.store import Store
 from longwatch.results.store.database import Database
 from longwatch.results.store.writer import Writer
+from longwatch.results.sweeps.scaling import peer_curves
 
 TINY = resolve_model("builtin:tiny").config
 
@@ -151,7 +151,7 @@ def test_the_scaling_page_gets_each_peers_latest_values_for_its_model_and_hardwa
     Writer(database).import_runs([(edited, measurements(outcome("prefill-512", 1, 7, model="m")))])
     store = Store(database, "demo")
     ((curve,),) = peer_curves(store, *store.series.values()).values()
-    assert (curve.settings["engine"], curve.points) == ("transformers, 2 threads", {512: 2, 2048: 8})
+    assert (curve.settings["engine"], curve.values) == ("transformers, 2 threads", {512: 2, 2048: 8})
 
 
 def test_an_edited_tree_is_a_working_tree_run_that_compare_reaches(location, tmp_path, monkeypatch, capsys):

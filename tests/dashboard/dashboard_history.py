@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from hashlib import sha1
 
+from dash.development.base_component import Component
+
 from longwatch.dashboard.access import Access
 from longwatch.dashboard.app import build_app
 from longwatch.dashboard.server import address_of, build_server, listen
@@ -102,6 +104,16 @@ def source(path):
 
 def series_id(snapshot, name, params):
     return next(one.id for one in snapshot.store.series.values() if (one.name, one.params) == (name, params))
+
+
+def walk(node):
+    if isinstance(node, list | tuple):
+        for child in node:
+            yield from walk(child)
+    elif node is not None:
+        yield node
+        if isinstance(node, Component):
+            yield from walk(getattr(node, "children", None))
 
 
 @contextmanager

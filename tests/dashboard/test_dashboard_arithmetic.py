@@ -6,13 +6,13 @@ import pytest
 from longwatch.dashboard.figures.style import value_axis
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.wording import percent, size
-from longwatch.results.sweeps.curves import Reading, baseline, find_axes, find_curves, find_effects
+from longwatch.results.sweeps.curves import CurvePoint, baseline, find_axes, find_curves, find_effects
 
 LENGTHS = (1000, 2000, 4000, 8000)
 
 
 def readings(values, **settings):
-    return [Reading({"context_length": x, **settings}, y, 0) for x, y in zip(LENGTHS, values, strict=False)]
+    return [CurvePoint({"context_length": x, **settings}, y, 0) for x, y in zip(LENGTHS, values, strict=False)]
 
 
 def test_the_exponent_is_the_least_squares_slope_and_leaves_failures_out():

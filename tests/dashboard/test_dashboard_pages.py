@@ -9,7 +9,6 @@ from datetime import timedelta
 import plotly.graph_objects as go
 import pytest
 from dash import dcc
-from dash.development.base_component import Component
 from dashboard_history import (
     HEAVY_AT,
     MACHINE,
@@ -22,6 +21,7 @@ from dashboard_history import (
     metric,
     series_id,
     source,
+    walk,
     write_history,
 )
 
@@ -33,8 +33,6 @@ from longwatch.results.errors import ResultsError
 from longwatch.results.records import Cell, Commit, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
 from longwatch.results.store.database import Database
 from longwatch.results.store.writer import Writer
-
-BY_PATH = {page.path: page for page in PAGES}
 
 
 @pytest.fixture(scope="module")
@@ -53,21 +51,11 @@ def stored(tmp_path, *runs):
 
 
 def draw(snapshot, path, **query):
-    return BY_PATH[path].draw(snapshot, View(path, {name: str(value) for name, value in query.items()}))
+    return PAGES[path].draw(snapshot, View(path, {name: str(value) for name, value in query.items()}))
 
 
 def rows(snapshot, path, **query):
-    return list(csv.DictReader(io.StringIO(BY_PATH[path].table(snapshot, View(path, query)).to_csv())))
-
-
-def walk(node):
-    if isinstance(node, list | tuple):
-        for child in node:
-            yield from walk(child)
-    elif node is not None:
-        yield node
-        if isinstance(node, Component):
-            yield from walk(getattr(node, "children", None))
+    return list(csv.DictReader(io.StringIO(PAGES[path].table(snapshot, View(path, query)).to_csv())))
 
 
 def text(node):
@@ -87,7 +75,7 @@ def test_a_history_merged_into_postgresql_has_the_same_alerts_and_charts(snapsho
     assert main(["import", str(database), "--db", url]) == 0
     merged = source(url).snapshot()
     assert [one.commit for one in merged.regressions.alerts] == [one.commit for one in snapshot.regressions.alerts]
-    for path in BY_PATH:
+    for path in PAGES:
         assert text(draw(merged, path)) and len(figures(draw(merged, path))) == len(figures(draw(snapshot, path)))
     assert [row["benchmark"] for row in rows(merged, "")] == [row["benchmark"] for row in rows(snapshot, "")]
 
@@ -237,14 +225,14 @@ AWKWARD = {
 def test_awkward_results_draw_on_every_page(tmp_path, name, working_tree):
     run = Run(PROJECT, commit(0), MACHINE, working_tree=working_tree)
     snapshot = stored(tmp_path, *((replace(run, commit=commit(index)), AWKWARD[name]) for index in range(2)))
-    drawn = [draw(snapshot, page.path) for page in PAGES] + [
+    drawn = [draw(snapshot, path) for path in PAGES] + [
         draw(snapshot, "history", series=one) for one in snapshot.store.series
     ]
     for page in drawn:
         assert text(page)
         json.dumps(figures(page), allow_nan=False)
-    for page in PAGES:
-        rows(snapshot, page.path)
+    for path in PAGES:
+        rows(snapshot, path)
     assert "</html>" in render_report(snapshot)
 
 

@@ -7,10 +7,10 @@ import json
 import plotly.graph_objects as go
 import pytest
 from dash import dcc
-from dashboard_history import MACHINE, MARKUP, source
+from dashboard_history import MACHINE, MARKUP, source, walk
 
 from longwatch.cli import main
-from longwatch.dashboard.pages.load import PAGE
+from longwatch.dashboard.pages import load
 from longwatch.dashboard.view import View
 from longwatch.results.records import Commit, Measurement, Metric, Run, Status
 from longwatch.results.store.database import Database
@@ -38,7 +38,7 @@ def snapshot(tmp_path_factory):
 
 
 def parts(snapshot, **query):
-    return [part for node in PAGE.draw(snapshot, View("load", query)) for part in (node, *node._traverse())]
+    return list(walk(load.draw(snapshot, View("load", query))))
 
 
 def traces(snapshot, **query):
@@ -55,7 +55,7 @@ def test_a_rate_at_which_requests_failed_is_a_cross_off_the_curve(snapshot):
         ("p50", "markers", [4], [0.05]),
         ("p99", "markers", [4], [0.1]),
     ]
-    rows = list(csv.DictReader(io.StringIO(PAGE.table(snapshot, View("load")).to_csv())))
+    rows = list(csv.DictReader(io.StringIO(load.table(snapshot, View("load")).to_csv())))
     assert [row["time_to_first_token_p50 (seconds)"] for row in rows] == ["0.3", "0.4", ""]
     assert rows[2]["failure"].startswith("9 rejected")
 

@@ -7,14 +7,15 @@ import json
 import plotly.graph_objects as go
 import pytest
 from dash import dcc, html
-from dashboard_history import MARKUP, source
+from dashboard_history import MARKUP, source, walk
 from stored_results import LATENCY, Results, sha
 
 from longwatch.benchmarks.suites import NEEDLE_JOB, QUALITY
-from longwatch.dashboard.pages.needle import PAGE
+from longwatch.dashboard.pages import needle
 from longwatch.dashboard.report import render_report
 from longwatch.dashboard.view import View
 from longwatch.results.records import Kind, Metric
+from longwatch.results.sweeps.needle import find_tests
 
 
 def square(length, depth, accuracy, seconds, name="time_to_first_token"):
@@ -49,7 +50,7 @@ def snapshot(tmp_path_factory):
 
 
 def parts(snapshot, **query):
-    return [part for node in PAGE.draw(snapshot, View("needle", query)) for part in (node, *node._traverse())]
+    return list(walk(needle.draw(snapshot, View("needle", query))))
 
 
 def heatmaps(snapshot, **query):
@@ -62,7 +63,7 @@ def test_the_newest_needles_show_with_depth_zero_on_top_and_a_failed_job_says_so
     assert heatmaps(snapshot) == [[["100%", "50%"], ["100%", "Failed"]], [["1 s", "2 s"], ["3 s", ""]]]
     figures = [part.children for part in parts(snapshot) if isinstance(part, html.Strong)]
     assert figures == ["83.3%", "1,000", "3 s"]
-    rows = list(csv.reader(io.StringIO(PAGE.table(snapshot, View("needle")).to_csv())))
+    rows = list(csv.reader(io.StringIO(needle.table(snapshot, View("needle")).to_csv())))
     assert rows[3] == ["8000", "0", "0.5", "2.0"]
 
 
@@ -74,7 +75,7 @@ def test_two_commits_differ_in_points_of_accuracy_and_in_ratios_of_time(snapshot
 
 
 def test_the_asv_suite_shows_accuracy_by_depth_and_costs_by_length(snapshot):
-    key = list(snapshot.needle_tests)[1]
+    key = list(find_tests(snapshot.store))[1]
 
     assert heatmaps(snapshot, test=key) == [[["0%"], ["100%"], ["50%"]], [["3 s"]], [["1 GiB"]]]
 
@@ -82,8 +83,8 @@ def test_the_asv_suite_shows_accuracy_by_depth_and_costs_by_length(snapshot):
 def test_a_commit_or_a_project_without_needles_says_what_to_do(snapshot, stored):
     stored.run(0, {LATENCY: 1})
 
-    assert "No needles at this commit" in str(PAGE.draw(snapshot, View("needle", {"commit": sha(2)})))
-    assert "longwatch needle --model_name" in str(PAGE.draw(source(stored.path).snapshot(), View("needle")))
+    assert "No needles at this commit" in str(needle.draw(snapshot, View("needle", {"commit": sha(2)})))
+    assert "longwatch needle --model_name" in str(needle.draw(source(stored.path).snapshot(), View("needle")))
 
 
 def test_the_report_holds_the_newest_needles(snapshot):

@@ -1,0 +1,129 @@
+"""A metric against context length, request rate or another parameter."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from longwatch.dashboard.figures import style
+from longwatch.dashboard.figures.style import Figure
+from longwatch.dashboard.wording import describe, size, title
+from longwatch.results.sweeps.curves import Curve, CurvePoint
+from longwatch.results.units import format_value
+
+# From a series' id to the address that a click on its point opens.
+Link = Callable[[int], str | None]
+
+_MAX_SCALING_TICKS, _MAX_RATE_TICKS = 8, 10
+_LOG_FROM_RATIO = 6
+_OVERLAY_LINE = {"dash": "dot", "width": 1.25}
+_PEER_MARKS = {"llama.cpp": ("x-thin-open", "longdash"), "transformers": ("asterisk-open", "dashdot")}
+
+
+@dataclass(frozen=True)
+class Line:
+    """`overlay_commit` marks a curve of a second commit, which is drawn dotted and hollow."""
+
+    label: str
+    style_index: int
+    curve: Curve
+    overlay_commit: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.label} at {self.overlay_commit}" if self.overlay_commit else self.label
+
+
+def scaling_figure(
+    lines: Sequence[Line], unit: str, link: Link, crossover: float | None, peers: Sequence[Curve]
+) -> Figure:
+    """Log-log, so that a power law is a straight line. Each legend entry gives its fitted exponent."""
+    data = [_fitted_trace(line, unit, link) for line in lines] + [_peer_trace(curve, unit) for curve in peers]
+    if commit := next((line.overlay_commit for line in lines if line.overlay_commit), None):
+        # One entry in the legend stands for all overlaid curves.
+        marker = {"color": style.NEUTRAL, "symbol": "circle-open", "size": 10}
+        look = {"mode": "lines+markers", "marker": marker, "line": {"color": style.NEUTRAL, **_OVERLAY_LINE}}
+        data.append({"name": f"at {style.plain(commit)}", "x": [None], "y": [None], **look})
+    curves = [line.curve for line in lines]
+    sizes = sorted({x for curve in curves for x in curve.values})
+    xaxis = _size_axis(title(curves[0].axis), sizes, _MAX_SCALING_TICKS, is_log=sizes[0] > 0)
+    yaxis = style.value_axis([y for curve in (*curves, *peers) for y in curve.values.values()], unit, log=True)
+    return style.figure(data, xaxis, yaxis, showlegend=True, shapes=[_crossover(crossover)] if crossover else [])
+
+
+def rate_figure(lines: Sequence[Line], unit: str, link: Link) -> Figure:
+    """A failed cell is a cross that no line joins, and a band marks its rate, so it cannot pass for a good point."""
+
+    def trace(line: Line, points: Sequence[CurvePoint]) -> dict[str, Any]:
+        return _trace(line, points, unit, link, lambda rate: f"{size(rate)} requests/s")
+
+    data, crosses, failed_rates = [], [], set[float]()
+    for line in lines:
+        whole = trace(line, [point._replace(value=None) if point.failure else point for point in line.curve.points])
+        data.append(_as_overlay(whole) if line.overlay_commit else whole)
+        if failed := [point for point in line.curve.points if point.failure]:
+            cross = trace(line, failed)
+            cross["marker"] |= {"symbol": "x-open" if line.overlay_commit else "x", "size": 11}
+            crosses.append(cross | {"mode": "markers", "showlegend": False})
+            failed_rates.update(() if line.overlay_commit else cross["x"])
+    rates = sorted({rate for one in data for rate in one["x"]})
+    values = [value for line in lines for value in line.curve.values.values()]
+    xaxis = _size_axis("Requests a second", rates, _MAX_RATE_TICKS, is_log=_is_wide(rates))
+    is_log = unit == "seconds" and _is_wide(values)
+    yaxis = style.value_axis(values, unit, log=is_log, from_zero=not is_log)
+    bands = [style.vertical_line(rate, color=style.faded(style.WORSE, 0.14), width=18) for rate in sorted(failed_rates)]
+    return style.figure(data + crosses, xaxis, yaxis, showlegend=True, shapes=bands)
+
+
+def _is_wide(numbers: Sequence[float]) -> bool:
+    return min(numbers, default=0) > 0 and max(numbers) / min(numbers) >= _LOG_FROM_RATIO
+
+
+def _size_axis(name: str, sizes: Sequence[float], max_ticks: int, *, is_log: bool) -> dict[str, Any]:
+    ticks = sizes[:: len(sizes) // max_ticks + 1]
+    return style.titled_axis(name, ticks, map(size, ticks), type="log" if is_log else "linear")
+
+
+def _trace(
+    line: Line, points: Sequence[CurvePoint], unit: str, link: Link, describe_x: Callable[[float], str]
+) -> dict[str, Any]:
+    axis = line.curve.axis
+    return style.line_style(line.style_index) | {
+        "name": style.plain(line.name, 36),
+        "legendgroup": style.plain(line.name),
+        "x": [point.params[axis] for point in points],
+        "y": [point.value for point in points],
+        "hovertext": [
+            style.hover(format_value(point.value, unit), line.name, describe_x(point.params[axis]), point.failure)
+            for point in points
+        ],
+        "customdata": [link(point.series_id) for point in points],
+    }
+
+
+def _as_overlay(trace: dict[str, Any]) -> dict[str, Any]:
+    marker = trace["marker"] | {"symbol": f"{trace['marker']['symbol']}-open", "size": 10}
+    return trace | {"marker": marker, "line": trace["line"] | _OVERLAY_LINE}
+
+
+def _fitted_trace(line: Line, unit: str, link: Link) -> dict[str, Any]:
+    points = [point for point in line.curve.points if point.value is not None]
+    trace = _trace(line, points, unit, link, lambda x: describe({line.curve.axis: x}))
+    if (exponent := line.curve.exponent) is not None:
+        trace["name"] += f"  n<sup>{round(exponent, 2) + 0:.2f}</sup>".replace("-", "−")
+    if line.overlay_commit:
+        return _as_overlay(trace) | {"showlegend": False, "legendgroup": style.plain(line.label)}
+    return trace
+
+
+def _peer_trace(curve: Curve, unit: str) -> dict[str, Any]:
+    """In grey, so that colour stays with our own settings."""
+    label = curve.settings["engine"]
+    symbol, dash = _PEER_MARKS.get(label.partition(",")[0], ("cross-thin-open", "dash"))
+    marker = {"color": style.NEUTRAL, "symbol": symbol, "size": 9, "line": {"width": 2}}
+    line = {"color": style.NEUTRAL, "width": 1.5, "dash": dash}
+    return _fitted_trace(Line(label, 0, curve), unit, lambda _: None) | {"marker": marker, "line": line}
+
+
+def _crossover(position: float) -> dict[str, Any]:
+    label = {"text": "crossover ", "textangle": 0, "textposition": "end", "xanchor": "right", "yanchor": "top"}
+    return style.vertical_line(position, color=style.NEUTRAL, width=1, dash="4px,3px") | {"label": label}

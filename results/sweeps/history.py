@@ -1,0 +1,62 @@
+"""One series along the commits: where it changed, and which series it can be held against."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from longwatch.results.alerts import Regressions
+from longwatch.results.alerts.analysis import POINTS_TO_DETECT, fit_history
+from longwatch.results.detect import History, Level
+from longwatch.results.records import Point, Series, ratio_of
+from longwatch.results.settings import EXACT_KINDS, Rule
+from longwatch.results.store import Store
+
+MACHINE = "@machine"
+
+
+class JudgedChange(NamedTuple):
+    commit: str
+    ratio: float | None
+    verdict: Literal["better", "worse", "machine"]
+
+
+def judge_history(
+    series: Series, points: Sequence[Point], rule: Rule, regressions: Regressions
+) -> tuple[Sequence[Level], list[JudgedChange]]:
+    """The detector's levels and changes, with those that alerts found by comparing neighbours in a short history."""
+    is_short = series.kind not in EXACT_KINDS and sum(point.value is not None for point in points) < POINTS_TO_DETECT
+    fit = History([], []) if is_short else fit_history(series, points, rule)
+    steps = {points[change.index].commit.hash: (change.before, change.after) for change in fit.changes}
+    for shift in (shift for alert in regressions.alerts for shift in alert.shifts):
+        if shift.series.id == series.id and shift.before is not None and shift.after is not None:
+            steps[shift.commit.hash] = shift.before, shift.after
+    excused = {(shift.series.id, shift.commit.hash) for one in regressions.machine_changes for shift in one.shifts}
+
+    def judge(commit: str, before: float, after: float) -> JudgedChange:
+        if (series.id, commit) in excused:
+            return JudgedChange(commit, ratio_of(before, after), "machine")
+        is_better = (after > before) == rule.higher_is_better
+        return JudgedChange(commit, ratio_of(before, after), "better" if is_better else "worse")
+
+    return fit.levels, [judge(one.commit.hash, *steps[one.commit.hash]) for one in points if one.commit.hash in steps]
+
+
+def find_siblings(store: Store, series: Series) -> dict[str, list[Series]]:
+    """For each parameter, and for `MACHINE`, the series that differ from this one in that alone."""
+    found: dict[str, list[Series]] = {}
+    for one in store.series.values():
+        if (one.benchmark, one.unit, one.params.keys()) != (series.benchmark, series.unit, series.params.keys()):
+            continue
+        differences = [name for name, value in one.params.items() if value != series.params[name]]
+        differences += [MACHINE] if (one.machine, one.environment) != (series.machine, series.environment) else []
+        if len(differences) == 1 and (one.version == series.version or differences == ["model"]):
+            found.setdefault(differences[0], []).append(one)
+    return found
+
+
+def other_versions(store: Store, series: Series) -> list[Series]:
+    """The same benchmark before or after a change to its workload."""
+
+    def identity(one: Series) -> object:
+        return one.benchmark, one.unit, one.params, one.machine, one.environment
+
+    return [one for one in store.series.values() if one.id != series.id and identity(one) == identity(series)]
