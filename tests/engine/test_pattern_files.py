@@ -118,3 +118,11 @@ def test_a_search_that_would_run_out_of_memory_is_refused(tmp_path, capsys, monk
 def test_a_search_that_cannot_work_says_why(tmp_path, capsys, flags, message):
     assert main([*SEARCH, str(tmp_path / "file.json"), *flags]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_prompt_file_is_read_as_its_editor_saved_it_or_refused(tmp_path, capsys, encoding):
+    (tmp_path / "text").write_text("Café\r\n", encoding, newline="")
+    flags = ["--length", "4096", "--prompt-file", str(tmp_path / "text"), "--output", str(tmp_path / "file.json")]
+    assert main(["patterns", "search", "builtin:tiny", *flags]) == 2
+    assert ("not UTF-8 at byte 3" if encoding == "cp1252" else "has 7 tokens") in capsys.readouterr().err

@@ -31,10 +31,7 @@ def define_product(module, kind, group):
 def test_the_loops_use_vector_multiply_adds_and_call_no_library(triple, cpu, group, multiply_add):
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    try:
-        machine = binding.Target.from_triple(triple).create_target_machine(cpu)
-    except RuntimeError:
-        pytest.skip(f"this llvmlite was built without {triple}")
+    machine = binding.Target.from_triple(triple).create_target_machine(cpu)
     module = ir.Module()
     module.triple = triple
     for kind in STORED_AS:

@@ -1,6 +1,7 @@
 """What can be tested without an engine: request parsing, the watchdog, the queue and the command's refusals."""
 
 import asyncio
+import inspect
 import itertools
 import json
 import os
@@ -8,6 +9,7 @@ import socket
 
 import pytest
 
+import longwatch
 from longwatch.cli import main
 from longwatch.engine.models.builtin.byte_tokenizer import ByteTokenizer
 from longwatch.server.errors import ApiError
@@ -203,3 +205,14 @@ def test_a_quiet_connection_is_probed_within_the_client_timeout(client_timeout_s
             assert connection.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
             for option in (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL):
                 assert connection.getsockopt(socket.IPPROTO_TCP, option) == gap_s
+
+
+def test_every_engine_flag_reaches_the_engine_under_its_name_and_no_other_does(monkeypatch):
+    calls = []
+    monkeypatch.setattr("longwatch.server.main.serve", lambda *arguments: calls.append(arguments))
+    flags = ["--max_num_seqs", "3", "--no-enable-prefix-caching", "--sparse-config", '{"mass": 0.5}', "--threads", "1"]
+    assert main(["serve", "builtin:tiny", "--api-key", "k", "--served-model-name", "m", *flags]) == 0
+    ((*_, engine),) = calls
+    inspect.signature(longwatch.LLM).bind(engine.model, **engine.arguments)
+    chosen = {"max_num_seqs": 3, "enable_prefix_caching": False, "sparse_config": {"mass": 0.5}}
+    assert {name: engine.arguments[name] for name in chosen} == chosen and "block_size" not in engine.arguments

@@ -3,12 +3,11 @@ import os
 import subprocess
 import sys
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-collect_ignore_glob = [] if find_spec("triton") else ["test_*.py"]  # Triton is for Linux only
+collect_ignore_glob = [] if sys.platform == "linux" else ["test_*.py"]  # Triton is for Linux only
 
 
 @pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
