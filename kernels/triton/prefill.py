@@ -36,24 +36,22 @@ def attend_tiles(
     results: Results,
 ) -> None:
     """Fill the sparse tiles' rows of the results; without an index, the dense tiles'."""
-    kernel, tiles, tiling = dense_prefill, layout.dense, prefill_tiling(target, spec)
-    index_arguments: tuple[Tensor | int, ...] = ()
-    if index:
-        kernel, tiles = sparse_prefill, layout.sparse
-        if tiles.max_length < tiling.rows:  # the tile size is a setting, not a length
-            tiling = replace(tiling, rows=max(MIN_SIDE, power_of_two(tiles.max_length)), num_warps=4)
-        blocks = (index.blocks.contiguous(), index.num_blocks.contiguous(), index.blocks.shape[2])
-        columns = (index.columns.contiguous(), index.num_columns.contiguous(), index.columns.shape[2])
-        index_arguments = (*blocks, *columns, index.key_block)
+    tiles, tiling = layout.sparse if index else layout.dense, prefill_tiling(target, spec)
+    if index and tiles.max_length < tiling.rows:  # the tile size is a setting, not a length
+        tiling = replace(tiling, rows=max(MIN_SIDE, power_of_two(tiles.max_length)), num_warps=4)
     parts = ceil_div(tiles.max_length, tiling.rows)
-    target.launch(
-        kernel,
-        tiles.count * parts * spec.num_heads,
+    num_programs = tiles.count * parts * spec.num_heads
+    arguments = (
         *(q, q.stride(0), scale, *cache_pointers(kv), *results),
         *(tiles.table, layout.block_tables, parts, layout.keys.start, min(layout.keys.stop, tiles.max_stop)),
-        *(*index_arguments, spec, tiling),
-        **tiling.options(lookups=2 if index else 1),
     )
+    if index is None:
+        target.launch(dense_prefill, num_programs, *arguments, spec, tiling, **tiling.options(lookups=1))
+    else:
+        blocks = (index.blocks.contiguous(), index.num_blocks.contiguous(), index.blocks.shape[2])
+        columns = (index.columns.contiguous(), index.num_columns.contiguous(), index.columns.shape[2])
+        listed = (*blocks, *columns, index.key_block)
+        target.launch(sparse_prefill, num_programs, *arguments, *listed, spec, tiling, **tiling.options(lookups=2))
 
 
 @triton.jit(do_not_specialize=_SIZES, do_not_specialize_on_alignment=_TABLES)
