@@ -29,6 +29,10 @@ class Repository:
         """The full hash of any git revision."""
         return _git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
 
+    def head(self) -> str | None:
+        """Unlike `resolve`, it reads no object, which a shared clone cannot once its origin has been moved."""
+        return _git(self.root, "rev-parse", "HEAD")
+
     def merge_base(self, *hashes: str) -> str | None:
         return _git(self.root, "merge-base", "--octopus", "--end-of-options", *hashes)
 

@@ -90,7 +90,7 @@ def _prove_origin(checkout: Checkout) -> None:
         if file and not Path(file).resolve().is_relative_to(root):
             raise WrongCode(f"{name} came from {file}, outside the checkout {root}")
     is_copy = (root / COMMIT_FILE).is_file() and not (root / ".git").exists()
-    commit = (root / COMMIT_FILE).read_text() if is_copy else Repository(root).resolve("HEAD")
+    commit = (root / COMMIT_FILE).read_text() if is_copy else Repository(root).head()
     if commit != checkout.commit:
         raise WrongCode(f"the checkout {root} is at {commit}, not {checkout.commit}")
 
