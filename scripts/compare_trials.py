@@ -137,6 +137,8 @@ def _run_trial(clone: Path, trial: Trial, number: int) -> dict[str, Any]:
     commits = ("trial-base", f"trial-{trial.name}")
     done = longwatch("compare", *commits, "--run", "--profile=smoke", *trial.selection, "--format=json", cwd=clone)
     rows = json.loads(done.output)["rows"]
+    if any(row["verdict"] in ("failed", "fixed") for row in rows):  # a side did not run, so the trial tells nothing
+        sys.exit(done.messages)
     regressed = [row for row in rows if row["verdict"] == "regressed"]
     return {
         "trial": trial.name,
