@@ -1,6 +1,7 @@
 """The dashboard's main views as one HTML file that loads nothing."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 
 from dash import html
 from markupsafe import escape
@@ -15,6 +16,7 @@ from longwatch.dashboard.widgets import ASSETS, Node, blocks
 from longwatch.dashboard.widgets.tables import plain_table
 from longwatch.dashboard.wording import metric_title, minute
 from longwatch.results.compare.verdict import Verdict
+from longwatch.results.errors import ResultsError
 from longwatch.results.records import Status
 
 _MAX_ALERTS = 20
@@ -26,6 +28,15 @@ const dark = matchMedia("(prefers-color-scheme: dark)").matches;
 document.documentElement.dataset.mantineColorScheme = dark ? "dark" : "light";
 for (const chart of document.querySelectorAll("[data-figure]")) Plotly.newPlot(chart, JSON.parse(chart.dataset.figure));
 """
+
+
+def write_report(snapshot: Snapshot, output: Path) -> None:
+    page = render_report(snapshot)
+    try:
+        output.parent.mkdir(parents=True, exist_ok=True)
+        output.write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise ResultsError(f"cannot write {output}: {error.strerror}; name another file with --output") from error
 
 
 def render_report(snapshot: Snapshot) -> str:
@@ -87,11 +98,10 @@ def _latest_results(snapshot: Snapshot) -> list[Node]:
     everything = plain_table(history.series_table(snapshot, View()), _MAX_ROWS)
     if sweep is None or not sweep.points or not sweep.axes:
         return [blocks.section("Latest results"), everything]
+    cards = [card for axis in sweep.axes[:2] for card in scaling.charts(sweep, None, axis, sweep.leading_metrics)]
     return [
         blocks.section("Latest results", scaling.describe_sweep(sweep)),
-        blocks.columns(
-            card for axis in sweep.axes[:2] for card in scaling.charts(sweep, None, axis, sweep.leading_metrics)
-        ),
+        blocks.columns(cards),
         plain_table(scaling.cells_table(sweep, None), _MAX_ROWS),
         *scaling.effects(sweep),
         html.Details([html.Summary("All series"), everything]),

@@ -1,14 +1,20 @@
 """Serves the app with Waitress."""
 
 import errno
+import gc
 import logging
+import os
 import socket
+import threading
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from flask import Flask
 from waitress import create_server
 
-from longwatch.results.errors import ResultsError
+from longwatch.dashboard.access import TOKEN_VARIABLE, Access
+from longwatch.dashboard.snapshot import Source
+from longwatch.results.errors import NoResultsError, ResultsError
 
 _NUM_THREADS = 8
 _MAX_BODY_BYTES = 1 << 20
@@ -16,8 +22,27 @@ _MAX_BODY_BYTES = 1 << 20
 _MAX_CONNECTIONS = 500
 
 
+def serve(
+    source: Source, host: str, port: int, prefix: str, allowed_hosts: Sequence[str], say: Callable[[str], None]
+) -> None:
+    """Returns on Ctrl-C. An unreadable database or a busy port is reported before any slow work."""
+    try:
+        source.snapshot()
+    except NoResultsError as error:
+        say(f"longwatch: {error}")
+    with listen(host, port) as listener:
+        from longwatch.dashboard.app import build_app, warm_up
+
+        access = Access(listener.getsockname()[0], os.environ.get(TOKEN_VARIABLE, ""), tuple(allowed_hosts))
+        server = build_server(build_app(source, access, prefix), listener)
+        gc.freeze()  # Or the collector walks through every imported module in the middle of a request.
+        threading.Thread(target=warm_up, args=[source], daemon=True).start()
+        mode = f" It is read-only; set {TOKEN_VARIABLE} to allow triage." if access.read_only else ""
+        say(f"The dashboard is at {address_of(listener, prefix)} (Ctrl-C stops it).{mode}")
+        server.run()
+
+
 def listen(host: str, port: int) -> socket.socket:
-    """Takes the port first, so that a busy one is reported before any slow work."""
     try:
         family, _, _, _, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
         return socket.create_server(address[:2], family=family)
@@ -36,7 +61,6 @@ def address_of(listener: socket.socket, prefix: str) -> str:
 
 
 def build_server(app: Flask, listener: socket.socket) -> Any:
-    """A server whose `run` returns on Ctrl-C."""
     # A page's scripts arrive in a burst, and each that has to wait would print a warning.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     return create_server(
