@@ -1,6 +1,5 @@
 """How cost grows with context length and batch size, and what sparsity and fp8 buy."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from dash import html
@@ -14,7 +13,7 @@ from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.dashboard.wording import describe, joined, metric_title, param_phrases, param_value, percent, size, title
 from longwatch.results.records import Commit, Kind, Params, Series, canonical_json
 from longwatch.results.sweeps.curves import AXES, FEATURES, Curve, Effect, differences
-from longwatch.results.sweeps.scaling import Sweep, SweepKey, find_sweeps, peer_curves, read_sweep
+from longwatch.results.sweeps.scaling import Sweep, SweepKey, find_sweeps, newest_commit, peer_curves, read_sweep
 
 _MAX_CHARTS = 4
 _MAX_EFFECTS = 4
@@ -64,8 +63,11 @@ def choose_sweep(snapshot: Snapshot, view: View) -> Sweep | None:
         keys = [key for key in keys if getattr(key, name) == view.get(name)] or keys
     if not keys:
         return None
-    commit = snapshot.commit(view.get("commit")) or _newest_commit(snapshot, sweeps[keys[0]])
-    return read_sweep(keys[0], sweeps[keys[0]], commit, snapshot.points_at(commit.hash))
+    key, series = keys[0], sweeps[keys[0]]
+    commit = snapshot.commit(view.get("commit")) or snapshot.remember(
+        ("newest", key), lambda: newest_commit(snapshot.store, series, snapshot.points_at)
+    )
+    return read_sweep(key, series, commit, snapshot.points_at(commit.hash))
 
 
 def describe_sweep(sweep: Sweep) -> str:
@@ -141,14 +143,6 @@ def effects(sweep: Sweep) -> list[Node]:
 
 def _sweeps(snapshot: Snapshot) -> dict[SweepKey, list[Series]]:
     return snapshot.remember("sweeps", lambda: find_sweeps(snapshot.store, snapshot.latest))
-
-
-def _newest_commit(snapshot: Snapshot, series: Sequence[Series]) -> Commit:
-    newest = (snapshot.store.measured or snapshot.store.commits or [snapshot.store.runs(limit=1)[0].commit])[-1]
-    if not snapshot.points_at(newest.hash).keys().isdisjoint(one.id for one in series):
-        return newest
-    ends = Counter(point.commit for one in series[-20:] for point in snapshot.history(one.id)[-1:])
-    return max(ends, key=lambda commit: snapshot.store.line_position[commit.hash], default=newest)
 
 
 def _variant_label(settings: Params, base: Params) -> str:

@@ -1,7 +1,7 @@
 """One benchmark's cells at one commit: the curves to show, what each setting buys, and other engines' curves."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -111,6 +111,16 @@ def find_sweeps(store: Store, latest: Container[int]) -> dict[SweepKey, list[Ser
 
     keys = [key for key, series in groups.items() if find_axes(one.params for one in series)]
     return {key: groups[key] for key in sorted(keys, key=rank)}
+
+
+def newest_commit(store: Store, series: Sequence[Series], points_at: Callable[[str], Container[int]]) -> Commit:
+    """The newest that measured the sweep. `points_at` is `Store.snapshot`, or a cache of it."""
+    newest = (store.measured or store.commits or [store.runs(limit=1)[0].commit])[-1]
+    measured = points_at(newest.hash)
+    if any(one.id in measured for one in series):
+        return newest
+    ends = {point.commit for one in series[-20:] for point in store.history(one.id)[-1:]}
+    return max(ends, key=lambda commit: store.line_position[commit.hash], default=newest)
 
 
 def read_sweep(key: SweepKey, series: Sequence[Series], commit: Commit, at_commit: Mapping[int, Point]) -> Sweep:
