@@ -12,7 +12,7 @@ from longwatch.dashboard import shell
 from longwatch.dashboard.access import Access
 from longwatch.dashboard.pages import PAGES
 from longwatch.dashboard.routes import add_routes
-from longwatch.dashboard.snapshot import Source
+from longwatch.dashboard.snapshot import SnapshotCache
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import ASSETS, Node
 from longwatch.results.errors import DatabaseError, NoResultsError, ResultsError
@@ -24,7 +24,7 @@ _INDEX = """<!DOCTYPE html>
 </html>"""
 
 
-def build_app(source: Source, access: Access | None = None, prefix: str = "/") -> Flask:
+def build_app(snapshots: SnapshotCache, access: Access | None = None, prefix: str = "/") -> Flask:
     """The WSGI application. `prefix` begins and ends with a slash."""
     access = access or Access()
     # Mantine needs React 19, and Dash has no public way to choose it.
@@ -42,19 +42,19 @@ def build_app(source: Source, access: Access | None = None, prefix: str = "/") -
         add_log_handler=False,
     )
     app.layout = shell.layout(access)
-    _add_drawing(app, source)
+    _add_drawing(app, snapshots)
     _add_browser_callbacks(app)
-    add_routes(app.server, source, access, prefix, app.csp_hashes())
+    add_routes(app.server, snapshots, access, prefix, app.csp_hashes())
     return app.server
 
 
-def warm_up(source: Source) -> None:
+def warm_up(snapshots: SnapshotCache) -> None:
     """Does the home page's analysis before the first reader asks. A problem is left for that page to explain."""
     with suppress(ResultsError):
-        PAGES[""].draw(source.snapshot(), View())
+        PAGES[""].draw(snapshots.snapshot(), View())
 
 
-def _add_drawing(app: Dash, source: Source) -> None:
+def _add_drawing(app: Dash, snapshots: SnapshotCache) -> None:
     @app.callback(
         *(Output(name, "children") for name in ("page", "menu", "project")),
         Output("title", "data"),
@@ -73,9 +73,9 @@ def _add_drawing(app: Dash, source: Source) -> None:
         project: Node = None
         is_live = page is not None and page.live
         try:
-            snapshot = source.snapshot(view.get("project"))
+            snapshot = snapshots.snapshot(view.get("project"))
             stamp = snapshot.stamp()
-            project = shell.project_switch(source.projects(), snapshot.store.project)
+            project = shell.project_switch(snapshots.projects(), snapshot.store.project)
             content = page.draw(snapshot, view) if page else shell.problem("there is no such page", view.link(""))
         except NoResultsError as error:
             content, is_live, stamp = shell.welcome(), True, str(error)
@@ -97,7 +97,7 @@ def _add_drawing(app: Dash, source: Source) -> None:
     )
     def poll(_: int, search: str | None, drawn: str | None) -> Any:
         try:
-            stamp = source.snapshot(View.parse("", search or "").get("project")).stamp()
+            stamp = snapshots.snapshot(View.parse("", search or "").get("project")).stamp()
         except ResultsError as error:
             stamp = str(error)
         return no_update if stamp == drawn else time.time()

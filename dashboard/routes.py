@@ -7,13 +7,15 @@ from werkzeug.wrappers import Response as BaseResponse
 
 from longwatch.dashboard.access import Access
 from longwatch.dashboard.pages import PAGES
-from longwatch.dashboard.snapshot import Source
+from longwatch.dashboard.snapshot import SnapshotCache
 from longwatch.dashboard.view import View
 from longwatch.results.alerts.triage import decide
 from longwatch.results.errors import DatabaseError, NoResultsError, ResultsError
 
 
-def add_routes(server: Flask, source: Source, access: Access, prefix: str, script_hashes: Sequence[str]) -> None:
+def add_routes(
+    server: Flask, snapshots: SnapshotCache, access: Access, prefix: str, script_hashes: Sequence[str]
+) -> None:
     # The browser itself then refuses anything from elsewhere, and any script that found its way into the page.
     policy = (
         f"default-src 'self'; script-src 'self' {' '.join(script_hashes)}; style-src 'self' 'unsafe-inline'; "
@@ -43,7 +45,7 @@ def add_routes(server: Flask, source: Source, access: Access, prefix: str, scrip
 
     def health() -> Response:
         try:
-            source.projects()
+            snapshots.projects()
         except NoResultsError:
             return _text("ok, no results yet")
         except DatabaseError:
@@ -58,7 +60,7 @@ def add_routes(server: Flask, source: Source, access: Access, prefix: str, scrip
         view = View("" if name == "regressions" else name, request.args.to_dict())
         if (page := PAGES.get(view.page)) is None:
             return _text("There is no such table.", 404)
-        table = page.table(source.snapshot(view.get("project")), view).filtered(view)
+        table = page.table(snapshots.snapshot(view.get("project")), view).filtered(view)
         # The byte order mark tells a spreadsheet that this is UTF-8.
         response = Response(table.to_csv().encode("utf-8-sig"), mimetype="text/csv")
         response.headers["Content-Disposition"] = f'attachment; filename="longwatch-{name}.csv"'
@@ -70,7 +72,7 @@ def add_routes(server: Flask, source: Source, access: Access, prefix: str, scrip
             return _text(refusal, 403)
         match request.get_json(silent=True):
             case {"project": str(project), "alert": str(commit), "accepted": bool(accepted), "note": str(note)}:
-                snapshot = source.snapshot(project)
+                snapshot = snapshots.snapshot(project)
             case _:
                 return _text("Send JSON with project, alert (its commit's hash), accepted and note.", 400)
         alert = next((one for one in snapshot.regressions.alerts if one.commit.hash == commit), None)

@@ -13,7 +13,7 @@ from flask import Flask
 from waitress import create_server
 
 from longwatch.dashboard.access import TOKEN_VARIABLE, Access
-from longwatch.dashboard.snapshot import Source
+from longwatch.dashboard.snapshot import SnapshotCache
 from longwatch.results.errors import NoResultsError, ResultsError
 
 _NUM_THREADS = 8
@@ -23,20 +23,25 @@ _MAX_CONNECTIONS = 500
 
 
 def serve(
-    source: Source, host: str, port: int, prefix: str, allowed_hosts: Sequence[str], say: Callable[[str], None]
+    snapshots: SnapshotCache,
+    host: str,
+    port: int,
+    prefix: str,
+    allowed_hosts: Sequence[str],
+    say: Callable[[str], None],
 ) -> None:
     """Returns on Ctrl-C. An unreadable database or a busy port is reported before any slow work."""
     try:
-        source.snapshot()
+        snapshots.snapshot()
     except NoResultsError as error:
         say(f"longwatch: {error}")
     with listen(host, port) as listener:
         from longwatch.dashboard.app import build_app, warm_up
 
         access = Access(listener.getsockname()[0], os.environ.get(TOKEN_VARIABLE, ""), tuple(allowed_hosts))
-        server = build_server(build_app(source, access, prefix), listener)
+        server = build_server(build_app(snapshots, access, prefix), listener)
         gc.freeze()  # Or the collector walks through every imported module in the middle of a request.
-        threading.Thread(target=warm_up, args=[source], daemon=True).start()
+        threading.Thread(target=warm_up, args=[snapshots], daemon=True).start()
         mode = f" It is read-only; set {TOKEN_VARIABLE} to allow triage." if access.read_only else ""
         say(f"The dashboard is at {address_of(listener, prefix)} (Ctrl-C stops it).{mode}")
         server.run()

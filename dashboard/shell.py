@@ -67,7 +67,7 @@ def welcome() -> Node:
 def problem(message: str, way_out: str) -> Node:
     text = blocks.with_code(f"{message[:1].upper()}{message[1:]}.")
     return blocks.empty_state(
-        "This view cannot be shown", text, blocks.link_button("Start afresh", way_out), tone="doubt"
+        "This view cannot be shown", text, blocks.link_button("Start afresh", way_out), tone="warning"
     )
 
 
@@ -80,7 +80,7 @@ def _triage_dialog(access: Access) -> Node:
     buttons[1].disabled = access.read_only
     fields = [
         html.P(id="triage-summary", className="muted"),
-        blocks.notice(blocks.with_code(read_only), "doubt") if access.read_only else None,
+        blocks.notice(blocks.with_code(read_only), "warning") if access.read_only else None,
         html.Div(note, hidden=access.read_only),
         html.Div(token, hidden=not access.token),
         html.P(id="triage-error", className="error", role="alert"),

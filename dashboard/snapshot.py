@@ -21,7 +21,7 @@ from longwatch.results.store.revisions import resolve
 
 T = TypeVar("T")
 
-# Subjects and machine names can change without a new measurement.
+# Commits' subjects and machine names can change without a new measurement.
 _MAX_AGE_S = 300
 _NUM_WATCHED_RUNS = 8
 
@@ -75,7 +75,7 @@ class Snapshot:
             return self._answers[key]
 
 
-class Source:
+class SnapshotCache:
     """Hands out snapshots of a database, which need not exist yet."""
 
     def __init__(self, location: str | None, project: str | None, settings: Settings, stale_after: timedelta) -> None:

@@ -13,14 +13,14 @@ from longwatch.results.reports.text import reason_summary
 from longwatch.results.units import format_value
 
 _NUM_TICKS = 4  # As many as fit on a phone.
-_MAX_LABELLED_MARKS = 3
+_MAX_LABELS = 3
 _LOG_BEYOND_RATIO = 20
 
-Places = Mapping[str, int]
+Positions = Mapping[str, int]
 
 
 @dataclass(frozen=True)
-class Track:
+class Line:
     """One line. The indices of `levels` refer to `points`."""
 
     label: str
@@ -31,7 +31,7 @@ class Track:
 
 
 @dataclass(frozen=True)
-class Mark:
+class Annotation:
     """Something that happened at a commit. `colour` is one of the style's."""
 
     commit: str
@@ -42,27 +42,27 @@ class Mark:
 
 def history_figure(
     commits: Sequence[Commit],
-    tracks: Sequence[Track],
-    marks: Sequence[Mark],
+    lines: Sequence[Line],
+    annotations: Sequence[Annotation],
     unit: str,
     selected: tuple[int, str] | None,
     link: Callable[[int, Commit], str],
 ) -> Figure:
     """`commits` is the x-axis, and what lies outside is left out. A click on a point follows its `link`."""
-    places = {commit.hash: index for index, commit in enumerate(commits)}
-    values = [p.value for track in tracks for p in track.points if p.value is not None and p.commit.hash in places]
+    positions = {commit.hash: index for index, commit in enumerate(commits)}
+    values = [p.value for line in lines for p in line.points if p.value is not None and p.commit.hash in positions]
     is_wide = bool(values) and 0 < min(values) * _LOG_BEYOND_RATIO < max(values)
-    yaxis = style.value_axis(values, unit, log=is_wide and len(tracks) > 1)
-    visible = [mark for mark in marks if mark.commit in places]
+    yaxis = style.value_axis(values, unit, log=is_wide and len(lines) > 1)
+    visible = [one for one in annotations if one.commit in positions]
     # The selected change and the newest get a label, each on a row of its own above the data.
-    labelled = sorted(visible, key=lambda mark: bool(selected and mark.commit == selected[1]))[-_MAX_LABELLED_MARKS:]
+    labelled = sorted(visible, key=lambda one: bool(selected and one.commit == selected[1]))[-_MAX_LABELS:]
     yaxis["range"][1] += 0.06 * len(labelled) * (yaxis["range"][1] - yaxis["range"][0])
     floor = yaxis["range"][0] + 0.03 * (yaxis["range"][1] - yaxis["range"][0])
     data = [
-        *_levels(tracks, places),
-        *(_line(track, places, unit, link) for track in tracks),
-        *_failures(tracks, places, 10**floor if yaxis["type"] == "log" else floor, link),
-        *_selection(tracks, places, selected),
+        *_levels(lines, positions),
+        *(_line(line, positions, unit, link) for line in lines),
+        *_failures(lines, positions, 10**floor if yaxis["type"] == "log" else floor, link),
+        *_selection(lines, positions, selected),
     ]
     ticks = sorted({int((tick + 0.5) * len(commits) / _NUM_TICKS) for tick in range(_NUM_TICKS)})
     room = max(0.5 if len(commits) < 8 else 0, len(commits) * 0.015)
@@ -82,11 +82,11 @@ def history_figure(
         dragmode="zoom",
         showlegend=True,
         shapes=[
-            style.vertical_line(places[one.commit], color=one.colour, width=1.25, dash="4px,3px") for one in visible
+            style.vertical_line(positions[one.commit], color=one.colour, width=1.25, dash="4px,3px") for one in visible
         ],
         annotations=[
-            *(_flag(mark, places, row) for row, mark in enumerate(labelled)),
-            *(_sign(mark, places) for mark in visible if mark not in labelled),
+            *(_label(annotation, positions, row) for row, annotation in enumerate(labelled)),
+            *(_sign(annotation, positions) for annotation in visible if annotation not in labelled),
         ],
         meta={"commits": [commit.short for commit in commits]},
     )
@@ -94,33 +94,33 @@ def history_figure(
     return figure
 
 
-def _line(track: Track, places: Places, unit: str, link: Callable[[int, Commit], str]) -> dict[str, Any]:
-    points = [point for point in track.points if point.commit.hash in places and point.value is not None]
-    look = style.line_style(track.style_index, 7 if len(places) < 40 else 5 if len(places) < 200 else 3)
-    look["line"]["width"] = 1.5 if len(places) < 200 else 0.75
+def _line(line: Line, positions: Positions, unit: str, link: Callable[[int, Commit], str]) -> dict[str, Any]:
+    points = [point for point in line.points if point.commit.hash in positions and point.value is not None]
+    look = style.line_style(line.style_index, 7 if len(positions) < 40 else 5 if len(positions) < 200 else 3)
+    look["line"]["width"] = 1.5 if len(positions) < 200 else 0.75
     return look | {
-        "name": style.plain(track.label, 40),
-        "x": [places[point.commit.hash] for point in points],
+        "name": style.plain(line.label, 40),
+        "x": [positions[point.commit.hash] for point in points],
         "y": [point.value for point in points],
         "hovertext": [_hover(format_value(point.value, unit), point.commit) for point in points],
-        "customdata": [link(track.series_id, point.commit) for point in points],
+        "customdata": [link(line.series_id, point.commit) for point in points],
     }
 
 
 def _failures(
-    tracks: Sequence[Track], places: Places, height: float, link: Callable[[int, Commit], str]
+    lines: Sequence[Line], positions: Positions, height: float, link: Callable[[int, Commit], str]
 ) -> list[dict[str, Any]]:
     failed = [
-        (track.series_id, point)
-        for track in tracks
-        for point in track.points
-        if point.status is Status.FAILED and point.commit.hash in places
+        (line.series_id, point)
+        for line in lines
+        for point in line.points
+        if point.status is Status.FAILED and point.commit.hash in positions
     ]
     trace = {
         "name": "Failed",
         "mode": "markers",
         "marker": {"symbol": "x", "size": 9, "color": style.WORSE},
-        "x": [places[point.commit.hash] for _, point in failed],
+        "x": [positions[point.commit.hash] for _, point in failed],
         "y": [height] * len(failed),
         "hoverinfo": "text",
         "hovertext": [_hover(f"Failed: {reason_summary(point.reason)}", point.commit) for _, point in failed],
@@ -129,26 +129,26 @@ def _failures(
     return [trace] if failed else []
 
 
-def _levels(tracks: Sequence[Track], places: Places) -> list[dict[str, Any]]:
+def _levels(lines: Sequence[Line], positions: Positions) -> list[dict[str, Any]]:
     band: list[tuple[float | None, float | None]] = []
-    line: list[tuple[float | None, float | None]] = []
-    for track in tracks:
-        for level in track.levels:
+    steps: list[tuple[float | None, float | None]] = []
+    for line in lines:
+        for level in line.levels:
             slope = (level.end_value - level.value) / max(level.stop - 1 - level.start, 1)
             inside = [
-                (places[point.commit.hash], level.value + slope * offset)
-                for offset, point in enumerate(track.points[level.start : level.stop])
-                if point.commit.hash in places and point.value is not None
+                (positions[point.commit.hash], level.value + slope * offset)
+                for offset, point in enumerate(line.points[level.start : level.stop])
+                if point.commit.hash in positions and point.value is not None
             ]
             if inside:
                 (left, first), (right, last), noise = inside[0], inside[-1], level.noise
                 left_x, right_x = left - 0.4, right + 0.4
-                line += [(left_x, first), (right_x, last), (None, None)]
+                steps += [(left_x, first), (right_x, last), (None, None)]
                 corners = [(left_x, first - noise), (right_x, last - noise), (right_x, last + noise)]
                 band += [*corners, (left_x, first + noise), corners[0], (None, None)] if noise else []
     looks = (
         ("Noise band", band, {"fill": "toself", "fillcolor": style.faded(style.MAIN, 0.14), "line": {"width": 0}}),
-        ("Detected level", line, {"line": {"color": style.NEUTRAL, "width": 2}, "zorder": 1}),
+        ("Detected level", steps, {"line": {"color": style.NEUTRAL, "width": 2}, "zorder": 1}),
     )
     return [
         {"name": name, "mode": "lines", "hoverinfo": "skip", "legendrank": 2000, **look}
@@ -158,35 +158,38 @@ def _levels(tracks: Sequence[Track], places: Places) -> list[dict[str, Any]]:
     ]
 
 
-def _selection(tracks: Sequence[Track], places: Places, selected: tuple[int, str] | None) -> list[dict[str, Any]]:
+def _selection(lines: Sequence[Line], positions: Positions, selected: tuple[int, str] | None) -> list[dict[str, Any]]:
     ring = {"symbol": "circle-open", "size": 16, "color": style.MAIN, "line": {"width": 2}}
     return [
-        {"x": [places[point.commit.hash]], "y": [point.value], "mode": "markers", "marker": ring}
+        {"x": [positions[point.commit.hash]], "y": [point.value], "mode": "markers", "marker": ring}
         | {"hoverinfo": "skip", "showlegend": False}
-        for track in tracks
-        for point in track.points
-        if (track.series_id, point.commit.hash) == selected and point.commit.hash in places and point.value is not None
+        for line in lines
+        for point in line.points
+        if (line.series_id, point.commit.hash) == selected
+        and point.commit.hash in positions
+        and point.value is not None
     ]
 
 
-def _flag(mark: Mark, places: Places, row: int) -> dict[str, Any]:
+def _label(annotation: Annotation, positions: Positions, row: int) -> dict[str, Any]:
     return {
-        "text": f"<b>{style.plain(mark.label)}</b>",
-        "x": places[mark.commit],
-        "xanchor": "right" if places[mark.commit] > len(places) / 4 else "left",
+        "text": f"<b>{style.plain(annotation.label)}</b>",
+        "x": positions[annotation.commit],
+        "xanchor": "right" if positions[annotation.commit] > len(positions) / 4 else "left",
         "y": 1,
         "yref": "paper",
         "yanchor": "top",
         "yshift": -20 * row,
         "borderpad": 3,
         "showarrow": False,
-        "font": {"color": mark.colour},
+        "font": {"color": annotation.colour},
     }
 
 
-def _sign(mark: Mark, places: Places) -> dict[str, Any]:
-    place = {"xanchor": "center", "yanchor": "bottom", "borderpad": 0}
-    return _flag(mark, places, 0) | place | {"text": mark.sign, "hovertext": style.plain(mark.label)}
+def _sign(annotation: Annotation, positions: Positions) -> dict[str, Any]:
+    above = {"xanchor": "center", "yanchor": "bottom", "borderpad": 0}
+    text = {"text": annotation.sign, "hovertext": style.plain(annotation.label)}
+    return _label(annotation, positions, 0) | above | text
 
 
 def _hover(heading: str, commit: Commit) -> str:

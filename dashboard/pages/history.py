@@ -6,7 +6,7 @@ from urllib.parse import quote
 from dash import html
 
 from longwatch.dashboard.figures import style
-from longwatch.dashboard.figures.history import Mark, Track, history_figure
+from longwatch.dashboard.figures.history import Annotation, Line, history_figure
 from longwatch.dashboard.figures.style import Figure
 from longwatch.dashboard.pages.point import point_panel
 from longwatch.dashboard.snapshot import Snapshot
@@ -22,7 +22,7 @@ from longwatch.results.sweeps.groups import machine_label
 from longwatch.results.sweeps.history import MACHINE, find_siblings, judge_history, other_versions
 from longwatch.results.units import format_params, format_value
 
-_VERDICT_MARKS = {"better": (style.BETTER, "▼"), "worse": (style.WORSE, "▲"), "machine": (style.NEUTRAL, "◆")}
+_LOOKS = {"better": (style.BETTER, "▼"), "worse": (style.WORSE, "▲"), "machine": (style.NEUTRAL, "◆")}
 _KIND_ORDER = {kind: index for index, kind in enumerate(Kind)}
 _INDEX_COLUMNS = (
     Column("benchmark", "Benchmark", 210, grow=3),
@@ -105,26 +105,26 @@ def series_table(snapshot: Snapshot, view: View) -> Table:
 def series_figure(snapshot: Snapshot, view: View, series: Series, selected: Commit | None) -> Figure:
     points, overlay = snapshot.history(series.id), view.get("overlay")
     levels, changes = judge_history(series, points, snapshot.settings.rule(series), snapshot.regressions)
-    marks = [Mark(commit, f"{percent(ratio)} {word}", *_VERDICT_MARKS[word]) for commit, ratio, word in changes]
+    annotations = [Annotation(commit, f"{percent(ratio)} {word}", *_LOOKS[word]) for commit, ratio, word in changes]
     if others := find_siblings(snapshot.store, series).get(overlay):
         name = machine_label if overlay == MACHINE else lambda one: describe({overlay: one.params[overlay]})
-        tracks = [Track(name(series), series.id, points, levels)]
-        tracks += [
-            Track(name(one), one.id, snapshot.history(one.id), (), index)
+        lines = [Line(name(series), series.id, points, levels)]
+        lines += [
+            Line(name(one), one.id, snapshot.history(one.id), (), index)
             for index, one in enumerate(others[: style.MAX_LINES - 1], 1)
         ]
     else:
-        tracks = [Track("Measured", series.id, points, levels)]
+        lines = [Line("Measured", series.id, points, levels)]
         for one in other_versions(snapshot.store, series):
             if other_points := snapshot.history(one.id):
-                tracks.append(Track("Other workload", one.id, other_points, (), 4))
-        starts = sorted((track.points[0].commit.hash for track in tracks), key=snapshot.store.line_position.__getitem__)
-        marks += [Mark(commit, "Workload changed", style.NEUTRAL) for commit in starts[1:]]
-    stems = {track.series_id: view.changed(series=track.series_id, point=None) for track in tracks}
+                lines.append(Line("Other workload", one.id, other_points, (), 4))
+        starts = sorted((line.points[0].commit.hash for line in lines), key=snapshot.store.line_position.__getitem__)
+        annotations += [Annotation(commit, "Workload changed", style.NEUTRAL) for commit in starts[1:]]
+    stems = {line.series_id: view.changed(series=line.series_id, point=None) for line in lines}
     return history_figure(
-        _visible_commits(snapshot, view, tracks),
-        tracks,
-        marks,
+        _visible_commits(snapshot, view, lines),
+        lines,
+        annotations,
         series.unit,
         (series.id, selected.hash) if selected else None,
         lambda series_id, commit: f"{stems[series_id]}&point={quote(commit.short)}",
@@ -168,9 +168,9 @@ def _point_entry(point: Point | None, unit: str) -> Entry:
     return Entry(point.value, format_value(point.value, unit))
 
 
-def _visible_commits(snapshot: Snapshot, view: View, tracks: Sequence[Track]) -> list[Commit]:
+def _visible_commits(snapshot: Snapshot, view: View, lines: Sequence[Line]) -> list[Commit]:
     position = snapshot.store.line_position
-    commits = sorted({point.commit for track in tracks for point in track.points}, key=lambda one: position[one.hash])
+    commits = sorted({point.commit for line in lines for point in line.points}, key=lambda one: position[one.hash])
     names = [commit.short for commit in commits]
     first = names.index(view.get("from")) if view.get("from") in names else 0
     last = names.index(view.get("to")) if view.get("to") in names else len(names) - 1

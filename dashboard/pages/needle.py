@@ -65,7 +65,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     if chosen.test.settings.get("model") == "builtin:lookup":
         page.append(blocks.notice("builtin:lookup checks the engine. It tells nothing about a language model."))
     if chosen.base and chosen.base not in chosen.test.commits:
-        page.append(blocks.notice(f"This test was not run at {chosen.base.short}; choose another commit.", "doubt"))
+        page.append(blocks.notice(f"This test was not run at {chosen.base.short}; choose another commit.", "warning"))
     page.append(_tiles(chosen))
     if chosen.base:
         verdicts = blocks.link_button(

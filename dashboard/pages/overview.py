@@ -69,8 +69,8 @@ def _warnings(health: Health, now: datetime) -> list[Node]:
     if health.is_stale and health.last_seen:
         remedy = "Check the job that runs `longwatch run` or `longwatch import`."
         text = f"Stale: no run for {span(now - health.last_seen)}, since {minute(health.last_seen)}. {remedy}"
-        warnings.append(notice(with_code(text), "doubt"))
+        warnings.append(notice(with_code(text), "warning"))
     if health.run.status is RunStatus.INCOMPLETE:
         text = "The last run stopped before its end. Measure the rest with `longwatch run --resume`."
-        warnings.append(notice(with_code(text), "doubt"))
+        warnings.append(notice(with_code(text), "warning"))
     return warnings

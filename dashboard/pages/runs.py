@@ -22,7 +22,7 @@ _RUNS_A_PAGE = 8
 _MAX_REASONS = 3
 _MAX_REASON_LENGTH = 20_000
 # The worst first, each with its colour in the progress bar.
-_STATES = {"failed": "broken", "missing": "doubt", "pending": "track", "skipped": "plain", "done": "good"}
+_STATES = {"failed": "broken", "missing": "warning", "pending": "track", "skipped": "plain", "done": "good"}
 _COLUMNS = (
     Column("status", "Status", 116),
     Column("benchmark", "Benchmark", 130, grow=2),

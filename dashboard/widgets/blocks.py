@@ -14,7 +14,7 @@ _GRAPH_CONFIG = {"displayModeBar": False, "doubleClick": False, "showTips": Fals
 _TONES = {
     "bad": ("regressed", "confirmed"),
     "broken": ("failed", "failure"),
-    "doubt": ("suspected", "inconclusive", "incomplete", "missing"),
+    "warning": ("suspected", "inconclusive", "incomplete", "missing"),
     "good": ("fixed", "done", "complete", "accepted"),
     "gain": ("improved",),
     "busy": ("running", "pending"),

@@ -9,7 +9,7 @@ import pytest
 from toy_project import longwatch_clone
 
 from longwatch.dashboard.app import build_app
-from longwatch.dashboard.snapshot import Source
+from longwatch.dashboard.snapshot import SnapshotCache
 from longwatch.results.settings import Settings
 
 PROFILE = 'model = "builtin:tiny"\n[[inference]]\ncontext_length = 64\noutput_tokens = 1\n'
@@ -86,7 +86,7 @@ def test_compare_names_latency_for_a_slow_step_and_memory_for_a_held_buffer(clon
 
 
 def test_the_dashboard_flags_each_planted_commit_and_no_other(clone, commits):
-    app = build_app(Source(str(clone.root / "longwatch.db"), None, Settings(), timedelta(days=1)))
+    app = build_app(SnapshotCache(str(clone.root / "longwatch.db"), None, Settings(), timedelta(days=1)))
 
     alerts = csv.DictReader(app.test_client().get("/regressions.csv").data.decode("utf-8-sig").splitlines())
 

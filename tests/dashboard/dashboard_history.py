@@ -11,7 +11,7 @@ from dash.development.base_component import Component
 from longwatch.dashboard.access import Access
 from longwatch.dashboard.app import build_app
 from longwatch.dashboard.server import address_of, build_server, listen
-from longwatch.dashboard.snapshot import Source
+from longwatch.dashboard.snapshot import SnapshotCache
 from longwatch.results.records import Cell, Commit, Kind, Machine, Measurement, Metric, Run, Status
 from longwatch.results.settings import Settings
 from longwatch.results.store.database import Database
@@ -99,7 +99,7 @@ def write_history(path, num_commits=24, age=timedelta(hours=3), project=PROJECT)
 
 
 def source(path):
-    return Source(str(path), None, Settings(), timedelta(hours=36))
+    return SnapshotCache(str(path), None, Settings(), timedelta(hours=36))
 
 
 def series_id(snapshot, name, params):

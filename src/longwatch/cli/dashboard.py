@@ -30,15 +30,15 @@ def dashboard(
 ) -> None:
     """Serve the dashboard: regressions, histories, scaling, comparisons and runs."""
     from longwatch.dashboard.server import serve
-    from longwatch.dashboard.snapshot import Source
+    from longwatch.dashboard.snapshot import SnapshotCache
     from longwatch.measure.console import say
     from longwatch.results.settings import Settings
 
     parts = [part for part in prefix.split("/") if part]
     if not all(re.fullmatch(r"[\w~-][\w.~-]*", part, re.ASCII) for part in parts):
         raise ResultsError(f"--prefix {prefix!r} is not a plain URL path; give one such as /perf")
-    source = Source(db, project, Settings.load(), timedelta(hours=stale_after))
-    serve(source, host, port, "/".join(["", *parts, ""]), allow_host or (), say)
+    snapshots = SnapshotCache(db, project, Settings.load(), timedelta(hours=stale_after))
+    serve(snapshots, host, port, "/".join(["", *parts, ""]), allow_host or (), say)
 
 
 def report(
