@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 from dash import html
 
-from longwatch.dashboard.pages import history, scaling
 from longwatch.dashboard.pages.alert_card import alert_card
+from longwatch.dashboard.pages.history import series_table
 from longwatch.dashboard.pages.overview import machine_notes, status
+from longwatch.dashboard.pages.scaling import cells_table, charts, choose_sweep, describe_sweep
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table, matches
 from longwatch.dashboard.view import View
@@ -108,16 +109,16 @@ def _searchable_text(snapshot: Snapshot, shift: Shift) -> str:
 
 def _latest_results(snapshot: Snapshot, view: View) -> list[Node]:
     """With little to triage, as after the very first run, the page shows what was measured."""
-    sweep = scaling.choose_sweep(snapshot, view)
+    sweep = choose_sweep(snapshot, view)
     everything = blocks.link_button("All series", view.link("history"))
     if sweep is None or "context_length" not in sweep.axes or not sweep.points:
         return [
             blocks.section("Latest results", None, everything),
-            tables.grid(view, history.series_table(snapshot, view)),
+            tables.grid(view, series_table(snapshot, view)),
         ]
     more = [blocks.link_button("More on scaling", view.link("scaling")), everything]
     return [
-        blocks.section("Latest results", scaling.describe_sweep(sweep), more),
-        blocks.columns(scaling.charts(sweep, view, sweep.axes[0], sweep.leading_metrics)),
-        tables.grid(view, scaling.cells_table(sweep, view)),
+        blocks.section("Latest results", describe_sweep(sweep), more),
+        blocks.columns(charts(sweep, view, sweep.axes[0], sweep.leading_metrics)),
+        tables.grid(view, cells_table(sweep, view)),
     ]
