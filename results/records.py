@@ -24,6 +24,11 @@ class RunStatus(StrEnum):
     COMPLETE = "complete"
     INCOMPLETE = "incomplete"
 
+    @property
+    def ended(self) -> "RunStatus":
+        """The status of a copy of the run, which no process will finish."""
+        return RunStatus.INCOMPLETE if self is RunStatus.RUNNING else self
+
 
 class Kind(StrEnum):
     """What a series measures, which decides how it is judged."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from longwatch.results.alerts.deliveries import record_deliveries, stored_deliveries
-from longwatch.results.records import Measurement, Run, RunStatus, Series, Triage
+from longwatch.results.records import Measurement, Run, Series, Triage
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.backend import LOCK_TIMEOUT_S, VERSION_TABLE, explained_errors
 from longwatch.results.store.backup import back_up
@@ -61,9 +61,9 @@ def _merge_project(source: Store, target: Database, project: str) -> Merged:
     theirs = {key: size for key, _, size in source.database.query(_RUN_SIZES, project=source.project)}
     ours = {key: (status, size) for key, status, size in target.query(_RUN_SIZES, project=project)}
     # A shard starts from the whole history, so nearly all its runs are here already.
-    changed = [run for run in runs if ours.get(run.key) != (_ended(run), theirs[run.key])]
+    changed = [run for run in runs if ours.get(run.key) != (run.status.ended, theirs[run.key])]
     counts = writer.import_runs(
-        (replace(run, project=project, status=_ended(run)), _measurements(source, run)) for run in changed
+        (replace(run, project=project, status=run.status.ended), _measurements(source, run)) for run in changed
     )
     has_tip = target.query("SELECT 1 FROM projects WHERE name = :project AND tip IS NOT NULL", project=project)
     writer.record_commits(project, source.ancestry.ordered, None if has_tip else source.tip)
@@ -75,11 +75,6 @@ def _merge_project(source: Store, target: Database, project: str) -> Merged:
     new_keys = {run.key for run in changed}
     recent = tuple(run for run in runs if run.key in new_keys or (run.batch and run.batch == runs[-1].batch))
     return Merged(project, counts.num_added, sum(theirs.values()) - counts.num_added, recent)
-
-
-def _ended(run: Run) -> RunStatus:
-    """A run that is still going has no process here. A later merge completes it."""
-    return RunStatus.INCOMPLETE if run.status is RunStatus.RUNNING else run.status
 
 
 def _measurements(store: Store, run: Run) -> Iterator[Measurement]:

@@ -6,46 +6,32 @@ msgspec is tried first, at five times the speed. What it refuses goes to `json`,
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
 import msgspec
 
-from longwatch.results.importers.fields import TOO_DEEP, Fields, as_numbers
+from longwatch.results.importers.fields import TOO_DEEP, Fields, as_samples
 from longwatch.results.importers.source import MAX_RECORD_CHARACTERS, TOO_LARGE, BrokenFile, Source, UnknownFormat
 
-# Files that are joined with `cat` keep their byte-order marks.
-_BLANK = " \t\r\n\ufeff"
-_SPACE = re.compile(f"[{_BLANK}]*")
+_OBJECT = msgspec.json.Decoder(dict)
 _SAMPLES = msgspec.json.Decoder(tuple[float, ...])
-_BETWEEN_ITEMS = re.compile(f"[,{_BLANK}]*")
+_SPACE = re.compile(r"[ \t\r\n]*")
+_BETWEEN_ITEMS = re.compile(r"[, \t\r\n]*")
 
 
 def read_objects(source: Source, lines: Iterable[str]) -> Iterator[Fields]:
     """The objects at the top of the file, or in the lists there. Streams for as long as each line is one object."""
-    decode, lines = msgspec.json.Decoder(dict).decode, iter(lines)
-    for source.line, source.record_text in enumerate(lines, 1):
-        try:
-            record = decode(source.record_text)
-        except (ValueError, RecursionError):
-            if not source.record_text.strip(_BLANK):
-                continue
-            try:
-                record = json.loads(source.record_text.strip(_BLANK))
-            except (ValueError, RecursionError):
-                break
-            if not isinstance(record, dict):
-                break
-        yield record
-    else:
-        return
-    source.record_text = _join(chain([source.record_text], lines))
-    try:
-        record = decode(source.record_text)
-    except (ValueError, RecursionError):
-        yield from _document_objects(source, source.record_text)
-    else:
-        yield record
+    lines = iter(lines)
+    for source.line, line in enumerate(lines, 1):
+        source.record_text, record = line, _one_object(line)
+        if record is not None:
+            yield record
+        elif line.strip():
+            source.record_text = _join(chain([line], lines))
+            record = _one_object(source.record_text)
+            yield from _document_objects(source, source.record_text) if record is None else [record]
 
 
 def parse_json(text: str, name: str) -> Any:
@@ -62,7 +48,17 @@ def parse_samples(text: str) -> tuple[float, ...]:
     try:
         return _SAMPLES.decode(text)
     except (ValueError, RecursionError):
-        return as_numbers(parse_json(text.strip() or "[]", "samples"), "samples")
+        return as_samples(parse_json(text.strip() or "[]", "samples"), "samples")
+
+
+def _one_object(text: str) -> Fields | None:
+    """None if the text holds anything else, or more."""
+    try:
+        return _OBJECT.decode(text)
+    except (ValueError, RecursionError):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text) if text.lstrip().startswith("{") else None
+    return None
 
 
 def _join(lines: Iterable[str]) -> str:

@@ -3,17 +3,23 @@
 import re
 import reprlib
 from datetime import UTC, datetime
-from typing import Any
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import msgspec
 
 from longwatch.results.importers.source import BrokenFile
 
 Fields = dict[str, Any]
+T = TypeVar("T")
+Choice = TypeVar("Choice", bound=StrEnum)
 
 MAX_DEPTH = 32
 MAX_NAME_CHARACTERS = 10_000
 TOO_DEEP = f"values are nested deeper than the limit of {MAX_DEPTH} levels"
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
-_NUMBER_TYPES = frozenset((float, int))
+_SAMPLES = tuple[float, ...]
+_TYPE_WORDS: dict[Any, str] = {float: "a number", dict: "an object", list: "a list"}
 # Beyond these, a date cannot be shifted into every time zone.
 _YEARS = range(2, 9999)
 
@@ -21,6 +27,29 @@ _YEARS = range(2, 9999)
 def wrong(name: str, expected: str, value: Any) -> BrokenFile:
     found = "it is missing" if value is None else f"it is {reprlib.repr(value)}"
     return BrokenFile(f"`{name}` must be {expected}, but {found}", near=name)
+
+
+def as_type(value: Any, name: str, expected: type[T]) -> T:
+    """A `float`, which must be there, or a `dict` or `list`, which is empty where it is absent."""
+    if type(value) is expected:  # `convert` would copy it, which slows a large import
+        return value
+    if value is None and expected is not float:
+        return expected()
+    try:
+        return msgspec.convert(value, expected)
+    except (ValueError, OverflowError):
+        raise wrong(name, _TYPE_WORDS[expected], value) from None
+
+
+def get(fields: Fields, name: str, expected: type[T]) -> T:
+    return as_type(fields.get(name), name, expected)
+
+
+def as_samples(values: Any, name: str) -> tuple[float, ...]:
+    try:
+        return msgspec.convert(values, _SAMPLES) if values else ()
+    except (ValueError, OverflowError):
+        raise wrong(name, "a list of numbers", values) from None
 
 
 def as_text(value: Any, name: str, default: str | None = None) -> str:
@@ -38,48 +67,9 @@ def get_text(fields: Fields, name: str, default: str | None = None) -> str:
     return as_text(fields.get(name), name, default)
 
 
-def as_number(value: Any, name: str) -> float:
-    try:
-        if type(value) in _NUMBER_TYPES:
-            return float(value)
-    except OverflowError:
-        pass
-    raise wrong(name, "a number", value)
-
-
-def get_number(fields: Fields, name: str) -> float:
-    return as_number(fields.get(name), name)
-
-
-def as_numbers(values: Any, name: str) -> tuple[float, ...]:
-    """Samples, which may be absent."""
-    if not values:
-        return ()
-    try:
-        if type(values) is list and _NUMBER_TYPES.issuperset(map(type, values)):
-            return tuple(map(float, values))
-    except OverflowError:
-        pass
-    raise wrong(name, "a list of numbers", values)
-
-
-def as_object(value: Any, name: str) -> Fields:
-    """An object, which may be absent."""
-    if value is not None and not isinstance(value, dict):
-        raise wrong(name, "an object", value)
-    return value or {}
-
-
-def as_list(value: Any, name: str) -> list[Any]:
-    """A list, which may be absent."""
-    if value is not None and not isinstance(value, list):
-        raise wrong(name, "a list", value)
-    return value or []
-
-
 def as_stored_object(value: Any, name: str) -> Fields:
     """An object that is kept as it is, such as parameters."""
-    level: list[Any] = [as_object(value, name)]
+    level: list[Any] = [as_type(value, name, dict)]
     for _ in range(MAX_DEPTH):
         children = (child for one in level for child in (one.values() if isinstance(one, dict) else one))
         level = [child for child in children if isinstance(child, dict | list)]
@@ -88,24 +78,27 @@ def as_stored_object(value: Any, name: str) -> Fields:
     raise BrokenFile(f"`{name}`: {TOO_DEEP}", near=name)
 
 
-def as_choice(value: Any, name: str, choices: Any) -> Any:
-    """A member of the enumeration `choices`, in any letter case."""
+def get_choice(fields: Fields, name: str, default: Choice) -> Choice:
+    """A member of the default's enumeration, in any letter case."""
+    value, choices = fields.get(name) or default, type(default)
     try:
         return choices(value.strip().lower())
     except (ValueError, AttributeError):
         raise wrong(name, f"one of {', '.join(choices)}", value) from None
 
 
-def as_flag(value: Any, name: str) -> bool:
+def get_flag(fields: Fields, name: str, default: bool = False) -> bool:
+    if (value := fields.get(name)) is None:
+        return default
     word = str(value).strip().lower()
     if word not in ("true", "false", "yes", "no", "1", "0"):
         raise wrong(name, "true or false", value)
     return word in ("true", "yes", "1")
 
 
-def as_date(value: Any, name: str) -> datetime | None:
+def get_date(fields: Fields, name: str) -> datetime | None:
     """Year first, 31.01.2026, or seconds since 1970. Not 01/02/2026, which has two readings."""
-    if value in (None, ""):
+    if (value := fields.get(name)) in (None, ""):
         return None
     text = str(value).strip()
     try:

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from operator import itemgetter
 from typing import Any
@@ -16,19 +17,17 @@ _SEPARATORS = ",;\t|"
 
 
 def column_name(heading: str) -> str:
-    return re.sub(r"[\s_-]+", "_", heading.strip().strip("\ufeff").lower())
+    return re.sub(r"[\s_-]+", "_", heading.strip().lower())
 
 
 class Table:
     """The rows under a header. `columns` are the headings in lower case, with underscores for spaces."""
 
-    def __init__(self, source: Source, header: list[str], separator: str, lines: Iterable[str]) -> None:
+    def __init__(self, source: Source, header: list[str], dialect: dict[str, Any], lines: Iterable[str]) -> None:
         self.headings = [heading.strip() for heading in header]
         self.columns = [column_name(heading) for heading in header]
-        self.separator = separator
-        self._source, self._header_line = source, source.line
-        # "a, b" is spaced out by hand. Elsewhere a leading space is part of the text.
-        self._spaced = any(heading.startswith(" ") for heading in header)
+        self.separator: str = dialect["delimiter"]
+        self._source, self._header_line, self._dialect = source, source.line, dialect
         lines = iter(lines)
         self._ahead = list(islice(lines, _LOOK_AHEAD_LINES))
         self._lines = chain(self._ahead, lines)
@@ -43,12 +42,10 @@ class Table:
     def numbers(self, column: str, mark: str | None) -> "Numbers":
         """A reader for the numbers of `column`, which has seen the first rows."""
         index, numbers = self.columns.index(column), Numbers(column, self.separator, mark)
-        try:
-            for row in csv.reader(self._ahead, delimiter=self.separator, skipinitialspace=self._spaced):
+        with suppress(csv.Error):  # `rows` names it, with its line.
+            for row in csv.reader(self._ahead, **self._dialect):
                 if index < len(row):
                     numbers.learn_from(row[index])
-        except csv.Error:
-            pass  # `rows` names it, with its line.
         return numbers
 
     def rows(self) -> Iterator[list[str]]:
@@ -57,7 +54,7 @@ class Table:
         last = max(index for index, name in enumerate(self.columns) if name)
         # The second field tells most rows from empty ones, comments and headers at a glance.
         unusual = ("", self.headings[1])
-        reader = csv.reader(self._lines, delimiter=self.separator, skipinitialspace=self._spaced, strict=True)
+        reader = csv.reader(self._lines, **self._dialect, strict=True)
         source.line = offset
         try:
             for row in reader:
@@ -82,15 +79,16 @@ class Table:
 
 
 def find_table(source: Source, lines: Iterable[str], is_header: Callable[[set[str]], bool]) -> Table | None:
+    """The separator is the one that yields a header. `csv.Sniffer` would be misled by titles and decimal commas."""
     csv.field_size_limit(MAX_RECORD_CHARACTERS)
     lines = iter(lines)
     for source.line, line in enumerate(islice(lines, HEADER_WITHIN_LINES), 1):
         for separator in _SEPARATORS:
-            header = next(csv.reader([line[:10_000].rstrip("\r\n")], delimiter=separator), [])
-            if any(heading.startswith(' "') for heading in header):
-                header = [" " + heading.strip(' "') for heading in header]
+            # "a, b" is spaced out by hand. Elsewhere a leading space is part of the text.
+            dialect: dict[str, Any] = {"delimiter": separator, "skipinitialspace": f"{separator} " in line}
+            header = next(csv.reader([line[:10_000].rstrip("\r\n")], **dialect), [])
             if is_header(set(map(column_name, header))):
-                return Table(source, header, separator, lines)
+                return Table(source, header, dialect, lines)
     source.line = 1
     return None
 

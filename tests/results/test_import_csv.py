@@ -49,6 +49,10 @@ def test_another_encoding_is_named_with_its_line_and_its_fix(lw):
     assert lw.load("r.csv", "--encoding", "cp1252")[0]["benchmark"] == "café"
 
 
+def test_naming_utf_8_does_not_turn_a_byte_order_mark_into_text(lw):
+    assert len(lw.load(lw.write("r.csv", PLAIN.encode("utf-8-sig")), "--encoding", "UTF8")) == 2
+
+
 @pytest.mark.parametrize(("mark", "value"), [(".", 1234), (",", 1.234)])
 def test_a_number_with_two_readings_is_not_guessed(lw, mark, value):
     assert lw.run("import", lw.write("r.csv", HEADER + 'v1,x,"1,234",s\n')) == 2

@@ -13,14 +13,12 @@ from longwatch.results.importers.context import Context, Piece
 from longwatch.results.importers.documents import read_objects
 from longwatch.results.importers.fields import (
     Fields,
-    as_date,
-    as_list,
-    as_number,
-    as_numbers,
-    as_object,
+    as_samples,
     as_stored_object,
     as_text,
-    get_number,
+    as_type,
+    get,
+    get_date,
     get_text,
     wrong,
 )
@@ -56,9 +54,9 @@ def read(records: Iterable[Fields], source: Source, context: Context) -> Iterato
 
 def _entries(record: Fields) -> Iterator[tuple[str, Any, Any, Any, Any]]:
     """Name, results, parameters, version and samples."""
-    results = as_object(record.get("results"), "results")
+    results = get(record, "results", dict)
     if record.get("version") == 2:
-        columns = as_list(record.get("result_columns"), "result_columns")
+        columns = get(record, "result_columns", list)
         if "result" not in columns:
             raise wrong("result_columns", 'a list that holds "result"', columns or None)
         # Trailing nulls are cut from a row, and a missing column is read from beyond its end.
@@ -66,10 +64,10 @@ def _entries(record: Fields) -> Iterator[tuple[str, Any, Any, Any, Any]]:
         wanted = ("result", "params", "version", "samples")
         result, params, version, samples = (columns.index(one) if one in columns else -1 for one in wanted)
         for name, row in results.items():
-            row = as_list(row, name) + padding
+            row = as_type(row, name, list) + padding
             yield name, row[result], row[params], row[version], row[samples]
     elif record.get("version") == 1:
-        versions = as_object(record.get("benchmark_version"), "benchmark_version")
+        versions = get(record, "benchmark_version", dict)
         for name, entry in results.items():
             entry = entry if isinstance(entry, dict) else {"result": entry}
             values = entry.get("result")
@@ -95,25 +93,25 @@ def _measurements(metrics: list[Metric], results: Any, samples: Any) -> list[Mea
             measurements.append(Measurement(metrics[index], None, (), Status.SKIPPED, "asv skipped it"))
         else:
             value = value if type(value) is float else _as_float(value)
-            measurements.append(Measurement(metrics[index], value, as_numbers(samples and samples[index], "samples")))
+            measurements.append(Measurement(metrics[index], value, as_samples(samples and samples[index], "samples")))
     return measurements
 
 
 def _as_float(value: Any) -> float:
     """A `track_` benchmark may return a whole number or a truth value."""
-    return float(value) if isinstance(value, bool) else as_number(value, "result")
+    return float(value) if isinstance(value, bool) else as_type(value, "result", float)
 
 
 def _run(record: Fields, context: Context) -> Run:
-    described = as_object(record.get("params"), "params")
+    described = get(record, "params", dict)
     # The size of memory and the system's version move with updates, and would split every series.
     hardware = {name: described.get(name) for name in ("arch", "cpu", "num_cpu")} if described.get("cpu") else {}
     python = get_text(record, "python", "")
     packages = {"python": python, **as_stored_object(record.get("requirements"), "requirements")}
-    date = None if record.get("date") is None else as_date(f"{get_number(record, 'date') / 1000:09.0f}", "date")
+    seconds = None if record.get("date") is None else f"{get(record, 'date', float) / 1000:09.0f}"
     return context.run(
         NAME,
-        context.commit(get_text(record, "commit_hash"), date),
+        context.commit(get_text(record, "commit_hash"), get_date({"date": seconds}, "date")),
         context.machine(get_text(described, "machine", ""), hardware),
         environment=get_text(record, "env_name", python and f"py{python}"),
         packages={name: str(version) for name, version in packages.items() if version},
@@ -137,7 +135,7 @@ class _Catalogue:
     def metrics(self, name: str, params: Any, version: Any, room: int) -> list[Metric]:
         known = self._metrics.get(name)
         if known is None or known[0] != params or known[1] != version:
-            axes = [as_list(axis, "params") for axis in as_list(params, "params")]
+            axes = [as_type(axis, "params", list) for axis in as_type(params, "params", list)]
             if math.prod(map(len, axes)) > room:
                 raise BrokenFile(f"the file is over the limit of {MAX_CELLS:,} combinations of parameters")
             known = self._metrics[name] = (params, version, self._make(name, axes, as_text(version, "version", "")))
@@ -151,15 +149,12 @@ class _Catalogue:
         kind, higher_is_better = meaning_of(unit)
         if prefix == "track" and kind in (Kind.LATENCY, Kind.THROUGHPUT):
             kind = Kind.OTHER  # A tracked value may well be zero or negative, which these kinds would call a failure.
-        names = [as_text(one, "param_names") for one in as_list(described.get("param_names"), "param_names")]
+        names = [as_text(one, "param_names") for one in get(described, "param_names", list)]
         if len(set(names)) != len(axes):
             names = [f"param{number}" for number in range(1, len(axes) + 1)]
-        return [
-            Metric(
-                name, self._context.params(dict(zip(names, cell, strict=False))), unit, kind, higher_is_better, version
-            )
-            for cell in product(*([decode_parameter(text) for text in axis] for axis in axes))
-        ]
+        combinations = product(*(map(decode_parameter, axis) for axis in axes))
+        cells = (self._context.params(dict(zip(names, values, strict=False))) for values in combinations)
+        return [Metric(name, params, unit, kind, higher_is_better, version) for params in cells]
 
 
 def decode_parameter(text: Any) -> Any:

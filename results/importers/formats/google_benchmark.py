@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from longwatch.results.importers.context import Context, Piece
-from longwatch.results.importers.fields import Fields, as_date, as_list, as_object, get_number, get_text, wrong
+from longwatch.results.importers.fields import Fields, as_type, get, get_date, get_text, wrong
 from longwatch.results.importers.meaning import meaning_of, to_base_unit
 from longwatch.results.importers.source import BrokenFile, Source
 from longwatch.results.records import Measurement, Metric, Run, Status
@@ -19,12 +19,12 @@ def recognises(record: Fields) -> bool:
 def read(records: Iterable[Fields], source: Source, context: Context) -> Iterator[Piece]:
     for record in records:
         measurements: list[Measurement] = []
-        for name, rows in _repetitions(as_list(record.get("benchmarks"), "benchmarks")).items():
+        for name, rows in _repetitions(get(record, "benchmarks", list)).items():
             try:
                 measurements += _measurements(name, rows, context)
             except BrokenFile as fault:
                 raise BrokenFile(f"{name}: {fault}", near=name) from None
-        yield _run(as_object(record.get("context"), "context"), context), measurements
+        yield _run(get(record, "context", dict), context), measurements
 
 
 def _repetitions(entries: list[object]) -> dict[str, list[Fields]]:
@@ -32,7 +32,7 @@ def _repetitions(entries: list[object]) -> dict[str, list[Fields]]:
     rows: dict[str, list[Fields]] = {}
     medians: dict[str, list[Fields]] = {}
     for entry in entries:
-        row = as_object(entry, "benchmarks")
+        row = as_type(entry, "benchmarks", dict)
         name = get_text(row, "name")
         if row.get("run_type") != "aggregate" and "big_o" not in row and "rms" not in row:
             rows.setdefault(name, []).append(row)
@@ -55,14 +55,14 @@ def _measurements(name: str, rows: list[Fields], context: Context) -> Iterator[M
     for key, unit in _RATES.items():
         if key in rows[0]:
             metric = Metric(f"{name}.{key}", params, unit, *meaning_of(unit), suite=name, name=key)
-            yield _summary(metric, [get_number(row, key) for row in rows])
+            yield _summary(metric, [get(row, key, float) for row in rows])
 
 
 def _seconds(row: Fields) -> float:
     unit, multiplier, divisor = to_base_unit(get_text(row, "time_unit", "ns"))
     if unit != "seconds":
         raise wrong("time_unit", "ns, us, ms or s", unit)
-    return get_number(row, "real_time") * multiplier / divisor
+    return get(row, "real_time", float) * multiplier / divisor
 
 
 def _summary(metric: Metric, samples: list[float]) -> Measurement:
@@ -72,9 +72,9 @@ def _summary(metric: Metric, samples: list[float]) -> Measurement:
 
 def _run(described: Fields, context: Context) -> Run:
     # The CPU has no name here, and its clock differs from run to run. Its caches tell models apart.
-    caches = [as_object(cache, "caches").get("size") for cache in as_list(described.get("caches"), "caches")]
+    caches = [as_type(cache, "caches", dict).get("size") for cache in get(described, "caches", list)]
     hardware = {"cores": described.get("num_cpus"), "cache_bytes": caches} if caches else None
-    date = as_date(described.get("date"), "date")
+    date = get_date(described, "date")
     # A commit can be put there with --benchmark_context=commit=SHA.
     commit = context.commit(context.options.commit or get_text(described, "commit", ""), date)
     return context.run(

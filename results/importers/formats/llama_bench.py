@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from longwatch.results.importers.context import Context, Piece
-from longwatch.results.importers.fields import Fields, as_date, as_numbers, get_number, get_text
+from longwatch.results.importers.fields import Fields, as_samples, get, get_date, get_text
 from longwatch.results.importers.source import Source
 from longwatch.results.importers.table import Table
 from longwatch.results.records import Kind, Measurement, Metric
@@ -37,20 +37,20 @@ def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece
 
 def read(records: Iterable[Fields], source: Source, context: Context) -> Iterator[Piece]:
     for record in records:
-        date, built = as_date(record.get("test_time"), "test_time"), get_text(record, "build_commit", "")
+        date, built = get_date(record, "test_time"), get_text(record, "build_commit", "")
         commit = context.commit(context.options.commit or ("" if built == "unknown" else built), date)
         hardware = {"cpu": get_text(record, "cpu_info", ""), "gpu": get_text(record, "gpu_info", "")}
         environment = get_text(record, "backends", "")
         run = context.run(NAME, commit, context.machine("", hardware), environment=environment, started_at=date)
         metric = Metric(_test_name(record), context.params(_params(record)), "tokens/s", Kind.THROUGHPUT, True)
-        samples = as_numbers(record.get("samples_ts"), "samples_ts")
-        yield run, [Measurement(metric, get_number(record, "avg_ts"), samples)]
+        samples = as_samples(record.get("samples_ts"), "samples_ts")
+        yield run, [Measurement(metric, get(record, "avg_ts", float), samples)]
 
 
 def _test_name(record: Fields) -> str:
     """As llama-bench's own table has it: pp512, tg128 or pp512+tg128."""
     counts = {name: _setting(record.get(name)) for name in ("n_prompt", "n_gen")}
-    parts = [f"{label}{get_number(counts, name):.0f}" for label, name in (("pp", "n_prompt"), ("tg", "n_gen"))]
+    parts = [f"{label}{get(counts, name, float):.0f}" for label, name in (("pp", "n_prompt"), ("tg", "n_gen"))]
     return "+".join(part for part in parts if part[2:] != "0") or parts[0]
 
 
@@ -58,14 +58,10 @@ def _params(record: Fields) -> Fields:
     # A row of totals, added in a spreadsheet, is told by the model that it lacks.
     model = get_text(record, "model_type") if "model_type" in record else ""
     model_file = re.split(r"[/\\]", get_text(record, "model_filename", ""))[-1]
-    params = {"model": model, "model_file": model_file}
+    params = {name: text for name, text in (("model", model), ("model_file", model_file)) if text}
     settings = {name: _setting(record[name]) for name in (*_SETTINGS, *_DEFAULTS) if name in record}
     settings = {name: value for name, value in settings.items() if value != _DEFAULTS.get(name)}
-    return (
-        {name: text for name, text in params.items() if text}
-        | {"n_depth": _setting(record.get("n_depth", 0))}
-        | settings
-    )
+    return params | {"n_depth": _setting(record.get("n_depth", 0))} | settings
 
 
 def _setting(value: Any) -> Any:

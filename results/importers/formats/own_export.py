@@ -12,24 +12,22 @@ from longwatch.results.importers.context import Context, Piece, drain, in_batche
 from longwatch.results.importers.documents import parse_json, parse_samples
 from longwatch.results.importers.fields import (
     Fields,
-    as_choice,
-    as_date,
-    as_flag,
-    as_list,
-    as_number,
-    as_numbers,
-    as_object,
+    as_samples,
     as_stored_object,
     as_text,
+    as_type,
+    get,
+    get_choice,
+    get_date,
+    get_flag,
     get_text,
     wrong,
 )
 from longwatch.results.importers.meaning import meaning_of
 from longwatch.results.importers.source import Source
 from longwatch.results.importers.table import Table
-from longwatch.results.records import Cell, Commit, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
+from longwatch.results.records import Cell, Commit, Machine, Measurement, Metric, Run, RunStatus, Status
 
-NAME = "longwatch export"
 REQUIRED = ("commit", "benchmark", "value", "unit")
 _RUN_FIELDS = ("project", "commit", "machine", "environment", "fingerprint", "run")
 
@@ -48,22 +46,22 @@ def read(records: Iterable[Fields], source: Source, context: Context) -> Iterato
     encode = msgspec.json.Encoder().encode
     for batch in in_batches(iter(records)):
         for record in batch:
-            get = record.get
-            run_key = (get("run"), get("commit"), get("machine"), get("environment"), get("project"))
+            field = record.get
+            run_key = (field("run"), field("commit"), field("machine"), field("environment"), field("project"))
             try:
                 # As JSON, since 1, 1.0 and True are equal, and a list has no hash.
-                metric_key: Any = encode((get("benchmark"), get("unit"), get("version"), get("params")))
+                metric_key: Any = encode((field("benchmark"), field("unit"), field("version"), field("params")))
                 piece, metric = runs.get(run_key), metrics.get(metric_key)
             except (TypeError, ValueError, RecursionError):
                 # A field of the wrong type, which the checks below name, or half a surrogate pair in the parameters.
                 metric_key = piece = metric = None
-            if piece is None or get("run_info"):
+            if piece is None or field("run_info"):
                 run = _run(record, context)
                 piece = runs[run_key] = (run, runs[run_key][1] if run_key in runs else [])
             if metric is None:
-                metric = metrics[metric_key] = _metric(record, context)
-            value, samples = get("value"), as_numbers(get("samples"), "samples")
-            if type(value) is float and get("status") == "ok" and not get("reason") and not get("details"):
+                metric = metrics[metric_key] = read_metric(record, context)
+            value, samples = field("value"), as_samples(field("samples"), "samples")
+            if type(value) is float and field("status") == "ok" and not field("reason") and not field("details"):
                 piece[1].append(Measurement(metric, value, samples))
             else:
                 piece[1].append(_measurement(metric, samples, record))
@@ -89,7 +87,7 @@ def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece
             if piece is None or record.get("run_info"):
                 piece = runs[run_fields(row)] = (_run(record, context), piece[1] if piece else [])
             if metric is None:
-                metric = metrics[metric_fields(row)] = _metric(record, context)
+                metric = metrics[metric_fields(row)] = read_metric(record, context)
             piece[1].append(_measurement(metric, parse_samples(samples), record))
         yield from drain(runs.values())
 
@@ -109,31 +107,30 @@ def _measurement(metric: Metric, samples: tuple[float, ...], record: Fields) -> 
         raise wrong("value", "a number or null", None)
     return Measurement(
         metric,
-        None if value is None else as_number(value, "value"),
+        None if value is None else as_type(value, "value", float),
         samples,
-        as_choice(record.get("status") or "ok", "status", Status),
+        get_choice(record, "status", Status.OK),
         reason,
         as_stored_object(record.get("details"), "details") or None,
     )
 
 
-def _metric(record: Fields, context: Context) -> Metric:
+def read_metric(record: Fields, context: Context) -> Metric:
     unit = get_text(record, "unit", "")
     kind, higher_is_better = meaning_of(unit)
-    direction = record.get("higher_is_better")
     return Metric(
         get_text(record, "benchmark"),
         context.params(record.get("params")),
         unit,
-        as_choice(record.get("kind") or kind, "kind", Kind),
-        higher_is_better if direction is None else as_flag(direction, "higher_is_better"),
+        get_choice(record, "kind", kind),
+        get_flag(record, "higher_is_better", higher_is_better),
         *(get_text(record, name, "") for name in ("version", "suite", "name")),
     )
 
 
 def _run(record: Fields, context: Context) -> Run:
     info = as_stored_object(record.get("run_info"), "run_info")
-    label, date = get_text(record, "commit"), as_date(record.get("date"), "date")
+    label, date = get_text(record, "commit"), get_date(record, "date")
     key, fingerprint = get_text(record, "run", ""), get_text(record, "fingerprint", "")
     machine = context.machine(get_text(record, "machine", ""))
     run = context.run(
@@ -141,26 +138,21 @@ def _run(record: Fields, context: Context) -> Run:
         replace(
             Commit(label, date) if key else context.commit(label, date),
             subject=str(info.get("subject") or ""),
-            parents=tuple(as_text(parent, "parents") for parent in as_list(info.get("parents"), "parents")),
+            parents=tuple(as_text(parent, "parents") for parent in get(info, "parents", list)),
             url=_web_address(get_text(info, "url", "")),
         ),
-        Machine(fingerprint, machine.name, as_object(info.get("hardware"), "hardware")) if fingerprint else machine,
+        Machine(fingerprint, machine.name, get(info, "hardware", dict)) if fingerprint else machine,
         environment=get_text(record, "environment", ""),
-        status=_ended(as_choice(info.get("status") or RunStatus.COMPLETE, "status", RunStatus)),
-        packages={name: str(version) for name, version in as_object(info.get("packages"), "packages").items()},
-        planned=tuple(_cell(entry) for entry in as_list(info.get("planned"), "planned")),
-        details=as_object(info.get("details"), "details"),
+        status=get_choice(info, "status", RunStatus.COMPLETE).ended,
+        packages={name: str(version) for name, version in get(info, "packages", dict).items()},
+        planned=tuple(_cell(entry) for entry in get(info, "planned", list)),
+        details=get(info, "details", dict),
         **{name: get_text(info, name, "") for name in ("batch", "host", "profile", "jobs", "shard")},
-        **{name: as_flag(info.get(name, False), name) for name in ("dirty", "working_tree")},
-        **{name: as_date(info.get(name), name) for name in ("started_at", "finished_at")},
+        **{name: get_flag(info, name) for name in ("dirty", "working_tree")},
+        **{name: get_date(info, name) for name in ("started_at", "finished_at")},
     )
     project = context.options.project or get_text(record, "project", context.project)
     return replace(run, project=project, key=key or run.key)
-
-
-def _ended(status: RunStatus) -> RunStatus:
-    """What a file holds of a run that was still going is all that will come of it here."""
-    return RunStatus.INCOMPLETE if status is RunStatus.RUNNING else status
 
 
 def _web_address(url: str) -> str:
@@ -171,4 +163,4 @@ def _web_address(url: str) -> str:
 def _cell(entry: Any) -> Cell:
     if not isinstance(entry, list) or len(entry) != 2:
         raise wrong("planned", "a list of [suite, params] pairs", entry)
-    return Cell(as_text(entry[0], "planned"), as_object(entry[1], "planned"))
+    return Cell(as_text(entry[0], "planned"), as_type(entry[1], "planned", dict))

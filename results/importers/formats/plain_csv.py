@@ -6,15 +6,14 @@ from unicodedata import normalize
 
 from longwatch.results.importers.context import Context, Piece, drain, in_batches
 from longwatch.results.importers.documents import parse_json
-from longwatch.results.importers.fields import Fields, as_choice, as_date, as_flag, as_object, get_text
-from longwatch.results.importers.meaning import meaning_of, to_base_unit
+from longwatch.results.importers.fields import Fields, as_type, get_choice, get_date, get_text
+from longwatch.results.importers.formats.own_export import REQUIRED, read_metric
+from longwatch.results.importers.meaning import to_base_unit
 from longwatch.results.importers.options import param_value
 from longwatch.results.importers.source import BrokenFile, Source
 from longwatch.results.importers.table import Table
-from longwatch.results.records import Kind, Measurement, Metric, Run, Status
+from longwatch.results.records import Measurement, Metric, Run, Status
 
-NAME = "CSV"
-REQUIRED = ("commit", "benchmark", "value", "unit")
 _RUN_COLUMNS = ("commit", "machine", "environment")
 _METRIC_COLUMNS = ("benchmark", "unit", "params", "kind", "higher_is_better", "version")
 _OTHER_COLUMNS = ("value", "date", "status", "reason")
@@ -55,7 +54,7 @@ def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece
                 piece[1].append(Measurement(metric, value))
             else:
                 record = _record(columns, row)
-                status = as_choice(record["status"] or "ok", "status", Status)
+                status = get_choice(record, "status", Status.OK)
                 piece[1].append(Measurement(metric, value, (), status, record.get("reason", "")))
         yield from drain(runs.values())
 
@@ -66,25 +65,15 @@ def _record(columns: list[str], row: list[str]) -> Fields:
 
 
 def _run(record: Fields, context: Context) -> Run:
-    commit = context.commit(get_text(record, "commit", ""), as_date(record.get("date"), "date"))
+    commit = context.commit(get_text(record, "commit", ""), get_date(record, "date"))
     machine = context.machine(get_text(record, "machine", ""))
     return context.run("csv", commit, machine, environment=get_text(record, "environment", ""))
 
 
 def _metric(record: Fields, param_names: dict[str, str], context: Context) -> tuple[Metric, int, int]:
     unit, multiplier, divisor = to_base_unit(get_text(record, "unit", ""))
-    kind, higher_is_better = meaning_of(unit)
-    if record.get("higher_is_better"):
-        higher_is_better = as_flag(record["higher_is_better"], "higher_is_better")
-    params = as_object(parse_json(record.get("params") or "{}", "params"), "params")
+    params = as_type(parse_json(record.get("params") or "{}", "params"), "params", dict)
     params |= {name: param_value(record[column]) for column, name in param_names.items() if record[column]}
-    kind = as_choice(record.get("kind") or kind, "kind", Kind)
-    metric = Metric(
-        get_text(record, "benchmark"),
-        context.params(params),
-        unit,
-        kind,
-        higher_is_better,
-        get_text(record, "version", ""),
-    )
-    return metric, multiplier, divisor
+    fields = {name: record.get(name) for name in _METRIC_COLUMNS}
+    fields |= {"unit": unit, "params": params, "higher_is_better": record.get("higher_is_better") or None}
+    return read_metric(fields, context), multiplier, divisor

@@ -4,22 +4,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from longwatch.results.importers.context import Context, Piece
-from longwatch.results.importers.fields import (
-    Fields,
-    as_date,
-    as_list,
-    as_number,
-    as_numbers,
-    as_object,
-    get_number,
-    get_text,
-)
+from longwatch.results.importers.fields import Fields, as_samples, as_type, get, get_date, get_text
 from longwatch.results.importers.meaning import meaning_of
 from longwatch.results.importers.source import BrokenFile, Source
 from longwatch.results.records import Measurement, Metric, Params, Status
 
 NAME = "vllm bench"
 _SUMMARY = re.compile(r"((?:mean|median|p[\d.]+)_(?:ttft|tpot|itl|e2el))_ms")
+_THROUGHPUT_UNITS = {"elapsed_time": "seconds", "requests_per_second": "requests/s", "tokens_per_second": "tokens/s"}
 _SERVE_PARAMS = ("backend", "label", "num_prompts", "request_rate", "burstiness", "max_concurrency")
 
 
@@ -32,7 +24,7 @@ def read(records: Iterable[Fields], source: Source, context: Context) -> Iterato
         reader = _reader_for(record)
         if reader is None:
             raise BrokenFile("this is not a result of `vllm bench`, as the records before it are")
-        date = as_date(record.get("date"), "date")
+        date = get_date(record, "date")
         # vLLM's own CI adds `commit_id`, as anyone can with --metadata.
         label = context.options.commit or get_text(record, "commit_id", get_text(record, "commit", ""))
         run = context.run(NAME, context.commit(label, date), context.machine(), date, started_at=date)
@@ -52,10 +44,10 @@ def _serve(record: Fields, context: Context) -> Iterator[Measurement]:
     own["request_rate"] = _rate(own["request_rate"])
     params = context.params({name: value for name, value in own.items() if value is not None})
 
-    completed = get_number(record, "completed")
-    asked = as_number(record.get("num_prompts", completed), "num_prompts")
-    lost = as_number(record.get("failed", max(asked - completed, 0)), "failed")
-    errors = [error for error in as_list(record.get("errors"), "errors") if isinstance(error, str) and error]
+    completed = get(record, "completed", float)
+    asked = as_type(record.get("num_prompts", completed), "num_prompts", float)
+    lost = as_type(record.get("failed", max(asked - completed, 0)), "failed", float)
+    errors = [error for error in get(record, "errors", list) if isinstance(error, str) and error]
     reason = "\n".join([f"{lost:g} of {completed + lost:g} requests failed", *errors[:1]])
     # The summaries cover only the requests that survived, so a loss must show up as a failure beside them.
     requests = _metric("serve", "failed_requests", params, "count")
@@ -67,10 +59,10 @@ def _serve(record: Fields, context: Context) -> Iterator[Measurement]:
         if value is None:
             continue
         if match := _SUMMARY.fullmatch(key):
-            metric, value = _metric("serve", match[1], params, "seconds"), as_number(value, key) / 1000
+            metric, value = _metric("serve", match[1], params, "seconds"), as_type(value, key, float) / 1000
         elif key.endswith(("_throughput", "_goodput")):
             unit = "requests/s" if key.startswith("request") else "tokens/s"
-            metric, value = _metric("serve", key, params, unit), as_number(value, key)
+            metric, value = _metric("serve", key, params, unit), as_type(value, key, float)
         else:
             continue
         if not completed:
@@ -79,26 +71,23 @@ def _serve(record: Fields, context: Context) -> Iterator[Measurement]:
             yield Measurement(metric, None, (), Status.SKIPPED, "no answer had a second token")
         else:
             # Unlike the summaries, the arrays are in seconds. A failed request has a zero there.
-            samples = as_numbers(record.get("ttfts"), "ttfts") if key == "median_ttft_ms" else ()
+            samples = as_samples(record.get("ttfts"), "ttfts") if key == "median_ttft_ms" else ()
             yield Measurement(metric, value, tuple(sample for sample in samples if sample > 0))
 
 
 def _latency(record: Fields, context: Context) -> Iterator[Measurement]:
-    params, samples = context.params({}), as_numbers(record.get("latencies"), "latencies")
-    yield Measurement(_metric("latency", "avg_latency", params, "seconds"), get_number(record, "avg_latency"), samples)
-    for percent, value in as_object(record.get("percentiles"), "percentiles").items():
+    params, samples = context.params({}), as_samples(record.get("latencies"), "latencies")
+    yield Measurement(_metric("latency", "avg_latency", params, "seconds"), get(record, "avg_latency", float), samples)
+    for percent, value in get(record, "percentiles", dict).items():
         if percent in ("50", "90", "99"):
-            yield Measurement(_metric("latency", f"p{percent}_latency", params, "seconds"), as_number(value, percent))
+            metric = _metric("latency", f"p{percent}_latency", params, "seconds")
+            yield Measurement(metric, as_type(value, percent, float))
 
 
 def _throughput(record: Fields, context: Context) -> Iterator[Measurement]:
     params = context.params({"num_requests": record["num_requests"]} if "num_requests" in record else {})
-    for name, unit in (
-        ("elapsed_time", "seconds"),
-        ("requests_per_second", "requests/s"),
-        ("tokens_per_second", "tokens/s"),
-    ):
-        yield Measurement(_metric("throughput", name, params, unit), get_number(record, name))
+    for name, unit in _THROUGHPUT_UNITS.items():
+        yield Measurement(_metric("throughput", name, params, unit), get(record, name, float))
 
 
 def _rate(value: object) -> object:
