@@ -3,11 +3,9 @@
 Only git's plumbing is used, so the working tree, the index and the local branches are never touched.
 """
 
-import itertools
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +13,7 @@ from pathlib import Path
 from longwatch.results.alerts.deliveries import stored_deliveries
 from longwatch.results.errors import ResultsError
 from longwatch.results.exchange.merge import merge
+from longwatch.results.history.git import GitError, ask_git, run_git
 from longwatch.results.store import list_projects
 from longwatch.results.store.backend import open_backend, stored_version
 from longwatch.results.store.backup import back_up
@@ -29,32 +28,26 @@ _COUNTS = """
 """
 
 
-class _GitError(ResultsError):
-    pass
-
-
 @dataclass(frozen=True)
 class DataBranch:
     remote: str
     name: str
 
     def __post_init__(self) -> None:
-        try:
-            _git("rev-parse", "--git-dir")
-        except _GitError:
-            raise ResultsError("the history is kept with git, and this is no repository; run it in a clone") from None
-        try:
-            _git("check-ref-format", self._ref)
-        except _GitError:
-            raise ResultsError(f"--branch {self.name!r} cannot be the name of a git branch") from None
+        if not shutil.which("git"):
+            raise ResultsError("the history is kept with git, which is not installed")
+        if ask_git(Path(), "rev-parse", "--git-dir") is None:
+            raise ResultsError("the history is kept with git, and this is no repository; run it in a clone")
+        if ask_git(Path(), "check-ref-format", self._ref) is None:
+            raise ResultsError(f"--branch {self.name!r} cannot be the name of a git branch")
 
     def pull(self, location: str | None) -> int | None:
         """Merges the branch's database into this one. Returns the count of new measurements; None if there is none."""
         target = open_backend(location)
         is_empty = stored_version(target) is None
+        if (head := self._head()) is None:
+            return None
         with tempfile.TemporaryDirectory() as folder:
-            if (head := self._head()) is None:
-                return None
             theirs = self._download(head, Path(folder))
             if is_empty and target.path and not target.path.exists():
                 # Page for page, which is quick and lets git store each later version as a small difference.
@@ -78,9 +71,9 @@ class DataBranch:
                 back_up(open_backend(database.path), os.fspath(copy))
                 commit = _commit(copy, head, f"Store {_contents(database)[0]:,} measurements")
             try:
-                _git("push", "--quiet", "--no-verify", "--", self.remote, f"{commit}:{self._ref}")
+                run_git("push", "--quiet", "--no-verify", "--", self.remote, f"{commit}:{self._ref}")
                 return True
-            except _GitError:
+            except GitError:
                 if not attempts_left or self._head() == head:  # it was not for another's push
                     raise
         raise AssertionError
@@ -91,18 +84,18 @@ class DataBranch:
 
     def _head(self) -> str | None:
         """None only if the remote answers that it has no such branch: an outage must not pass for an empty history."""
-        lines = _git("ls-remote", "--", self.remote, self._ref).decode(errors="replace").splitlines()
+        lines = run_git("ls-remote", "--", self.remote, self._ref).decode(errors="replace").splitlines()
         return next((line.split()[0] for line in lines if line.split()[1] == self._ref), None)
 
     def _download(self, head: str, folder: Path) -> Database:
-        _git("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--", self.remote, self._ref)
-        names = _git("ls-tree", "--full-tree", "--name-only", head).decode(errors="replace").splitlines()
+        run_git("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--", self.remote, self._ref)
+        names = run_git("ls-tree", "--full-tree", "--name-only", head).decode(errors="replace").splitlines()
         if not names or not all(map(_PART_NAME.fullmatch, names)):
             raise ResultsError(f"the branch {self.name!r} holds other files than a history; name another with --branch")
         path = folder / "history.db"
         with path.open("wb") as file:
             for name in names:
-                file.write(_git("cat-file", "blob", f"{head}:{name}"))
+                file.write(run_git("cat-file", "blob", f"{head}:{name}"))
         return Database(path)
 
 
@@ -115,22 +108,10 @@ def _contents(database: Database) -> tuple[int, ...]:
 def _commit(path: Path, parent: str | None, subject: str) -> str:
     entries = []
     with path.open("rb") as file:
-        for number in itertools.count():
-            if not (part := file.read(PART_BYTES)):
-                break
-            blob = _git("hash-object", "-w", "--stdin", stdin=part).decode().strip()
+        for number, part in enumerate(iter(lambda: file.read(PART_BYTES), b"")):
+            blob = run_git("hash-object", "-w", "--stdin", stdin=part).decode().strip()
             entries.append(f"100644 blob {blob}\tlongwatch.db.{number:04}\n")
-    tree = _git("mktree", stdin="".join(entries).encode()).decode().strip()
+    tree = run_git("mktree", stdin="".join(entries).encode()).decode().strip()
     parents = ["-p", parent] if parent else []
-    identity = ["-c", "user.name=Longwatch", "-c", "user.email=longwatch@localhost"]
-    return _git("commit-tree", "--no-gpg-sign", "-m", subject, *parents, tree, options=identity).decode().strip()
-
-
-def _git(*arguments: str, stdin: bytes = b"", options: list[str] | None = None) -> bytes:
-    if not shutil.which("git"):
-        raise ResultsError("the history is kept with git, which is not installed")
-    done = subprocess.run(["git", *(options or []), *arguments], input=stdin, capture_output=True)
-    if done.returncode != 0:
-        said = re.sub(r"(?<=://)[^/@\s]+@", "", done.stderr.decode(errors="replace"))  # a remote's token
-        raise _GitError(f"git {arguments[0]} failed: {' '.join(said.split())[:400]}")
-    return done.stdout
+    identity = ["user.name=Longwatch", "user.email=longwatch@localhost"]
+    return run_git("commit-tree", "--no-gpg-sign", "-m", subject, *parents, tree, config=identity).decode().strip()

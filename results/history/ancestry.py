@@ -1,7 +1,7 @@
 """Puts commits in order: by ancestry where parents are known, and by date elsewhere."""
 
 import heapq
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
 from longwatch.results.records import Commit
 
@@ -26,14 +26,14 @@ class Ancestry:
         """
         if tip not in self.commits or all(len(children) < 2 for children in self._children.values()):
             return self.ordered
-        newest = max(_reach([tip], self._children.__getitem__), key=self.position.__getitem__)
-        related = _reach([tip], lambda one: self._parents[one] + self._children[one])
+        newest = max(_reach(tip, self._children.__getitem__), key=self.position.__getitem__)
+        related = _reach(tip, lambda one: self._parents[one] + self._children[one])
         elsewhere = related - self.ancestors(newest)
         return [commit for commit in self.ordered if commit.hash not in elsewhere]
 
     def ancestors(self, commit_hash: str) -> set[str]:
         """The commit itself included."""
-        return _reach([commit_hash], self._parents.__getitem__)
+        return _reach(commit_hash, self._parents.__getitem__)
 
     def merge_base(self, first: str, second: str) -> str | None:
         return max(self.ancestors(first) & self.ancestors(second), key=self.position.__getitem__, default=None)
@@ -54,9 +54,8 @@ class Ancestry:
         return ordered + [commit for commit in commits if num_waiting[commit.hash] > 0]
 
 
-def _reach(start: Iterable[str], neighbours: Callable[[str], list[str]]) -> set[str]:
-    pending = list(start)
-    seen = set(pending)
+def _reach(start: str, neighbours: Callable[[str], list[str]]) -> set[str]:
+    pending, seen = [start], {start}
     while pending:
         for neighbour in neighbours(pending.pop()):
             if neighbour not in seen:

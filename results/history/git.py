@@ -1,4 +1,4 @@
-"""What results need from a git repository."""
+"""The one place that runs git."""
 
 import os
 import re
@@ -15,6 +15,10 @@ from longwatch.results.records import Commit
 _REMOTE = re.compile(r"(?:https?://(?:[^@/]*@)?([^/]+)/|(?:ssh://)?git@([^:/]+)(?::\d+/|[:/]))(.+?)(?:\.git)?/?")
 
 
+class GitError(ResultsError):
+    """A git command failed."""
+
+
 @dataclass(frozen=True)
 class Repository:
     root: Path
@@ -22,19 +26,19 @@ class Repository:
     @classmethod
     def find(cls, folder: str | os.PathLike[str] = ".") -> Self | None:
         """The repository that holds `folder`, if there is one and git is installed."""
-        root = _git(Path(folder), "rev-parse", "--show-toplevel")
+        root = ask_git(Path(folder), "rev-parse", "--show-toplevel")
         return cls(Path(root)) if root else None
 
     def resolve(self, revision: str) -> str | None:
         """The full hash of any git revision."""
-        return _git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
+        return ask_git(self.root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}")
 
     def head(self) -> str | None:
         """Unlike `resolve`, it reads no object, which a shared clone cannot once its origin has been moved."""
-        return _git(self.root, "rev-parse", "HEAD")
+        return ask_git(self.root, "rev-parse", "HEAD")
 
     def merge_base(self, *hashes: str) -> str | None:
-        return _git(self.root, "merge-base", "--octopus", "--end-of-options", *hashes)
+        return ask_git(self.root, "merge-base", "--octopus", "--end-of-options", *hashes)
 
     def commit(self, revision: str) -> Commit:
         full_hash = self.resolve(revision)
@@ -44,24 +48,24 @@ class Repository:
 
     def first_parents(self, *revisions: str) -> list[str] | None:
         """The hashes in a range, newest first. None if git does not know the range."""
-        listed = _git(self.root, "rev-list", "--first-parent", *revisions, "--")
+        listed = ask_git(self.root, "rev-list", "--first-parent", *revisions, "--")
         return None if listed is None else listed.split()
 
     def has_edits(self) -> bool:
         """Whether a tracked file differs from HEAD."""
-        return bool(_git(self.root, "status", "--porcelain", "--untracked-files=no"))
+        return bool(ask_git(self.root, "status", "--porcelain", "--untracked-files=no"))
 
     def is_shallow(self) -> bool:
-        return _git(self.root, "rev-parse", "--is-shallow-repository") == "true"
+        return ask_git(self.root, "rev-parse", "--is-shallow-repository") == "true"
 
     def diff(self, *arguments: str) -> str:
         """The changed lines alone, whatever the user's git settings."""
-        return _git(self.root, "diff", "--no-color", "--no-ext-diff", "--unified=0", *arguments) or ""
+        return ask_git(self.root, "diff", "--no-color", "--no-ext-diff", "--unified=0", *arguments) or ""
 
     def commits_spanning(self, hashes: Iterable[str]) -> list[Commit]:
         """Those of `hashes` that the repository has, and every commit between them."""
         asked = "".join(f"{one}\n" for one in hashes if re.fullmatch(r"[0-9a-f]{40,64}", one))
-        answers = _git(self.root, "cat-file", "--batch-check", stdin=asked) or ""
+        answers = ask_git(self.root, "cat-file", "--batch-check", stdin=asked) or ""
         known = [line.split()[0] for line in answers.splitlines() if line.split()[1] == "commit"]
         if not known:
             return []
@@ -74,8 +78,8 @@ class Repository:
 
     def _log(self, revisions: list[str], *options: str) -> list[Commit]:
         arguments = ["rev-list", "--no-commit-header", "--format=%H%x00%ct%x00%P%x00%s", *options, "--stdin"]
-        lines = _git(self.root, *arguments, stdin="\n".join(revisions) + "\n") or ""
-        prefix = commit_url_prefix(_git(self.root, "config", "remote.origin.url") or "")
+        lines = ask_git(self.root, *arguments, stdin="\n".join(revisions) + "\n") or ""
+        prefix = commit_url_prefix(ask_git(self.root, "config", "remote.origin.url") or "")
         commits = []
         for line in filter(None, lines.split("\n")):
             full_hash, seconds, parents, subject = line.split("\0", 3)
@@ -90,9 +94,19 @@ def commit_url_prefix(remote: str) -> str:
     return f"https://{match[1] or match[2]}/{match[3]}/commit/" if match else ""
 
 
-def _git(folder: Path, *arguments: str, stdin: str = "") -> str | None:
+def run_git(*arguments: str, folder: Path = Path(), stdin: bytes = b"", config: Iterable[str] = ()) -> bytes:
+    """Git's output. `config` has settings such as "user.name=Longwatch"."""
+    options = [part for setting in config for part in ("-c", setting)]
+    done = subprocess.run(["git", "-C", folder, *options, *arguments], input=stdin, capture_output=True)
+    if done.returncode != 0:
+        said = re.sub(r"(?<=://)[^/@\s]+@", "", done.stderr.decode(errors="replace"))  # a remote's token
+        raise GitError(f"git {arguments[0]} failed: {' '.join(said.split())[:400]}")
+    return done.stdout
+
+
+def ask_git(folder: Path, *arguments: str, stdin: str = "") -> str | None:
+    """Git's answer as text. None if it has none, or is not installed."""
     try:
-        done = subprocess.run(["git", "-C", folder, *arguments], input=stdin.encode(), capture_output=True)
-    except (OSError, ValueError):
+        return run_git(*arguments, folder=folder, stdin=stdin.encode()).decode(errors="replace").rstrip("\n")
+    except (GitError, OSError, ValueError):
         return None
-    return done.stdout.decode(errors="replace").rstrip("\n") if done.returncode == 0 else None
