@@ -1,6 +1,6 @@
 """The records that go into the store and come out of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -223,6 +223,13 @@ class Triage:
     accepted: bool
     note: str
     created_at: datetime
+
+
+def by_series(observations: Iterable[Observation]) -> dict[int, list[Observation]]:
+    grouped: dict[int, list[Observation]] = {}
+    for observation in observations:
+        grouped.setdefault(observation.series_id, []).append(observation)
+    return grouped
 
 
 def outcome(observations: Sequence[Observation]) -> tuple[Status, str]:

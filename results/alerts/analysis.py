@@ -70,7 +70,7 @@ def analyse(store: Store, settings: Settings, progress: Progress = iter) -> dict
         for one, rule in rules.items()
         if not rule.ignore
     }
-    line = [commit.hash for commit in store.line if commit.hash in store.run_ids]
+    line = [commit.hash for commit in store.measured]
     findings = _load(store, stamps, line)
     stale = [one for one in stamps if one not in findings]
     young = {}

@@ -45,7 +45,7 @@ def record_deliveries(connection: "Connection", project: str, deliveries: Iterab
 
 def delivered_commits(store: Store, alerts: Sequence[Alert]) -> set[str]:
     """The commits of those alerts that the webhook has had, under that commit or another."""
-    order = {commit.hash: index for index, commit in enumerate(store.commits)}
+    order = store.commit_position
     commits = set()
     for delivery in stored_deliveries(store.database, store.project):
         commits.add(delivery.commit)

@@ -60,7 +60,7 @@ def find_regressions(
     ends = {commit.hash for shift in shifts for commit in (shift.commit, shift.last_good) if commit}
     packages = store.packages(run_id for one in ends for run_id in store.run_ids[one])
     alerts = tuple(_alert(store, group, packages) for group in by_commit.values())
-    num_commits = sum(commit.hash in store.run_ids for commit in store.line)
+    num_commits = len(store.measured)
     return Regressions(
         store.project, alerts, machine_changes, len(findings), num_commits, len(store.commits) - num_commits
     )
@@ -85,7 +85,7 @@ def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:
     mates = [one.id for one in witnesses([move.series for move in shifted.values()], store.series.values())]
     if not mates or alert.last_good is None:
         return explain(shifted.values())
-    measured = [commit.hash for commit in store.line if commit.hash in store.run_ids]
+    measured = [commit.hash for commit in store.measured]
     good, bad = measured.index(alert.last_good.hash), measured.index((alert.shifts[0].drift_end or alert.commit).hash)
     fixed_in = alert.shifts[0].fixed_in
     stop = min(bad + 3, max(measured.index(fixed_in.hash), bad + 1)) if fixed_in else bad + 3
@@ -218,7 +218,7 @@ def _set_machine_apart(store: Store, shifts: Iterable[Shift]) -> tuple[list[Shif
 
 def _episodes(store: Store, machine: Machine, excused: list[tuple[Shift, float]]) -> Iterable[MachineChange]:
     """Noisy series place one change a commit or two apart, which must still give one note."""
-    order = {commit.hash: index for index, commit in enumerate(store.commits)}
+    order = store.commit_position
     episodes = [[excused[0]]]
     for earlier, later in pairwise(excused):
         if order[later[0].commit.hash] - order[earlier[0].commit.hash] > 2:

@@ -29,7 +29,7 @@ def decide(store: Store, alert: Alert, *, accepted: bool, note: str = "") -> Non
 
 def apply_triage(store: Store, shifts: Iterable[Shift]) -> list[Shift]:
     shifts = list(shifts)
-    order = {commit.hash: index for index, commit in enumerate(store.commits)}
+    order = store.commit_position
     of_series, at_commit = defaultdict(list), defaultdict(list)
     for index, shift in enumerate(shifts):
         of_series[shift.series.id].append(index)

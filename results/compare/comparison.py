@@ -1,4 +1,4 @@
-"""Compares two sets of measurements. Pure: `compare_stored` fetches them for two commits."""
+"""Compares two sets of measurements. Pure: `stored` fetches them for two commits."""
 
 import math
 from collections import Counter, defaultdict
@@ -17,7 +17,7 @@ from longwatch.results.compare.estimate import (
 )
 from longwatch.results.compare.explain import Explanation, Move, explain
 from longwatch.results.compare.verdict import Verdict, judge
-from longwatch.results.records import Cell, Commit, Kind, Observation, Series, Status, outcome, ratio_of
+from longwatch.results.records import Cell, Commit, Kind, Observation, Series, Status, by_series, outcome, ratio_of
 from longwatch.results.settings import NOISY_KINDS, TIMED_KINDS, UNJUDGED_KINDS, Rule, Settings
 
 FALSE_ALARM_RATE = 0.02  # For a whole comparison, however many series it has.
@@ -93,8 +93,8 @@ def compare(
     for a caller who knows more, such as which executions were interleaved.
     """
     settings = settings or Settings()
-    before, after = _by_series(base_observations, series), _by_series(head_observations, series)
-    rules = {one: settings.rule(series[one]) for one in before.keys() | after.keys()}
+    before, after = by_series(base_observations), by_series(head_observations)
+    rules = {one: settings.rule(series[one]) for one in before.keys() | after.keys() if one in series}
     rules = {one: rule for one, rule in sorted(rules.items()) if not rule.ignore}
     evidence = {
         one: Evidence(series[one], _succeeded(before[one]), _succeeded(after[one]), (history or {}).get(one, ()))
@@ -214,14 +214,6 @@ def _machine_notes(changes: Mapping[str, float], rows: Sequence[Row]) -> tuple[s
         for machine, change in changes.items()
         if machine in names
     )
-
-
-def _by_series(observations: Iterable[Observation], series: Mapping[int, Series]) -> Side:
-    grouped: dict[int, list[Observation]] = {}
-    for observation in observations:
-        if observation.series_id in series:
-            grouped.setdefault(observation.series_id, []).append(observation)
-    return grouped
 
 
 def _status(side: Side, series_id: int) -> Status | None:

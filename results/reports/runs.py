@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from longwatch.results.records import Cell, Kind, Observation, Run, Series, Status
+from longwatch.results.records import Cell, Kind, Observation, Run, Series, Status, by_series
 from longwatch.results.reports.text import Labels, one_line, plain_table, reason_summary
 from longwatch.results.settings import UNJUDGED_KINDS
 from longwatch.results.store import Store, to_point
@@ -17,11 +17,8 @@ def render_runs(store: Store, runs: Sequence[Run]) -> str:
 
 
 def _render_run(store: Store, run: Run) -> str:
-    by_series = defaultdict(list)
-    for observation in store.observations(run_ids=[run.id]):
-        by_series[observation.series_id].append(observation)
     suites: dict[str, _Results] = defaultdict(list)
-    for series_id, observations in by_series.items():
+    for series_id, observations in by_series(store.observations(run_ids=[run.id])).items():
         series = store.series[series_id]
         if series.kind not in UNJUDGED_KINDS:
             suites[series.cell.suite].append((series, observations))

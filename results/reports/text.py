@@ -65,24 +65,18 @@ class Labels:
     """Describes series by what tells them apart. What they all share is said once, in `shared`."""
 
     def __init__(self, series: Sequence[Series]) -> None:
-        values: dict[str, set[str]] = {}
-        for one in series:
-            for name, value in self._traits(one).items():
-                values.setdefault(name, set()).add(str(value))
-        counts = {name: sum(name in self._traits(one) for one in series) for name in values if len(values[name]) == 1}
-        self._shared = {name: values[name].pop() for name, count in counts.items() if count == len(series)}
+        first, *others = [self._traits(one) for one in series] or [{}]
+        self._shared = {name: value for name, value in first.items() if all(one.get(name) == value for one in others)}
         self.shared = format_params(self._shared)
 
     def of(self, series: Series) -> str:
         return format_params({name: value for name, value in self._traits(series).items() if name not in self._shared})
 
     @staticmethod
-    def _traits(series: Series) -> dict[str, object]:
-        where = {"machine": series.machine.name, "environment": series.environment}
-        return {
-            **series.params,
-            **{name: value for name, value in where.items() if value and name not in series.params},
-        }
+    def _traits(series: Series) -> dict[str, str]:
+        place = {"machine": series.machine.name, "environment": series.environment}
+        params = {name: str(value) for name, value in series.params.items()}
+        return params | {name: value for name, value in place.items() if value and name not in params}
 
 
 def _without_empty_columns(header: Sequence[str], rows: Sequence[Sequence[str]]) -> list[list[str]]:

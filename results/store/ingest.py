@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Table, bindparam, select, text
 
 from longwatch.results.encoding import pack_samples, storable, to_epoch, to_json
-from longwatch.results.records import Commit, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
+from longwatch.results.records import Cell, Commit, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
 from longwatch.results.store import schema
 
 _COLUMNS = ("run_id", "series_id", "status", "value", "samples", "reason", "details")
@@ -110,19 +110,8 @@ class Ingest:
     def _run_row(self, run: Run) -> dict[str, Any]:
         commit = self._commit_row(run.project, run.commit)
         self._connection.execute(_MERGE_COMMIT, commit)
-        plain = (
-            "batch",
-            "environment",
-            "source",
-            "status",
-            "host",
-            "profile",
-            "jobs",
-            "shard",
-            "dirty",
-            "working_tree",
-        )
-        return {name: getattr(run, name) for name in plain} | {
+        as_they_are = {name: value for name, value in vars(run).items() if name in schema.runs.c and name != "id"}
+        return as_they_are | {
             "commit_id": self._connection.scalar(_FIND_COMMIT, commit),
             "machine_id": self._machine_id(run.machine),
             "started_at": to_epoch(run.started_at),
@@ -130,7 +119,7 @@ class Ingest:
             "updated_at": time.time(),
             "packages": to_json(dict(run.packages)),
             "details": to_json(dict(run.details)),
-            "planned": to_json([[cell.suite, dict(cell.params)] for cell in run.planned]),
+            "planned": cells_json(run.planned),
         }
 
     def _resume_import(self, run_id: int, run: Run) -> None:
@@ -192,6 +181,10 @@ class Ingest:
             if batches:
                 self._connection.exec_driver_sql(self._insert_sql(schema.measurements, _COLUMNS, num_rows), batches)
                 del pending[: len(batches) * size]
+
+
+def cells_json(cells: Iterable[Cell]) -> str:
+    return to_json([[cell.suite, dict(cell.params)] for cell in cells])
 
 
 def _fields(measurement: Measurement) -> tuple[Any, ...]:

@@ -28,6 +28,7 @@ from longwatch.results.records import (
     Series,
     Status,
     Triage,
+    by_series,
     outcome,
 )
 from longwatch.results.store.database import Database, id_list
@@ -79,7 +80,11 @@ class Store:
             "SELECT hash, date, subject, parents, url FROM commits WHERE project_id = :project"
             " ORDER BY COALESCE(date, recorded_at), id"
         )
-        return Ancestry([Commit(row[0], from_epoch(row[1]), row[2], tuple(row[3].split()), row[4]) for row in rows])
+        commits = [
+            Commit(commit_hash, from_epoch(date), subject, tuple(parents.split()), url)
+            for commit_hash, date, subject, parents, url in rows
+        ]
+        return Ancestry(commits)
 
     @cached_property
     def run_ids(self) -> dict[str, list[int]]:
@@ -105,6 +110,11 @@ class Store:
         return [commit for commit in self.ancestry.ordered if commit.hash in self.run_ids]
 
     @cached_property
+    def commit_position(self) -> dict[str, int]:
+        """Places in `commits`."""
+        return {commit.hash: index for index, commit in enumerate(self.commits)}
+
+    @cached_property
     def line(self) -> list[Commit]:
         """The commits of the tip's branch, measured or not, oldest first."""
         return self.ancestry.line(self.tip)
@@ -121,30 +131,22 @@ class Store:
     @cached_property
     def machines(self) -> dict[int, Machine]:
         rows = self._query("SELECT id, fingerprint, name, hardware FROM machines")
-        return {row[0]: Machine(row[1], row[2], json.loads(row[3])) for row in rows}
+        return {one: Machine(fingerprint, name, json.loads(hardware)) for one, fingerprint, name, hardware in rows}
 
     @cached_property
     def series(self) -> dict[int, Series]:
         rows = self._query(
-            "SELECT benchmark, params, unit, kind, higher_is_better, version, suite, name, id, machine_id, environment"
+            "SELECT params, id, machine_id, environment, benchmark, unit, kind, higher_is_better, version, suite, name"
             " FROM series WHERE project_id = :project ORDER BY id"
         )
-        all_params = json.loads(f"[{','.join(row[1] for row in rows)}]")
-        return {
-            row[8]: Series(
-                row[0],
-                params,
-                row[2],
-                Kind(row[3]),
-                bool(row[4]),
-                *row[5:8],
-                id=row[8],
-                machine=self.machines[row[9]],
-                environment=row[10],
-            )
-            for row, params in zip(rows, all_params, strict=True)
-            if row[9] in self.machines
-        }
+        all_params = json.loads(f"[{','.join(params for params, *_ in rows)}]")  # one call is much quicker than many
+        series = {}
+        for row, params in zip(rows, all_params, strict=True):
+            _, series_id, machine_id, environment, benchmark, unit, kind, higher_is_better, version, suite, name = row
+            if machine := self.machines.get(machine_id):
+                metric = (benchmark, params, unit, Kind(kind), bool(higher_is_better), version, suite, name)
+                series[series_id] = Series(*metric, id=series_id, machine=machine, environment=environment)
+        return series
 
     def packages(self, run_ids: Iterable[int]) -> dict[int, dict[str, str]]:
         rows = self._query(f"SELECT id, packages FROM runs WHERE id IN {id_list(run_ids)}")
@@ -153,10 +155,10 @@ class Store:
     def runs(self, ids: Iterable[int] | None = None, *, limit: int | None = None) -> list[Run]:
         """Newest first."""
         wanted = None if ids is None else set(ids)
-        chosen = [row[0] for row in reversed(self._run_index) if wanted is None or row[0] in wanted][:limit]
-        rows = self._query(f"SELECT {', '.join(_RUN_COLUMNS)} FROM runs WHERE id IN {id_list(chosen)}")
-        fields = {row[0]: dict(zip(_RUN_COLUMNS, row, strict=True)) for row in rows}
-        hashes = {row[0]: row[1] for row in self._run_index}
+        hashes = {run_id: commit_hash for run_id, commit_hash, _, _ in reversed(self._run_index)}
+        chosen = [run_id for run_id in hashes if wanted is None or run_id in wanted][:limit]
+        rows = self._query(f"SELECT id, {', '.join(_RUN_COLUMNS)} FROM runs WHERE id IN {id_list(chosen)}")
+        fields = {run_id: dict(zip(_RUN_COLUMNS, row, strict=True), id=run_id) for run_id, *row in rows}
         return [self._run(fields[run_id], self.ancestry.commits[hashes[run_id]]) for run_id in chosen]
 
     def run_counts(self, run_ids: Iterable[int]) -> dict[int, Counter[Status]]:
@@ -189,19 +191,12 @@ class Store:
             f" WHERE {self._selection(run_ids, series_ids)} ORDER BY id"
         )
         statuses = {status.value: status for status in Status}
-        return [
-            Observation(
-                one,
-                run,
-                statuses[status],
-                value,
-                unpack_samples(samples),
-                reason or "",
-                json.loads(details) if details else None,
-            )
-            for one, run, status, value, samples, reason, details in rows
-            if one in self.series
-        ]
+        observations = []
+        for series_id, run_id, status, value, packed, reason, details in rows:
+            if series_id in self.series:
+                samples, parsed = unpack_samples(packed), json.loads(details) if details else None
+                observations.append(Observation(series_id, run_id, statuses[status], value, samples, reason, parsed))
+        return observations
 
     def observations_at(self, commit_hash: str, series_ids: Iterable[int] | None = None) -> list[Observation]:
         return self.observations(run_ids=self.run_ids.get(commit_hash, ()), series_ids=series_ids)
@@ -215,9 +210,7 @@ class Store:
 
     def snapshot(self, commit_hash: str) -> dict[int, Point]:
         """Every series' point at one commit."""
-        grouped = defaultdict(list)
-        for observation in self.observations_at(commit_hash):
-            grouped[observation.series_id].append(observation)
+        grouped = by_series(self.observations_at(commit_hash))
         return {one: to_point(self.ancestry.commits[commit_hash], group) for one, group in grouped.items()}
 
     def history(self, series_id: int) -> list[Point]:
@@ -264,9 +257,8 @@ class Store:
     def _selection(self, run_ids: Iterable[int] | None, series_ids: Iterable[int] | None) -> str:
         if run_ids is None:
             return f"series_id IN {id_list(self.series if series_ids is None else series_ids)}"
-        return f"run_id IN {id_list(run_ids)}" + (
-            "" if series_ids is None else f" AND series_id IN {id_list(series_ids)}"
-        )
+        of_runs = f"run_id IN {id_list(run_ids)}"
+        return of_runs if series_ids is None else f"{of_runs} AND series_id IN {id_list(series_ids)}"
 
     def _query(self, sql: str, **params: Any) -> list[Any]:
         return self.database.query(sql, project=self._project_id, **params)
@@ -284,7 +276,7 @@ class Store:
 
 
 _RUN_COLUMNS = (
-    *("id", "machine_id", "key", "batch", "environment", "source", "status", "host", "profile", "jobs", "shard", "pid"),
+    *("machine_id", "key", "batch", "environment", "source", "status", "host", "profile", "jobs", "shard", "pid"),
     *("dirty", "working_tree", "started_at", "finished_at", "updated_at", "packages", "details", "planned"),
 )
 

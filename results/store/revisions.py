@@ -98,7 +98,7 @@ def resolve(store: Store, revision: str, repository: Repository | None = None) -
 
 
 def _counted_back(store: Store, revision: str) -> Commit | None:
-    measured = [commit for commit in store.line if commit.hash in store.run_ids]
+    measured = store.measured
     match = re.fullmatch(r"([^~^]+)((?:~\d{0,9}|\^)*)", revision)
     if not match or not measured or (match[1] != "HEAD" and not match[2]):
         return None

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from hashlib import sha256
 
-from sqlalchemy import text
+from sqlalchemy import Connection, text
 
 from longwatch.results.encoding import storable, to_epoch, to_json
 from longwatch.results.history.git import Repository
 from longwatch.results.records import Cell, Commit, Measurement, Run, RunStatus, Triage, canonical_json
 from longwatch.results.store import schema
 from longwatch.results.store.database import Database
-from longwatch.results.store.ingest import Ingest
+from longwatch.results.store.ingest import Ingest, cells_json
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,7 @@ class Writer:
         )
         with self._database.transaction() as connection:
             run = replace(run, id=Ingest(connection).run_id(run))
-            claim = {"pid": os.getpid(), "host": run.host, "status": run.status, "finished_at": None}
-            connection.execute(schema.runs.update().where(schema.runs.c.id == run.id).values(claim))
+            _update_run(connection, run, pid=os.getpid(), host=run.host, status=run.status, finished_at=None)
         return run
 
     def add(self, run: Run, measurements: Iterable[Measurement]) -> None:
@@ -50,19 +49,17 @@ class Writer:
             ingest = Ingest(connection)
             ingest.add(run, measurements)
             ingest.finish()
-            connection.execute(schema.runs.update().where(schema.runs.c.id == run.id).values(updated_at=time.time()))
+            _update_run(connection, run, updated_at=time.time())
 
     def finish_run(self, run: Run, status: RunStatus = RunStatus.COMPLETE) -> None:
         now = time.time()
         with self._database.transaction() as connection:
-            ended = {"status": status, "finished_at": now, "updated_at": now}
-            connection.execute(schema.runs.update().where(schema.runs.c.id == run.id).values(ended))
+            _update_run(connection, run, status=status, finished_at=now, updated_at=now)
 
     def replan(self, run: Run, cells: Iterable[Cell]) -> None:
         """Replaces the cells that a run is meant to hold."""
-        planned = to_json([[cell.suite, dict(cell.params)] for cell in cells])
         with self._database.transaction() as connection:
-            connection.execute(schema.runs.update().where(schema.runs.c.id == run.id).values(planned=planned))
+            _update_run(connection, run, planned=cells_json(cells))
 
     def import_runs(self, runs: Iterable[tuple[Run, Iterable[Measurement]]]) -> ImportCounts:
         """Stores the measurements that are not stored yet, or none at all if `runs` raises.
@@ -79,8 +76,7 @@ class Writer:
     def record_commits(self, project: str, commits: Iterable[Commit], tip: str | None = None) -> None:
         """Stores commits, measured or not, and fills in what is missing from known ones."""
         with self._database.transaction() as connection:
-            ingest = Ingest(connection)
-            ingest.add_commits(project, commits)
+            Ingest(connection).add_commits(project, commits)
             if tip:
                 connection.execute(schema.projects.update().where(schema.projects.c.name == project).values(tip=tip))
 
@@ -123,6 +119,10 @@ class Writer:
             )
             project_id = Ingest(connection).project_id(project)
             connection.execute(statement, {"project_id": project_id, "key": key, "content": content})
+
+
+def _update_run(connection: Connection, run: Run, **values: object) -> None:
+    connection.execute(schema.runs.update().where(schema.runs.c.id == run.id).values(values))
 
 
 def _derived_key(run: Run) -> str:
