@@ -141,14 +141,14 @@ def _lasting_steps(points: list[Point], hashes: set[str]) -> list[Step]:
         back = next((i for i in range(start, len(values)) if abs(values[i] - before) < abs(values[i] - after)), None)
         # Coming back from a single odd point, such as a lucky run, proves little.
         is_return = start >= 2 and abs(after - values[start - 2]) < abs(after - before) / 2
-        is_doubtful = is_return or (back or len(values)) - start < POINTS_TO_CONFIRM
+        is_suspected = is_return or (back or len(values)) - start < POINTS_TO_CONFIRM
         if len(values) < POINTS_TO_DETECT:
-            steps[start] = step_at(start, is_doubtful)
+            steps[start] = step_at(start, is_suspected)
             if back:
                 steps[back] = Step(
                     points[back].commit.hash, points[back - 1].commit.hash, after, values[back], suspected=True
                 )
-        elif not is_doubtful:
+        elif not is_suspected:
             steps[start] = step_at(start, False)
     return [steps[index] for index in sorted(steps)]
 

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
 from longwatch.results.alerts.shifts import Alert
-from longwatch.results.alerts.triage import slack
+from longwatch.results.alerts.triage import is_within, position_tolerance
 from longwatch.results.encoding import to_json
 from longwatch.results.store import Store
 from longwatch.results.store.database import Database
@@ -53,14 +53,14 @@ def delivered_commits(store: Store, alerts: Sequence[Alert]) -> set[str]:
             continue
         good, bad, keys = order[delivery.last_good], order[delivery.commit], set(delivery.metric_keys)
         related = [
-            (order[alert.commit.hash], alert.commit.hash, max(map(slack, shared)))
+            (order[alert.commit.hash], alert.commit.hash, max(map(position_tolerance, shared)))
             for alert in alerts
             if (shared := [shift for shift in alert.shifts if shift.series.key in keys])
         ]
         # Measuring the commits in a gap moves an alert into it, and more points after it can move it a little.
-        inside = {commit for place, commit, _ in related if good < place <= bad}
+        inside = {commit for place, commit, _ in related if is_within(place, good, bad)}
         near = [
-            (abs(place - bad), commit) for place, commit, leeway in related if good - leeway < place <= bad + leeway
+            (abs(place - bad), commit) for place, commit, tolerance in related if is_within(place, good, bad, tolerance)
         ]
         commits |= inside or {commit for _, commit in sorted(near)[:1]}
     return commits

@@ -12,7 +12,7 @@ from longwatch.results.alerts.analysis import Progress, analyse
 from longwatch.results.alerts.shifts import ALIKE, Alert, MachineChange, Shift, State, shifts_of
 from longwatch.results.alerts.triage import apply_triage
 from longwatch.results.compare.estimate import machine_change, relative_change
-from longwatch.results.compare.explain import Explanation, Move, explain, witnesses
+from longwatch.results.compare.explain import Explanation, Move, explain, related_series
 from longwatch.results.compare.stored import package_changes, select_series
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Kind, Machine
@@ -53,7 +53,7 @@ def find_regressions(
         if found.steps or found.outages
         for shift in shifts_of(store, chosen[one], found, settings.rule(chosen[one]))
     ]
-    shifts, machine_changes = _set_machine_apart(store, shifts)
+    shifts, machine_changes = _separate_machine_changes(store, shifts)
     by_commit = defaultdict(list)
     for shift in sorted(apply_triage(store, _with_causes(store, shifts)), key=_urgency):
         by_commit[shift.blamed.hash].append(shift)
@@ -82,16 +82,16 @@ def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:
         for shift in alert.shifts
         if shift.before is not None and shift.after is not None
     }
-    mates = [one.id for one in witnesses([move.series for move in shifted.values()], store.series.values())]
-    if not mates or alert.last_good is None:
+    related = [one.id for one in related_series([move.series for move in shifted.values()], store.series.values())]
+    if not related or alert.last_good is None:
         return explain(shifted.values())
     measured = [commit.hash for commit in store.measured]
     good, bad = measured.index(alert.last_good.hash), measured.index((alert.shifts[0].drift_end or alert.commit).hash)
     fixed_in = alert.shifts[0].fixed_in
     stop = min(bad + 3, max(measured.index(fixed_in.hash), bad + 1)) if fixed_in else bad + 3
     before, after = (
-        _values(store, mates, measured[max(good - 2, 0) : good + 1]),
-        _values(store, mates, measured[bad:stop]),
+        _values(store, related, measured[max(good - 2, 0) : good + 1]),
+        _values(store, related, measured[bad:stop]),
     )
     others = []
     for one in before.keys() & after.keys():
@@ -122,9 +122,9 @@ def _with_causes(store: Store, shifts: list[Shift]) -> list[Shift]:
         causes: dict[Hashable, Commit] = {}
         for shift in here:
             if cause := _cause_in_gap(shift, earlier[shift.series.benchmark], position):
-                causes.setdefault(_occasion(shift), cause)
+                causes.setdefault(_cause_key(shift), cause)
         for shift in here:
-            traced.append(replace(shift, cause=causes.get(_occasion(shift))))
+            traced.append(replace(shift, cause=causes.get(_cause_key(shift))))
             earlier[shift.series.benchmark].append(traced[-1])
     return traced
 
@@ -142,7 +142,7 @@ def _cause_in_gap(shift: Shift, earlier: Sequence[Shift], position: Mapping[str,
     return None
 
 
-def _occasion(shift: Shift) -> Hashable:
+def _cause_key(shift: Shift) -> Hashable:
     return shift.series.machine, shift.series.environment, shift.last_good, shift.category
 
 
@@ -195,7 +195,7 @@ class _Probe:
         return change if abs(change) > 2.5 * self._noise * math.sqrt(1 / len(old) + 1 / len(new)) else 0.0
 
 
-def _set_machine_apart(store: Store, shifts: Iterable[Shift]) -> tuple[list[Shift], tuple[MachineChange, ...]]:
+def _separate_machine_changes(store: Store, shifts: Iterable[Shift]) -> tuple[list[Shift], tuple[MachineChange, ...]]:
     probes: dict[Machine, list[_Probe]] = defaultdict(list)
     for one in store.series.values():
         if one.kind is Kind.PROBE:

@@ -45,7 +45,7 @@ def apply_triage(store: Store, shifts: Iterable[Shift]) -> list[Shift]:
             near = [
                 (abs(place - bad), index)
                 for index, place in places.items()
-                if good - slack(shifts[index]) < place <= bad + slack(shifts[index]) or place == bad
+                if is_within(place, good, bad, position_tolerance(shifts[index])) or place == bad
             ]
             if near:
                 decisions[min(near)[1]] = decision
@@ -71,7 +71,11 @@ def _not_covered(decision: Triage, shifts: Mapping[int, Shift]) -> list[int]:
     return [index for index, one in shifts.items() if one.cause and one.size > ALIKE * largest]
 
 
-def slack(shift: Shift) -> int:
+def is_within(place: int, good: int, bad: int, tolerance: int = 0) -> bool:
+    return good - tolerance < place <= bad + tolerance
+
+
+def position_tolerance(shift: Shift) -> int:
     """Measured commits by which the detector may move a step as it learns more. Exact findings stay put."""
     if shift.after is None or shift.series.kind in EXACT_KINDS:
         return 0

@@ -142,10 +142,10 @@ def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine
     drift = 0.0
     if series.kind in TIMED_KINDS and estimate.basis is not Basis.PAIRS:
         drift = machine_changes.get(series.machine.fingerprint, 0.0) * (-1 if rule.higher_is_better else 1)
-    verdict, reach, note = judge(estimate, rule, tail, drift)
+    verdict, half_width, note = judge(estimate, rule, tail, drift)
     interval = None
     if ratio is not None and is_positive and estimate.basis is not Basis.THRESHOLD:
-        factor = math.exp(min(reach, 20))
+        factor = math.exp(min(half_width, 20))
         interval = (ratio / factor, ratio * factor)
     return Row(series, verdict, base, head, ratio, interval, estimate.basis, note)
 

@@ -20,10 +20,10 @@ _MEDIAN_EFFICIENCY = 1.2  # A median's error, as a multiple of a mean's.
 _MIN_DEGREES = 4  # With fewer, the noise between runs counts as unknown.
 _BORROWED_DEGREES = 4  # What the other series' noise is worth as a guide to this one's.
 _MIN_HISTORY = 7
-_MIN_CROWD = 10
+_MIN_GROUP_SIZE = 10
 _SPIKY_SHARE = 0.1  # Where this many of the series have spiked, any may.
 _SPIKE_HEADROOM = 1.2
-_STRAY_SIGMAS = 3.5
+_OUTLIER_SIGMAS = 3.5
 # However noisy a machine looks, a mere guess at its noise never hides a change of more than 35%.
 MAX_GUESS = math.log(1.35)
 
@@ -41,7 +41,7 @@ class Basis(StrEnum):
 class Estimate(NamedTuple):
     """`error` is the standard error of `change`, known with `degrees` of freedom.
 
-    `guessed_error` stands for the noise between runs where that was not measured. A change up to `doubt` is
+    `guessed_error` stands for the noise between runs where that was not measured. A change up to `outlier_limit` is
     of a size that this machine produces by itself now and then.
     """
 
@@ -50,7 +50,7 @@ class Estimate(NamedTuple):
     degrees: float = 0.0
     basis: Basis = Basis.THRESHOLD
     guessed_error: float = 0.0
-    doubt: float = 0.0
+    outlier_limit: float = 0.0
 
 
 class Evidence(NamedTuple):
@@ -74,7 +74,7 @@ class _Noise(NamedTuple):
     sample_weight: float
 
 
-class _Crowd(NamedTuple):
+class _GroupNoise(NamedTuple):
     """What is usual among similar series. `scatter` is how far cells disagree about their benchmark's change."""
 
     run_sigma: float
@@ -107,12 +107,12 @@ def estimate_changes(evidence: Mapping[int, Evidence]) -> dict[int, Estimate]:
         groups[one.series.kind, one.series.machine.fingerprint].append(_measure_noise(one))
     estimates: dict[int, Estimate] = {}
     for noises in groups.values():
-        crowd = _crowd(noises)
-        estimates |= {noise.series.id: _estimate(noise, crowd) for noise in noises}
+        group = _group_noise(noises)
+        estimates |= {noise.series.id: _estimate(noise, group) for noise in noises}
     return estimates
 
 
-def _crowd(noises: list[_Noise]) -> _Crowd:
+def _group_noise(noises: list[_Noise]) -> _GroupNoise:
     changes = defaultdict(list)
     for noise in noises:
         changes[noise.series.benchmark].append(noise.change)
@@ -121,34 +121,34 @@ def _crowd(noises: list[_Noise]) -> _Crowd:
     sampled = [noise for noise in noises if noise.sample_degrees]
     residuals = [abs(noise.change - centres[noise.series.benchmark]) for noise in sampled]
     spikes = [noise.spike for noise in noises if noise.spike]
-    return _Crowd(
+    return _GroupNoise(
         run_sigma=_usual([noise.run_sigma for noise in noises if noise.run_degrees >= _MIN_DEGREES]),
         sample_sigma=_usual([noise.sample_sigma for noise in sampled]),
         spike=max(spikes) if len(spikes) >= max(2, _SPIKY_SHARE * len(noises)) else 0.0,
-        scatter=_MAD_TO_SIGMA * median(residuals) if len(sampled) >= _MIN_CROWD else 0.0,
+        scatter=_MAD_TO_SIGMA * median(residuals) if len(sampled) >= _MIN_GROUP_SIZE else 0.0,
         centres=centres,
     )
 
 
-def _estimate(noise: _Noise, crowd: _Crowd) -> Estimate:
+def _estimate(noise: _Noise, group: _GroupNoise) -> Estimate:
     change = noise.change
     run_weight = math.hypot(*map(_median_error, noise.num_executions))
-    sample_sigma = _moderated(noise.sample_sigma, noise.sample_degrees, crowd.sample_sigma)
+    sample_sigma = _moderated(noise.sample_sigma, noise.sample_degrees, group.sample_sigma)
     sample_error = sample_sigma * noise.sample_weight
     # On a noisy machine one cell may stray far by chance. A benchmark's cells do not all stray together.
-    is_alone = crowd.centres[noise.series.benchmark] / (change or 1) < 0.5
+    is_alone = group.centres[noise.series.benchmark] / (change or 1) < 0.5
     if noise.run_degrees >= _MIN_DEGREES:
-        error = max(_moderated(noise.run_sigma, noise.run_degrees, crowd.run_sigma) * run_weight, sample_error)
+        error = max(_moderated(noise.run_sigma, noise.run_degrees, group.run_sigma) * run_weight, sample_error)
         # Where runs have been seen to spike, the next may too. A median of three resists that.
-        spike = max(noise.spike, crowd.spike) if is_alone else min(noise.spike, MAX_GUESS)
-        doubt = _SPIKE_HEADROOM * spike if min(noise.num_executions) < 3 else 0.0
-        return Estimate(change, error, noise.run_degrees + _BORROWED_DEGREES, Basis.RUNS, doubt=doubt)
+        spike = max(noise.spike, group.spike) if is_alone else min(noise.spike, MAX_GUESS)
+        outlier_limit = _SPIKE_HEADROOM * spike if min(noise.num_executions) < 3 else 0.0
+        return Estimate(change, error, noise.run_degrees + _BORROWED_DEGREES, Basis.RUNS, outlier_limit=outlier_limit)
     if not noise.sample_degrees and not noise.run_degrees:
         return Estimate(change)
     error = max(sample_error, noise.run_sigma * run_weight)
     degrees = max(noise.sample_degrees, noise.run_degrees) + _BORROWED_DEGREES
-    doubt = _STRAY_SIGMAS * max(crowd.scatter, crowd.sample_sigma) if is_alone else 0.0
-    return Estimate(change, error, degrees, Basis.SAMPLES, max(sample_sigma, crowd.scatter, error), doubt)
+    outlier_limit = _OUTLIER_SIGMAS * max(group.scatter, group.sample_sigma) if is_alone else 0.0
+    return Estimate(change, error, degrees, Basis.SAMPLES, max(sample_sigma, group.scatter, error), outlier_limit)
 
 
 def _median_error(count: int) -> float:

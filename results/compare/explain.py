@@ -15,7 +15,7 @@ AXES = {
     "context length": ("context_length", "input_tokens", "n_prompt", "n_depth", "input_len", "seq_len"),
     "batch size": ("batch_size", "max_concurrency", "batch"),
 }
-_CELL_WITNESSES = (Kind.PHASE, *EXACT_KINDS)
+_EXPLAINING_KINDS = (Kind.PHASE, *EXACT_KINDS)
 _PHASE_WORDS = {"kv_write": "KV write", "linear": "linear layers"}
 
 
@@ -91,14 +91,14 @@ def explain(moves: Iterable[Move]) -> dict[int, Explanation]:
     return explanations
 
 
-def witnesses(regressed: Collection[Series], candidates: Iterable[Series]) -> list[Series]:
+def related_series(regressed: Collection[Series], candidates: Iterable[Series]) -> list[Series]:
     """The other series that `explain` would look at: the same cells' phases and counters, and curve neighbours."""
     cells, benchmarks = {_cell_key(one) for one in regressed}, {one.benchmark for one in regressed}
     curves = {key for one in regressed for _, key, _ in _curves(one)}
     found = {
         one
         for one in candidates
-        if (one.kind in _CELL_WITNESSES and _cell_key(one) in cells)
+        if (one.kind in _EXPLAINING_KINDS and _cell_key(one) in cells)
         or (curves and one.benchmark in benchmarks and any(key in curves for _, key, _ in _curves(one)))
     }
     return sorted(found.difference(regressed), key=lambda one: one.id)
@@ -135,9 +135,9 @@ def _trends(series: Series, curves: dict[Hashable, list[tuple[float, Move]]]) ->
         if most == least:
             continue
         # The square root of the span lies halfway between a constant cost and a proportional one.
-        halfway, doubt = math.sqrt(most / least), 2 * large.error
+        halfway, margin = math.sqrt(most / least), 2 * large.error
         if large.regressed and large.growth - large.error > max(small.growth, 0) * min(halfway, 2):
             trends[axis] = "grows"
-        elif small.regressed and small.growth / 2 <= large.growth + doubt <= small.growth * halfway:
+        elif small.regressed and small.growth / 2 <= large.growth + margin <= small.growth * halfway:
             trends[axis] = "constant"
     return trends

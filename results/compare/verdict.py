@@ -29,10 +29,10 @@ class Verdict(StrEnum):
 
 
 class Judgement(NamedTuple):
-    """`reach` is half the width of the 95% interval around the change."""
+    """`half_width` is that of the 95% interval around the change."""
 
     verdict: Verdict
-    reach: float
+    half_width: float
     note: str = ""
 
 
@@ -45,39 +45,40 @@ def judge(estimate: Estimate, rule: Rule, tail: float, machine_change: float = 0
     moved = Verdict.IMPROVED if (change > 0) == rule.higher_is_better else Verdict.REGRESSED
     if estimate.basis is Basis.EXACT:
         return Judgement(moved if _exceeds(change, rule.smallest) else Verdict.UNCHANGED, 0.0)
-    reach, margin = _margins(estimate, rule, tail)
+    half_width, margin = _margins(estimate, rule, tail)
     is_blind = estimate.basis is Basis.THRESHOLD
     if not _exceeds(change, rule.blind if is_blind else rule.smallest):
         if is_blind:
-            return Judgement(Verdict.UNCHANGED, reach, _blind_note(rule))
-        if _exceeds(change + reach, rule.tolerance) or _exceeds(change - reach, rule.tolerance):
-            return Judgement(Verdict.INCONCLUSIVE, reach, f"too noisy to rule out {100 * rule.tolerance:g}%")
+            return Judgement(Verdict.UNCHANGED, half_width, _blind_note(rule))
+        if _exceeds(change + half_width, rule.tolerance) or _exceeds(change - half_width, rule.tolerance):
+            return Judgement(Verdict.INCONCLUSIVE, half_width, f"too noisy to rule out {100 * rule.tolerance:g}%")
         if _exceeds(change - machine_change, rule.tolerance) and size < abs(machine_change):
-            return Judgement(Verdict.INCONCLUSIVE, reach, "the machine changed, and this series did not follow")
-        return Judgement(Verdict.UNCHANGED, reach)
+            return Judgement(Verdict.INCONCLUSIVE, half_width, "the machine changed, and this series did not follow")
+        return Judgement(Verdict.UNCHANGED, half_width)
     if change * machine_change > 0 and size <= _PROBE_LEVERAGE * abs(machine_change) + margin / 2:
-        return Judgement(Verdict.INCONCLUSIVE, reach, "the machine changed too")
+        return Judgement(Verdict.INCONCLUSIVE, half_width, "the machine changed too")
     if is_blind:
-        return Judgement(moved, reach, _blind_note(rule))
+        return Judgement(moved, half_width, _blind_note(rule))
     if estimate.basis is Basis.SAMPLES:
         if size > margin and _exceeds(change, rule.blind):
-            return Judgement(moved, reach)
-        return Judgement(Verdict.INCONCLUSIVE, reach, "runs may differ by this much; measure again")
+            return Judgement(moved, half_width)
+        return Judgement(Verdict.INCONCLUSIVE, half_width, "runs may differ by this much; measure again")
     if size > margin:
-        return Judgement(moved, reach)
-    if reach < size <= estimate.doubt:
-        return Judgement(Verdict.INCONCLUSIVE, reach, "earlier runs have spiked this far; measure again")
-    return Judgement(Verdict.INCONCLUSIVE, reach, "may be chance" if size > reach else "within the noise")
+        return Judgement(moved, half_width)
+    if half_width < size <= estimate.outlier_limit:
+        return Judgement(Verdict.INCONCLUSIVE, half_width, "earlier runs have spiked this far; measure again")
+    return Judgement(Verdict.INCONCLUSIVE, half_width, "may be chance" if size > half_width else "within the noise")
 
 
 def _margins(estimate: Estimate, rule: Rule, tail: float) -> tuple[float, float]:
-    """The reach of the 95% interval, and the change that is too large to be chance."""
+    """The half-width of the 95% interval, and the change that is too large to be chance."""
     if estimate.basis is Basis.THRESHOLD:
         return 0.0, math.log1p(rule.blind)
-    reach = t_quantile(0.025, estimate.degrees) * estimate.error
+    half_width = t_quantile(0.025, estimate.degrees) * estimate.error
     margin = t_quantile(tail, estimate.degrees) * estimate.error
     guessed_margin = min(t_quantile(tail, _GUESS_DEGREES) * estimate.guessed_error, MAX_GUESS)
-    return max(reach, min(2 * estimate.guessed_error, guessed_margin)), max(margin, guessed_margin, estimate.doubt)
+    half_width = max(half_width, min(2 * estimate.guessed_error, guessed_margin))
+    return half_width, max(margin, guessed_margin, estimate.outlier_limit)
 
 
 def _exceeds(change: float, fraction: float) -> bool:

@@ -68,8 +68,8 @@ def headline(comparison: Comparison) -> str:
         return ", ".join(parts)
     if comparison.exit_code == 2:
         return "Nothing to judge"
-    num_doubtful = comparison.counts[Verdict.INCONCLUSIVE]
-    return f"No regression found, but {num_doubtful} inconclusive" if num_doubtful else "No regression"
+    num_inconclusive = comparison.counts[Verdict.INCONCLUSIVE]
+    return f"No regression found, but {num_inconclusive} inconclusive" if num_inconclusive else "No regression"
 
 
 def _markdown(
