@@ -1,12 +1,14 @@
 """Every suite: its parameters, metrics and workload. Nothing here imports torch or the code that is measured."""
 
 from .suite import Metric, Param, Params, Suite
-from .workloads.needle.plan import MIN_LENGTH, REVISION, Settings
 
 _ENGINE = ("longwatch.engine.llm", "longwatch.kernels.ops")
 
-_ATTN_TYPE = Param("attn_type", "dense", ("dense", "sparse", "minference", "a_shape"))
-_KV_CACHE_DTYPE = Param("kv_cache_dtype", "auto", ("auto", "fp8", "fp8_e4m3", "fp8_e5m2"))
+ATTN_TYPES = ("dense", "sparse", "minference", "a_shape")
+KV_CACHE_DTYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2")
+
+_ATTN_TYPE = Param("attn_type", "dense", ATTN_TYPES)
+_KV_CACHE_DTYPE = Param("kv_cache_dtype", "auto", KV_CACHE_DTYPES)
 _CHUNK_SIZE = Param("chunk_size", 512)
 
 _TIME_TO_FIRST_TOKEN = Metric("time_to_first_token", "seconds", "latency")
@@ -145,6 +147,10 @@ SOAK = Suite(
     longest_request=lambda p: p["num_turns"] * (p["turn_tokens"] + p["output_tokens"]),
 )
 
+# `longwatch needle` shares these three. Raise the revision when a change to the prompts could move a result.
+NEEDLE_REVISION = 1
+NEEDLE_MIN_LENGTH = 200
+NEEDLE_ANSWER_TOKENS = 16  # seven digits at a token each, and a little for whatever a model puts around them
 NEEDLE_DEPTHS = (10, 50, 90)
 _DENSITY = Metric("density", "fraction", "counter", depends_on_data=lambda p: True)
 
@@ -155,9 +161,9 @@ def _prefill_cost(length: int, attn_type: str) -> float:
 
 NEEDLE_JOB = Suite(
     name="needle_job",
-    revision=REVISION,
+    revision=NEEDLE_REVISION,
     params=(
-        Param("context_length", minimum=MIN_LENGTH),
+        Param("context_length", minimum=NEEDLE_MIN_LENGTH),
         _ATTN_TYPE,
         _KV_CACHE_DTYPE,
         Param("offload", "off", ("off", "on")),
@@ -172,7 +178,7 @@ NEEDLE_JOB = Suite(
     workload="needle_job:measure",
     needs=_ENGINE,
     cost=lambda p: _prefill_cost(p["context_length"], p["attn_type"]),
-    longest_request=lambda p: p["context_length"] + Settings(p["model"]).answer_tokens,
+    longest_request=lambda p: p["context_length"] + NEEDLE_ANSWER_TOKENS,
 )
 
 QUALITY = Suite(
@@ -187,7 +193,7 @@ QUALITY = Suite(
     longest_request=lambda p: p["context_length"] + 1,
 )
 
-_FP8_BY_DEFAULT = Param("kv_cache_dtype", "fp8", _KV_CACHE_DTYPE.choices)
+_FP8_BY_DEFAULT = Param("kv_cache_dtype", "fp8", KV_CACHE_DTYPES)
 _TORCH_TIME = Metric("torch_time", "seconds", "latency")
 
 KERNEL_PREFILL = Suite(

@@ -9,7 +9,8 @@ from typing import Any
 
 from longwatch.benchmarks.job_range import job_range
 from longwatch.benchmarks.suite import SettingsError
-from longwatch.benchmarks.workloads.needle.plan import LOOKUP_MODEL, MIN_LENGTH, Job, Question, Settings
+from longwatch.benchmarks.suites import ATTN_TYPES, KV_CACHE_DTYPES, NEEDLE_MIN_LENGTH
+from longwatch.benchmarks.workloads.needle.plan import LOOKUP_MODEL, Job, Question, Settings
 from longwatch.benchmarks.workloads.needle.prompts import CITIES
 from longwatch.measure.load.answer import parse_json
 from longwatch.measure.needle.haystack_file import read_haystack
@@ -18,8 +19,6 @@ from longwatch.measure.needle.records import digest
 _DEFAULT_MAX_LENGTH = 100_000
 _MAX_QUESTIONS = 10_000
 _ENDPOINT_MARGIN = 32  # where counting is costly one prompt a round is fitted, and the others may be a little longer
-_ATTN_TYPES = ("dense", "sparse", "minference", "a_shape")
-_KV_CACHE_DTYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2")
 _ENGINE_FLAGS = {
     name: f"--{name}"
     for name in ("attn_type", "kv_cache_dtype", "kv_cache_cpu", "pattern_path", "sparse_config", "device")
@@ -64,8 +63,8 @@ def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
     if options.model is None or not (options.model or options.url):
         raise SettingsError("Name a model with --model_name, such as builtin:lookup, or a server with --url.")
     for flag, value, choices in (
-        ("--attn_type", options.attn_type, _ATTN_TYPES),
-        ("--kv_cache_dtype", options.kv_cache_dtype, _KV_CACHE_DTYPES),
+        ("--attn_type", options.attn_type, ATTN_TYPES),
+        ("--kv_cache_dtype", options.kv_cache_dtype, KV_CACHE_DTYPES),
     ):
         if value not in choices:
             raise SettingsError(f"{flag} is {value!r}: choose one of {', '.join(choices)}.")
@@ -153,8 +152,10 @@ def _lengths(options: Options, limit: float) -> list[int]:
         if longest < options.min_length:
             raise SettingsError(f"--max_length {longest:,} is below --min_length {options.min_length:,}: raise it.")
         lengths = _evenly_spaced(options.min_length, longest, options.num_lengths)
-    if lengths[0] < MIN_LENGTH:
-        raise SettingsError(f"A length of {lengths[0]:,} tokens is too short for a haystack: start from {MIN_LENGTH}.")
+    if lengths[0] < NEEDLE_MIN_LENGTH:
+        raise SettingsError(
+            f"A length of {lengths[0]:,} tokens is too short for a haystack: start from {NEEDLE_MIN_LENGTH}."
+        )
     return lengths
 
 

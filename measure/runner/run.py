@@ -14,6 +14,7 @@ from asv.results import Results
 
 from longwatch.measure.console import say
 from longwatch.measure.machine import as_asv_machine
+from longwatch.measure.recording import say_if_working_tree
 from longwatch.measure.runner.asv_results import load_results
 from longwatch.measure.runner.budget import OutOfTime
 from longwatch.measure.runner.commit import CommitRunner
@@ -77,7 +78,7 @@ def run_commits(session: Session, choose: Callable[[], Hashes], loop: CommitLoop
         say("The time budget is spent. Nothing that is left counts as failed, and --resume measures it.")
     recorder = session.recorder
     if any(run.working_tree for run in recorder.runs):
-        say("This is a working-tree run, which stays out of the history: see `longwatch compare HEAD WORKTREE`.")
+        say_if_working_tree(session.project.target(None))
     if recorder.runs:
         say(f"Stored in {recorder.database}." + " Some benchmarks failed: the reasons are above." * recorder.has_failed)
 

@@ -14,7 +14,6 @@ from longwatch.benchmarks.execution import execute
 from longwatch.benchmarks.profile import ProfileCell
 from longwatch.benchmarks.suite import Bench, WrongOutput
 from longwatch.benchmarks.suites import SUITES
-from longwatch.measure.needle import options
 
 SMALL = {
     "inference": {"context_length": 100, "batch_size": 2, "chunk_size": 64, "output_tokens": 4},
@@ -126,4 +125,4 @@ def test_the_suites_and_the_needle_test_offer_every_attention_type_of_the_engine
     from longwatch.benchmarks import suites
     from longwatch.engine.patterns.sparsity import ATTN_TYPES
 
-    assert suites._ATTN_TYPE.choices == options._ATTN_TYPES == ATTN_TYPES
+    assert suites.ATTN_TYPES == ATTN_TYPES

@@ -4,13 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-# Raise it when a change to the prompts could move a result. Results of two revisions never merge.
-REVISION = 1
+from ...suites import NEEDLE_ANSWER_TOKENS, NEEDLE_REVISION
+
 LOOKUP_MODEL = "builtin:lookup"
-MIN_LENGTH = 200
-# Seven digits at a token each, and a little for whatever a model puts around them. An endpoint's answer cannot be
-# begun for it, so it may come as a whole sentence.
-_ANSWER_TOKENS, _ENDPOINT_ANSWER_TOKENS = 16, 48
+_ENDPOINT_ANSWER_TOKENS = 48  # its answer cannot be begun for it, so it may come as a whole sentence
 
 
 class Question(NamedTuple):
@@ -34,11 +31,11 @@ class Settings:
     chunk_size: int | None = None
     url: str = ""  # an endpoint's route, without credentials
     max_tokens: int | None = None
-    revision: int = REVISION
+    revision: int = NEEDLE_REVISION
 
     @property
     def answer_tokens(self) -> int:
-        return self.max_tokens or (_ENDPOINT_ANSWER_TOKENS if self.url else _ANSWER_TOKENS)
+        return self.max_tokens or (_ENDPOINT_ANSWER_TOKENS if self.url else NEEDLE_ANSWER_TOKENS)
 
     @property
     def has_own_needle(self) -> bool:
