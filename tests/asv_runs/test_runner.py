@@ -5,6 +5,7 @@ import os
 
 import pytest
 from asv.commands.run import Run
+from toy_project import Project
 
 
 def measured(project):
@@ -68,6 +69,16 @@ def test_an_existing_environment_gives_a_working_tree_run(toy, longwatch):
     assert code == 0 and "30 s" in out and "working-tree run" in err
     assert [run.working_tree for run in toy.store().runs()] == [True]
     assert longwatch("run", "HEAD~1..HEAD")[0] == 2
+
+
+def test_a_project_whose_folder_was_moved_measures_its_commit_again(toy, longwatch, monkeypatch):
+    commit = toy.commit_toy()
+    assert longwatch("run", "--jobs", "0-1")[0] == 0
+    moved = Project(toy.root.rename(toy.root.with_name("moved")))
+    monkeypatch.chdir(moved.root)
+
+    assert longwatch("run", "--jobs", "0-1")[0] == 0
+    assert measured(moved) == [commit, commit]
 
 
 def test_a_suite_with_a_module_of_its_own_is_measured_once(toy, longwatch):

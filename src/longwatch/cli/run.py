@@ -39,7 +39,7 @@ def run(
     machine: MachineName = None,
     db: Db = None,
 ) -> None:
-    """Measure commits with `asv run`, store the results and print them. Exits 1 if a benchmark failed."""
+    """Measure commits, store the results and print them. Exits 1 if a benchmark failed."""
     from longwatch.measure.runner import run as runner
     from longwatch.measure.runner.options import RunOptions
 
