@@ -41,7 +41,15 @@ def _texts(*names: str) -> list[Column[Any]]:
     return [Column(name, Text, nullable=False) for name in names]
 
 
-projects = Table("projects", metadata, _id(), *_texts("name"), Column("tip", Text), UniqueConstraint("name"))
+projects = Table(
+    "projects",
+    metadata,
+    _id(),
+    *_texts("name"),
+    Column("tip", Text),
+    Column("tip_at", Double),
+    UniqueConstraint("name"),
+)
 
 commits = Table(
     "commits",
@@ -113,6 +121,7 @@ triage = Table(
     *_texts("commit_hash", "last_good_hash", "series_ids", "note"),
     Column("accepted", Boolean, nullable=False),
     Column("created_at", Double, nullable=False),
+    Column("sizes", Text),
 )
 
 # Analyses and webhook deliveries. Emptying it loses no result.
