@@ -88,7 +88,13 @@ def analyse(store: Store, settings: Settings, progress: Progress = iter) -> dict
         # At the start of a history the samples know more than the detector, which may also place a step late.
         early = compared.get(one, [])
         start = {point.commit.hash for point in measured[: POINTS_TO_CONFIRM + 1]}
-        later = [step for step in findings[one].steps if step.commit not in start or not (early or step.suspected)]
+        named = {step.commit for step in early}
+        agrees = named <= {step.commit for step in findings[one].steps}
+        later = [
+            step
+            for step in findings[one].steps
+            if step.commit not in start or (agrees and step.commit not in named and not step.suspected)
+        ]
         findings[one] = findings[one]._replace(steps=early + later)
     if stale:
         _save(store, stamps, line, findings)

@@ -1,7 +1,7 @@
 """Finds the steps and slow drifts in a history of one value per commit. docs/detection.md gives the method."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -9,12 +9,14 @@ import numpy as np
 
 from longwatch.results.detect.drift import find_drifts
 from longwatch.results.detect.fit import MIN_SEGMENT, Floats, Model, core_spread, fit_levels, median, quantile, spread
+from longwatch.results.detect.stairs import find_stairs
 
 MIN_CHANGE = 0.025
 SUSPECT_SIGMAS = 4.0
 POINTS_FOR_NOISE = 5
 POINTS_FOR_BAND = 10
 BLIND_CHANGE = 0.10  # Decides while a history is too short to show its noise.
+_BLIND_THRESHOLD = math.log1p(BLIND_CHANGE)
 
 
 @dataclass(frozen=True)
@@ -95,14 +97,18 @@ def _exact_history(values: Floats, min_change: float) -> History:
 def _noisy_history(values: Floats, min_change: float, suspects: bool) -> History:
     points, threshold = _relative_scale(values), math.log1p(min_change)
     history, residuals = History([], [_flat(0, len(values), median(values))]), points - median(points)
-    if len(points) >= 2 * MIN_SEGMENT - 1:
+    stairs = find_stairs(points, threshold if len(points) > POINTS_FOR_NOISE else max(threshold, _BLIND_THRESHOLD))
+    if stairs or len(points) >= 2 * MIN_SEGMENT - 1:
         # Noise far below the smallest change of interest would only make such changes out of nothing.
         min_sigma = max(0.4 * threshold, 1e-6)
         model, bounds = fit_levels(points, min_sigma)
         # Real noise wanders by about its own spread, however long one looks. A far second mode counts only so much.
         residuals = model.residuals(bounds)
         bounds = _prune(model, bounds, max(threshold, min(spread(residuals), 2 * core_spread(residuals))))
-        history, residuals = _describe(values, model, bounds, min_sigma)
+        apart = [one for one in bounds[1:-1] if all(abs(one - stair) >= MIN_SEGMENT for stair in stairs)]
+        history, residuals = _describe(values, model, sorted([0, *apart, *stairs, len(points)]), stairs, min_sigma)
+    if history.changes and history.changes[-1].suspected:
+        return replace(history, changes=[change for change in history.changes if suspects or not change.suspected])
     return _add_suspect(history, values, residuals, threshold) if suspects else history
 
 
@@ -142,7 +148,9 @@ def _merge_small(model: Model, bounds: list[int], smallest: float) -> list[int]:
     return bounds
 
 
-def _describe(values: Floats, model: Model, bounds: list[int], min_sigma: float) -> tuple[History, Floats]:
+def _describe(
+    values: Floats, model: Model, bounds: list[int], stairs: Mapping[int, float], min_sigma: float
+) -> tuple[History, Floats]:
     """The history in the values' own unit, and what it leaves unexplained on the relative scale."""
     points, order = model.points, np.argsort(model.points)
 
@@ -152,8 +160,9 @@ def _describe(values: Floats, model: Model, bounds: list[int], min_sigma: float)
     # A segment's median, unless the fit disagrees: the median of two modes jumps from one to the other.
     offset, centres = median(model.residuals(bounds)), []
     for start, stop in pairwise(bounds):
-        fitted = model.level(start, stop) + offset
-        centres.append(min(max(median(points[start:stop]), fitted - model.spacing), fitted + model.spacing))
+        middle = median(points[start:stop])
+        fitted = middle if start in stairs or stop in stairs else model.level(start, stop) + offset
+        centres.append(min(max(middle, fitted - model.spacing), fitted + model.spacing))
     fitted_points = np.repeat(centres, np.diff(bounds))
     limit = 2 * max(spread(points - fitted_points), min_sigma)
     drifts = find_drifts(fitted_points, np.clip(points - fitted_points, -limit, limit), bounds, min_sigma / 4)
@@ -174,7 +183,9 @@ def _describe(values: Floats, model: Model, bounds: list[int], min_sigma: float)
             fitted_points[span] = np.interp(span, [ramp.start, ramp.end], [ramp.before, ramp.after])
         else:
             levels += [replace(old, stop=bounds[number]), _flat(bounds[number], len(points), in_unit(centres[number]))]
-            changes.append(_step(levels[-2], levels[-1], confidence))
+            changes.append(_step(levels[-2], levels[-1], stairs.get(bounds[number], confidence)))
+            if len(points) - bounds[number] < MIN_SEGMENT:
+                changes[-1] = _suspect(changes[-1])
         number = last + 1
     return History(changes, [level for level in levels if level.start < level.stop]), points - fitted_points
 
@@ -190,18 +201,22 @@ def _add_suspect(history: History, values: Floats, residuals: Floats, threshold:
         if not level.start < cut < count:
             continue
         odd, usual = (residuals[cut:], residuals[:cut]) if is_newest else (residuals[:cut], residuals[cut:])
-        if _stand_out(odd, usual, threshold if is_newest else max(threshold, math.log1p(BLIND_CHANGE))):
+        if _stand_out(odd, usual, threshold if is_newest else max(threshold, _BLIND_THRESHOLD)):
             before = level.value if earlier else median(values[:cut])
             old, new = _flat(level.start, cut, before), _flat(cut, count, median(values[cut:]))
-            # So few points cannot tell a step from a spike: even odds.
-            return History([*history.changes, replace(_step(old, new, 0.5), suspected=True)], [*earlier, old, new])
+            return History([*history.changes, _suspect(_step(old, new, 0))], [*earlier, old, new])
     return history
+
+
+def _suspect(change: Change) -> Change:
+    # So few points cannot tell a step from a spike: even odds.
+    return replace(change, confidence=0.5, suspected=True)
 
 
 def _stand_out(odd: Floats, usual: Floats, threshold: float) -> bool:
     centre = median(usual)
     if len(usual) < POINTS_FOR_NOISE:
-        limit = max(threshold, math.log1p(BLIND_CHANGE), float(np.ptp(usual)))
+        limit = max(threshold, _BLIND_THRESHOLD, float(np.ptp(usual)))
     else:
         # Wider while the noise is poorly known, and beyond a rare second mode.
         widening = 1 + POINTS_FOR_NOISE / len(usual)

@@ -51,6 +51,14 @@ def test_an_alert_is_suspected_then_confirmed_then_fixed(stored):
     assert found.alerts[0].shifts[0].fixed_in == commit(17)
 
 
+@pytest.mark.parametrize("gap", [1, 2])
+@pytest.mark.parametrize("start", [1, 2, 3, 4, 15])
+def test_two_culprits_in_a_row_are_two_alerts(stored, start, gap):
+    stored.history({LATENCY: noisy([1.0] * start + [1.3] * gap + [1.95] * 4, sigma=0.004)})
+    assert summary(stored) == [(start + gap, "confirmed", "latency"), (start, "confirmed", "latency")]
+    assert [alert.shifts[0].ratio for alert in stored.regressions().alerts] == pytest.approx([1.5, 1.3], rel=0.02)
+
+
 def test_a_partial_recovery_is_no_fix(stored):
     stored.history({LATENCY: noisy([1.0] * 8 + [2.0] * 8 + [1.6] * 8)})
     assert summary(stored) == [(8, "confirmed", "latency")]

@@ -42,6 +42,23 @@ def test_two_steps_the_same_way_are_not_a_drift():
     assert [(change.index, change.end) for change in changes] == [(30, None), (45, None)]
 
 
+@pytest.mark.parametrize("sigma", [0, 0.004])
+@pytest.mark.parametrize("ratios", [(1.3, 1.5), (4, 1.3), (0.7, 0.5)])
+def test_steps_in_a_row_each_have_their_own_point_and_ratio(ratios, sigma):
+    for start, gap, rest in itertools.product([2, 3, 30], [1, 2, 3], [1, 2, 3, 30]):
+        values = noisy((10, start), (10 * ratios[0], gap), (10 * math.prod(ratios), rest), sigma=sigma)
+        planted = [(start, ratios[0]), (start + gap, ratios[1])]
+        assert found(values, suspects=True) == planted
+        assert found(values) == [(index, ratio) for index, ratio in planted if len(values) - index >= 3]
+
+
+def test_four_steps_in_a_row_are_no_drift_and_a_spike_beside_a_step_is_no_step():
+    values = noisy((10, 20), (12, 1), (18, 2), (36, 1), (54, 20))
+    assert found(values) == [(20, 1.2), (21, 1.5), (23, 2.0), (24, 1.5)]
+    assert found(noisy((10, 20), (15, 1), (30, 1), (15, 20))) == [(20, 1.5)]
+    assert found(noisy((10, 20), (13, 1), (20, 1), (10, 20))) == []
+
+
 @pytest.mark.parametrize("after", [13, 7.5])
 def test_a_slow_drift_is_one_change_that_spans_it(after):
     values = np.geomspace(10, after, 61)[np.clip(np.arange(120) - 30, 0, 60)] * noisy((1, 120))
