@@ -4,7 +4,6 @@ It uses the standard library alone, since a child's imports count in the memory 
 """
 
 import contextlib
-import ctypes
 import faulthandler
 import math
 import os
@@ -208,6 +207,8 @@ def _die_with(parent_pid: int) -> None:
         os._exit(1)
 
     if sys.platform == "linux":
+        import ctypes  # only in the child: the parent's size is the floor of asv's `peakmem_` benchmarks
+
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if sys.platform != "linux" or os.getppid() != parent_pid:  # the latter if the parent has died already
         threading.Thread(target=watch, daemon=True).start()

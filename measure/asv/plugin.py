@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
 from asv import environment, machine, results
 from asv.benchmarks import Benchmarks
@@ -20,6 +19,7 @@ from longwatch.measure.runner.budget import Budget
 from longwatch.measure.runner.checkouts.project import require_benchmarks
 from longwatch.measure.runner.commit import CommitRunner
 from longwatch.measure.runner.options import RunOptions
+from longwatch.measure.runner.patching import patched
 from longwatch.measure.runner.ranges import resolve_range, unknown_commit
 from longwatch.measure.runner.run import NOT_ON_A_COMMIT, Hashes, results_table, run_commits
 from longwatch.measure.runner.session import Session
@@ -118,10 +118,10 @@ def _measured_by(runner: CommitRunner) -> Iterator[None]:
 
     unbuilt = functools.partial(runner.measure, is_built=False)
     with (
-        patch.multiple(run, run_benchmarks=runner.measure, skip_benchmarks=unbuilt),
-        patch.object(find, "run_benchmarks", runner.measure),
-        patch.object(Benchmarks, "discover", discover_some),
-        patch.object(results.Results, "load_data", load_results),
+        patched(run, run_benchmarks=runner.measure, skip_benchmarks=unbuilt),
+        patched(find, run_benchmarks=runner.measure),
+        patched(Benchmarks, discover=discover_some),
+        patched(results.Results, load_data=load_results),
     ):
         yield
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
-from unittest.mock import patch
 
 from asv import runner, util
 
 from longwatch.measure.process import OUTPUT_TAIL_BYTES, describe_exit
+from longwatch.measure.runner.patching import patched
 from longwatch.measure.runner.plan import Task, only
 from longwatch.results.records import Measurement, Metric, Status
 
@@ -42,7 +42,7 @@ def run_ordinary(
                 report(failed(metric, stderr))
         return fail_all(benchmark, stderr)
 
-    with patch.multiple(runner, _run_benchmark_single_param=run_and_report, fail_benchmark=fail_and_report):
+    with patched(runner, _run_benchmark_single_param=run_and_report, fail_benchmark=fail_and_report):
         runner.run_benchmarks(only(benchmarks, tasks), env, **asv_options)
 
 

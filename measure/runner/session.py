@@ -1,14 +1,12 @@
 """One invocation that measures commits: it holds the lock, the workers and the recorder."""
 
 import logging
-import os
 import platform
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, redirect_stdout
 from typing import Any, Self
-from unittest.mock import patch
 
 from asv.console import log
 from asv.environment import ExistingEnvironment
@@ -24,6 +22,7 @@ from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment, 
 from longwatch.measure.runner.checkouts.project import AsvProject
 from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.orphans import no_orphans
+from longwatch.measure.runner.patching import with_variables
 from longwatch.measure.runner.plan import Task
 from longwatch.measure.runner.worker.messages import Outcome, Request, Selection
 from longwatch.measure.runner.worker.pool import Workers, check_selection
@@ -122,7 +121,7 @@ def open_session(options: RunOptions, source: str = PLAIN_RUN) -> Iterator[Sessi
     root = logging.getLogger()
     handlers, level = list(root.handlers), root.level
     # The environment is all that asv hands on to the benchmarks that it discovers and runs.
-    with patch.dict(os.environ, options.selection_variables), redirect_stdout(sys.stderr):
+    with with_variables(options.selection_variables), redirect_stdout(sys.stderr):
         log.enable()
         root.setLevel(logging.INFO if source == PLAIN_RUN else logging.WARNING)
         try:

@@ -78,7 +78,7 @@ def test_a_comment_in_a_benchmark_keeps_its_history_and_torch_is_never_imported(
     (row,) = json.loads(out)["rows"]
     assert (code, row["params"], row["ratio"], row["verdict"]) == (1, {"size": 1}, 2, "regressed")
     assert re.search(r"\| +sqlalchemy$", done.stderr, re.MULTILINE)
-    assert not re.search(r"\| +(torch|numba)$", done.stderr, re.MULTILINE)
+    assert not re.search(r"\| +(torch|numba|numpy|unittest)$", done.stderr, re.MULTILINE)
 
 
 def test_every_outcome_of_an_ordinary_benchmark_is_stored_with_its_reason(plain, longwatch):

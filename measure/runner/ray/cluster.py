@@ -7,9 +7,9 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
+from longwatch.measure.runner.patching import patched
 from longwatch.results.errors import ResultsError
 
 LOCAL = "local"
@@ -51,7 +51,7 @@ def local_nodes() -> Iterator[dict[str, Any]]:
     if ray_constants.ENABLE_RAY_CLUSTER:
         raise ResultsError("Ray was imported before it could be kept to loopback: run this in a process of its own.")
     # Even with the dashboard and usage statistics off, this server asks three clouds' metadata services where it is.
-    with patch.object(node.Node, "start_api_server", lambda *_, **__: None):
+    with patched(node.Node, start_api_server=lambda *_, **__: None):
         yield {
             "include_dashboard": False,
             "resources": {"TPU": 0},  # one that Ray finds is looked up in Google's metadata service

@@ -1,7 +1,6 @@
 """A cell's own process, forked from the worker. It stops before each sample until it is given its turn."""
 
 import contextlib
-import ctypes
 import sys
 import time
 import traceback
@@ -110,6 +109,8 @@ def _steady_the_allocator() -> None:
     Left alone, about half of all processes hand their working memory back after each step and fault it in again,
     and the others never do. That luck moved a short prefill by 10% between processes of the same code.
     """
+    import ctypes
+
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
