@@ -180,7 +180,7 @@ class _Runs(ExitStack):
                 self._commit_hash, self._env, self._tasks, machine=host.machine, packages=host.packages
             )
             self._runs[kind] = self.enter_context(recording)
-        self._runs[kind].add([one._replace(details={"node": host.name}) for one in measurements])
+        self._runs[kind].add([one._replace(details={**(one.details or {}), "node": host.name}) for one in measurements])
         self._measured_in |= {one.metric.cell: self._runs[kind].run.id for one in measurements}
 
     def _narrow_plans(self) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 from longwatch.measure.runner.worker.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome
 from longwatch.results.history.git import Repository
 from longwatch.results.records import Kind, Measurement, Metric, Status
+from longwatch.results.settings import TIMED_KINDS
 
 _PACKAGE = "longwatch"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -52,7 +53,8 @@ def run_cell(
             raise suite.Unsupported(f"this commit has no {_PACKAGE} package")
         with _package_of(checkout):
             readings = folder.load("execution").execute(cell, suite.Bench(num_samples, wait_turn))
-        outcome = Outcome(list(_measurements(metrics, readings)), median(cpu_waits or [0]))
+        cpu_wait = median(cpu_waits or [0])
+        outcome = Outcome(list(_measurements(metrics, readings, cpu_wait)), cpu_wait)
     except suite.Unsupported as error:
         outcome = Outcome.without_values(metrics, Status.SKIPPED, str(error))
     except Exception as error:
@@ -94,10 +96,11 @@ def _prove_origin(checkout: Checkout) -> None:
         raise WrongCode(f"the checkout {root} is at {commit}, not {checkout.commit}")
 
 
-def _measurements(metrics: tuple[Metric, ...], readings: Mapping[str, Any]) -> Iterator[Measurement]:
+def _measurements(metrics: tuple[Metric, ...], readings: Mapping[str, Any], cpu_wait: float) -> Iterator[Measurement]:
     for metric in metrics:
         reading = readings[metric.name]
-        yield Measurement(metric, samples=tuple(map(float, reading.samples)))
+        details = {"cpu_wait": round(cpu_wait, 3)} if metric.kind in TIMED_KINDS else None
+        yield Measurement(metric, samples=tuple(map(float, reading.samples)), details=details)
         for phase, samples in reading.phases.items():
             part = replace(metric, benchmark=f"{metric.benchmark}.{phase}", name=f"{metric.name}.{phase}")
             yield Measurement(replace(part, kind=Kind.PHASE), samples=tuple(map(float, samples)))
