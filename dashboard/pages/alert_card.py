@@ -48,7 +48,7 @@ def _sample(shifts: Sequence[Shift]) -> list[Shift]:
 def _origin(alert: Alert) -> Node:
     parts = [commit_link(alert.commit), f" · {day(alert.commit.date)}" if alert.commit.date else None]
     if alert.last_good is None:
-        return [*parts, " · it has never succeeded"]
+        return [*parts, f" · {alert.never_good.lower().rstrip('.')}"]
     suspects = f" · {counted(len(alert.unmeasured), 'unmeasured commit')} between" if alert.unmeasured else None
     return [*parts, " · last good ", commit_link(alert.last_good), suspects]
 
@@ -89,7 +89,9 @@ def _row(snapshot: Snapshot, view: View | None, alert: Alert, shift: Shift) -> N
 
 def _certainty(alert: Alert, shift: Shift) -> str:
     parts = [shift.state.value] if shift.state is not alert.state and not shift.fixed_in else []
-    if shift.confidence is not None:
+    if shift.breach:
+        parts.append(shift.breach)
+    elif shift.confidence is not None:
         parts.append("over 99% confidence" if shift.confidence > 0.99 else f"{shift.confidence:.0%} confidence")
     elif shift.after is not None:
         parts.append("short history")

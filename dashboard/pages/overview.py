@@ -12,6 +12,7 @@ from longwatch.dashboard.widgets.blocks import notice, tag, tile, tiles, with_co
 from longwatch.dashboard.wording import ago, day, minute, span
 from longwatch.results.alerts.health import Health, check_health
 from longwatch.results.records import RunStatus, Status
+from longwatch.results.reports.patterns import pattern_warnings
 from longwatch.results.reports.text import counted
 
 _MAX_MACHINE_NOTES = 2
@@ -55,7 +56,8 @@ def status(snapshot: Snapshot, view: View | None) -> list[Node]:
             view.link("history") if view else None,
         ),
     )
-    return [*_warnings(health, now), row]
+    unmatched = snapshot.remember("patterns", lambda: pattern_warnings(snapshot.settings, snapshot.store.database))
+    return [*_warnings(health, now), *(notice(text, "warning") for text in unmatched), row]
 
 
 def machine_notes(snapshot: Snapshot) -> list[Node]:

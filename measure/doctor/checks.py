@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,10 @@ from longwatch.measure.installed import PACKAGE
 from longwatch.measure.runner.checkouts.config import PLUGIN, config_folder, folder_config
 from longwatch.results.errors import LockedError, ResultsError
 from longwatch.results.history.git import Repository
+from longwatch.results.reports.patterns import pattern_warnings
 from longwatch.results.settings import Settings
 from longwatch.results.store.backend import FORMAT_VERSION, explained_errors, locked, open_backend, stored_version
+from longwatch.results.store.database import Database
 from longwatch.results.units import format_value
 
 _FULL_BYTES, _LOW_BYTES = 50 << 20, 2 << 30
@@ -36,6 +39,7 @@ def check_setup(location: str | None) -> Iterator[Finding]:
     yield from check_git()
     yield from check_config()
     yield from check_database(location)
+    yield from check_patterns(location)
     yield from check_engine()
     yield from find_disturbances()
 
@@ -133,6 +137,14 @@ def check_database(location: str | None) -> Iterator[Finding]:
         detail, _, fix = str(error).rpartition("; ")
         yield (warning if isinstance(error, LockedError) else problem)("database", detail or fix, fix)
     yield check_disk(folder)
+
+
+def check_patterns(location: str | None) -> Iterator[Finding]:
+    with suppress(ResultsError):  # which the checks of the settings and the database report
+        # Opening an older database would upgrade it, and the doctor changes nothing.
+        if (settings := Settings.load()).metrics and stored_version(open_backend(location)) == FORMAT_VERSION:
+            for text in pattern_warnings(settings, Database(location)):
+                yield warning("settings", text, "mend pyproject.toml")
 
 
 def _faults_in_folder(folder: Path) -> Iterator[Finding]:

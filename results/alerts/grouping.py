@@ -9,6 +9,7 @@ from itertools import groupby, pairwise, takewhile
 from statistics import median
 
 from longwatch.results.alerts.analysis import Progress, analyse
+from longwatch.results.alerts.budgets import with_breaches
 from longwatch.results.alerts.shifts import ALIKE, Alert, MachineChange, Shift, State, shifts_of
 from longwatch.results.alerts.triage import apply_triage
 from longwatch.results.compare.estimate import machine_change, relative_change
@@ -54,8 +55,9 @@ def find_regressions(
         for shift in shifts_of(store, chosen[one], found, settings.rule(chosen[one]))
     ]
     shifts, machine_changes = _separate_machine_changes(store, shifts)
+    shifts = with_breaches(store, settings, map(chosen.__getitem__, findings), _with_causes(store, shifts))
     by_commit = defaultdict(list)
-    for shift in sorted(apply_triage(store, _with_causes(store, shifts)), key=_urgency):
+    for shift in sorted(apply_triage(store, shifts), key=_urgency):
         by_commit[shift.blamed.hash].append(shift)
     ends = {commit.hash for shift in shifts for commit in (shift.commit, shift.last_good) if commit}
     packages = store.packages(run_id for one in ends for run_id in store.run_ids[one])

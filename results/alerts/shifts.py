@@ -8,7 +8,7 @@ from enum import StrEnum
 from longwatch.results.alerts.analysis import Findings, Step
 from longwatch.results.compare.estimate import relative_change
 from longwatch.results.records import Commit, Machine, Series, ratio_of
-from longwatch.results.settings import EXACT_KINDS, Rule, category
+from longwatch.results.settings import EXACT_KINDS, Rule, category, describe_breach
 from longwatch.results.store import Store
 
 ALIKE = 2  # Two series show the same change if its sizes in them are within this factor.
@@ -51,10 +51,17 @@ class Shift:
     reason: str = ""
     note: str = ""
     cause: Commit | None = None
+    budget: float | None = None  # The limit that the series crossed at `commit`, and that `after` is past today.
 
     @property
     def blamed(self) -> Commit:
         return self.cause or self.commit
+
+    @property
+    def breach(self) -> str:
+        if self.budget is None or self.after is None:
+            return ""
+        return describe_breach(self.after, self.budget, self.series.unit)
 
     @property
     def category(self) -> str:
@@ -87,6 +94,11 @@ class Alert:
     @property
     def note(self) -> str:
         return next((shift.note for shift in self.shifts if shift.note), "")
+
+    @property
+    def never_good(self) -> str:
+        """Why there is no `last_good`."""
+        return "It has never been within its budget." if self.shifts[0].breach else "It has never succeeded."
 
     @property
     def distinct_shifts(self) -> list[Shift]:

@@ -18,10 +18,11 @@ from longwatch.results.compare.estimate import (
 from longwatch.results.compare.explain import Explanation, Move, explain
 from longwatch.results.compare.verdict import Verdict, judge
 from longwatch.results.records import Cell, Commit, Kind, Observation, Series, Status, by_series, outcome, ratio_of
-from longwatch.results.settings import NOISY_KINDS, TIMED_KINDS, UNJUDGED_KINDS, Rule, Settings
+from longwatch.results.settings import NOISY_KINDS, TIMED_KINDS, UNJUDGED_KINDS, Rule, Settings, describe_breach
 
 FALSE_ALARM_RATE = 0.02  # For a whole comparison, however many series it has.
 _MACHINE_CHANGE = math.log(1.05)
+_RANKS = {verdict: index for index, verdict in enumerate(Verdict)}
 
 Side = Mapping[int, Sequence[Observation]]
 
@@ -29,7 +30,7 @@ Side = Mapping[int, Sequence[Observation]]
 class Row(NamedTuple):
     """One series' verdict. `ratio` is head ÷ base, and `interval` holds it with 95% confidence.
 
-    `note` says how the verdict came about, or why the benchmark failed.
+    `note` says how the verdict came about, or why the benchmark failed. `budget` is the limit that `head` is past.
     """
 
     series: Series
@@ -42,6 +43,7 @@ class Row(NamedTuple):
     note: str = ""
     is_new_failure: bool = False
     explanation: Explanation | None = None
+    budget: float | None = None
 
     @property
     def is_alarm(self) -> bool:
@@ -117,14 +119,34 @@ def compare(
     rows = [
         row._replace(explanation=explanations[row.series.id]) if row.series.id in explanations else row for row in rows
     ]
-    rank = {verdict: index for index, verdict in enumerate(Verdict)}
-    rows.sort(key=lambda row: (not row.is_alarm, rank[row.verdict], -_size(row), row.series.id))
+    rows.sort(key=_urgency)
     phases = tuple(move for move in moves.values() if move.series.kind is Kind.PHASE)
     return Comparison(base, head, tuple(rows), phases, _machine_notes(machine_changes, rows))
 
 
 def with_notes(comparison: Comparison, *notes: str) -> Comparison:
     return replace(comparison, notes=(*comparison.notes, *notes))
+
+
+def with_budgets(comparison: Comparison, settings: Settings) -> Comparison:
+    """A head past its budget regresses, whatever the base was. Apart from `compare`, which only asks what changed."""
+    rows = []
+    for row in comparison.rows:
+        if row.head is not None and (limit := settings.rule(row.series).budget.passed(row.head)) is not None:
+            note = describe_breach(row.head, limit, row.series.unit)
+            if row.verdict is Verdict.INCOMPARABLE:
+                note += f"; {row.note}"
+            elif row.base is not None and settings.rule(row.series).budget.passed(row.base) == limit:
+                note += ", as the base was"
+            elif row.verdict is Verdict.INCONCLUSIVE:
+                note += "; the change itself may be noise"
+            row = row._replace(verdict=Verdict.REGRESSED, note=note, budget=limit)
+        rows.append(row)
+    return replace(comparison, rows=tuple(sorted(rows, key=_urgency)))
+
+
+def _urgency(row: Row) -> tuple[bool, int, float, int]:
+    return not row.is_alarm, _RANKS[row.verdict], -_size(row), row.series.id
 
 
 def _exact(move: Move) -> Estimate:

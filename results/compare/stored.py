@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from longwatch.results.compare.comparison import Comparison, compare, with_notes
+from longwatch.results.compare.comparison import Comparison, compare, with_budgets, with_notes
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Run, RunStatus, Series
 from longwatch.results.settings import EXACT_KINDS, UNJUDGED_KINDS, Settings
@@ -30,7 +30,7 @@ def compare_commits(
     comparison = replace(comparison, rows=tuple(row for row in comparison.rows if row.series.id in chosen))
     if bench and not comparison.rows:
         raise ResultsError(f"no benchmark at {base.short} or {head.short} matches --bench {bench!r}")
-    return with_notes(comparison, *_run_notes(base_runs, head_runs))
+    return with_notes(with_budgets(comparison, settings or Settings()), *_run_notes(base_runs, head_runs))
 
 
 def select_series(series: Mapping[int, Series], bench: str | None) -> Mapping[int, Series]:

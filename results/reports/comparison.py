@@ -60,8 +60,12 @@ def render_comparison(comparison: Comparison, output_format: str = "table", *, s
 
 def headline(comparison: Comparison) -> str:
     """The outcome in a few words, such as "2 latency regressions, 1 new failure"."""
-    regressed = Counter(category(row.series) for row in comparison.rows if row.verdict is Verdict.REGRESSED)
-    parts = [_counted(count, f"{what} regression") for what, count in regressed.items()]
+    regressed = Counter(
+        f"{category(row.series)} regression" if row.budget is None else f"broken {category(row.series)} budget"
+        for row in comparison.rows
+        if row.verdict is Verdict.REGRESSED
+    )
+    parts = [_counted(count, what) for what, count in regressed.items()]
     if num_failures := sum(row.is_new_failure for row in _one_failure_a_cell(comparison.rows)):
         parts.append(_counted(num_failures, "new failure"))
     if parts:
@@ -143,6 +147,7 @@ def _json(comparison: Comparison) -> str:
             "verdict": row.verdict,
             "basis": row.basis,
             "note": row.note,
+            "budget": row.budget,
             "new_failure": row.is_new_failure,
             "explanation": explanation_fields(row.explanation),
         }

@@ -77,7 +77,7 @@ def _describe(
     alert: Alert, explanations: Mapping[int, Explanation], show_all: bool
 ) -> tuple[str, list[str], list[list[str]]]:
     title = f"{alert.state}: {', '.join(alert.categories)} at {alert.commit.short} {alert.commit.subject}".rstrip()
-    facts = [f"Last good: {alert.last_good.short}." if alert.last_good else "It has never succeeded."]
+    facts = [f"Last good: {alert.last_good.short}." if alert.last_good else alert.never_good]
     if alert.unmeasured:
         names = ", ".join(commit.short for commit in alert.unmeasured[:8]) + ", …" * (len(alert.unmeasured) > 8)
         facts.append(f"The cause may also be in the {len(alert.unmeasured)} unmeasured between: {names}.")
@@ -98,6 +98,7 @@ def _describe(
 def _cells(shift: Shift, labels: Labels, explanation: Explanation | None) -> list[str]:
     series, is_failure = shift.series, shift.after is None
     remarks = [
+        shift.breach,
         reason_summary(shift.reason) if is_failure else str(explanation or ""),
         f"not measured until {shift.commit.short}" if shift.cause else "",
         f"a slow drift, up to {shift.drift_end.short}" if shift.drift_end else "",
@@ -152,7 +153,8 @@ def shift_fields(shift: Shift, explanation: Explanation | None = None) -> dict[s
         "confidence": shift.confidence,
         "drift_end": _hash(shift.drift_end),
         "fixed_in": _hash(shift.fixed_in),
-        "reason": shift.reason,
+        "reason": shift.reason or shift.breach,
+        "budget": shift.budget,
         "note": shift.note,
         "explanation": explanation_fields(explanation),
     }

@@ -138,4 +138,6 @@ def message(project: str, alert: Alert) -> dict[str, Any]:
 def _change(shift: Shift) -> str:
     if shift.after is None:
         return f"fails: {reason_summary(shift.reason)}"
-    return f"{format_change(shift.before, shift.after, shift.series.unit)} ({format_ratio(shift.ratio)})"
+    return (
+        shift.breach or f"{format_change(shift.before, shift.after, shift.series.unit)} ({format_ratio(shift.ratio)})"
+    )

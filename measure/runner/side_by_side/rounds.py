@@ -11,13 +11,13 @@ from longwatch.measure.runner.plan import Task
 from longwatch.measure.runner.session import Session, open_session, say_if_not_ok
 from longwatch.measure.runner.side_by_side.pins import changed_pins
 from longwatch.measure.runner.side_by_side.sides import Sides, find_commit, git_repository
-from longwatch.results.compare import FALSE_ALARM_RATE, Comparison, Row, compare, with_notes
+from longwatch.results.compare import FALSE_ALARM_RATE, Comparison, Row, compare, with_budgets, with_notes
 from longwatch.results.compare.estimate import Basis
 from longwatch.results.compare.pairs import paired_estimate
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Kind, Observation, Run
-from longwatch.results.settings import TIMED_KINDS, Settings
+from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, Settings
 from longwatch.results.store.revisions import split_range
 
 # One process can be unlucky as a whole, in where its memory lies, say. So a change must show in several.
@@ -47,7 +47,13 @@ def _compare(session: Session, base: str, head: str | None, settings: Settings) 
             raise ResultsError(f"{base} and {head} have no merge base here: run `git fetch --unshallow`, or name both.")
         commits[0] = repository.commit(fork)
     sides = Sides(session, commits)
-    comparison = measure_in_rounds(sides, commits, sides.tasks, settings)
+
+    def needs_round(row: Row, num_rounds: int) -> bool:
+        # One unlucky process must not break a budget either.
+        is_past = row.series.kind not in EXACT_KINDS and settings.rule(row.series).budget.passed(row.head) is not None
+        return needs_another_round(row, num_rounds) or (is_past and num_rounds < CONFIRMING_ROUNDS)
+
+    comparison = with_budgets(measure_in_rounds(sides, commits, sides.tasks, settings, needs_round), settings)
     pins = changed_pins(repository, commits[0].hash, commits[1].hash)
     if pins and sides.envs[0].tool_name == "checkout":
         note = f"The commits pin different versions of {', '.join(pins)}, but both were measured on the installed ones."

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from longwatch.cli.options import Db, Jobs, MachineName, Model, Profile, Project, ShortFormat, TableOrJson, Threshold
+from longwatch.cli.settings import warn_of_patterns
 
 
 def bisect(
@@ -30,5 +31,6 @@ def bisect(
         bench, profile=profile, model=model, jobs=jobs, machine=machine, project=project, db=db
     )
     culprit = find_culprit(options, good, bad, Settings.load(threshold=threshold))
+    warn_of_patterns(db)
     print(culprit_json(culprit) if output_format is TableOrJson.JSON else culprit_text(culprit))
     raise Exit(int(culprit.row is not None))

@@ -18,6 +18,7 @@ from longwatch.cli.options import (
     ShowAll,
     Threshold,
 )
+from longwatch.cli.settings import warn_of_patterns
 from longwatch.results.errors import ResultsError
 
 
@@ -61,6 +62,7 @@ def compare(
         store = Store.open(db, project)
         commits = resolve_pair(store, base, head, project_repository(store))
         comparison = compare_commits(store, *commits, settings, bench)
+    warn_of_patterns(db)
     print(render_comparison(comparison, output_format, show_all=show_all))
     if comparison.exit_code == 2:
         raise ResultsError("nothing to judge: no series has a value at both commits; measure both on one machine")

@@ -8,6 +8,7 @@ from typing import Annotated
 from typer import Option
 
 from longwatch.cli.options import Db, Project
+from longwatch.cli.settings import warn_of_patterns
 from longwatch.results.errors import ResultsError
 
 StaleAfter = Annotated[
@@ -38,6 +39,7 @@ def dashboard(
     if not all(re.fullmatch(r"[\w~-][\w.~-]*", part, re.ASCII) for part in parts):
         raise ResultsError(f"--prefix {prefix!r} is not a plain URL path; give one such as /perf")
     snapshots = SnapshotCache(db, project, Settings.load(), timedelta(hours=stale_after))
+    warn_of_patterns(db)
     serve(snapshots, host, port, "/".join(["", *parts, ""]), allow_host or (), say)
 
 
@@ -56,6 +58,7 @@ def report(
     if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
         raise ResultsError(f"--output {str(output)!r} is not the name of an HTML file; give one such as report.html")
     snapshot = Snapshot(Store.open(db, project), Settings.load(), timedelta(hours=stale_after))
+    warn_of_patterns(db)
 
     from longwatch.dashboard.report import write_report  # Late, so that bad input need not wait for Dash.
 

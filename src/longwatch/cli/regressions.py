@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from longwatch.cli.options import Bench, Db, Format, Project, ReportFormat, ShowAll, Threshold
+from longwatch.cli.settings import warn_of_patterns
 from longwatch.results.errors import ResultsError
 from longwatch.results.reports.text import one_line
 
@@ -38,6 +39,7 @@ def regressions(
 
     settings = Settings.load(threshold=threshold)
     store = open_branch(db, project, branch)
+    warn_of_patterns(db)
     found = find_regressions(store, settings, bench=bench, progress=_progress)
     if not found.num_series:
         raise ResultsError(f"nothing to judge: project {store.project} has no measurements that can alert")
@@ -64,6 +66,7 @@ def notify(
     """Post each new alert, once, to the webhook in LONGWATCH_WEBHOOK_URL. Without that variable it does nothing."""
     from longwatch.results.reports.webhook import due_messages, send_due
 
+    warn_of_patterns(db)
     if dry_run:
         for message in due_messages(db, project, suspected=suspected):
             print(json.dumps(message))
@@ -77,6 +80,7 @@ def _decide(db: str | None, project: str | None, branch: str | None, commit: str
     from longwatch.results.store.revisions import open_branch
 
     store = open_branch(db, project, branch)
+    warn_of_patterns(db)
     alert = find_alert(store, commit, _progress)
     decide(store, alert, accepted=accepted, note=note)
     done = "Accepted" if accepted else "Reopened"

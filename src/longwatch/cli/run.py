@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from longwatch.cli.options import Bench, Db, Jobs, MachineName, Model, Profile, Shard
+from longwatch.cli.settings import warn_of_patterns
 
 
 def run(
@@ -48,6 +49,8 @@ def run(
         bench, resume=resume, pool=pool, time_budget=time_budget, ray=ray, machine=machine, db=db, **selection
     )
     table, has_failed = runner.run(options, commits)
+    if time_budget:  # The settings then help to choose the cells that go first.
+        warn_of_patterns(db)
     if table:
         print(table)
     raise Exit(int(has_failed))
