@@ -17,7 +17,7 @@ import torch
 from longwatch import LLM, SamplingParams
 from longwatch.benchmarks import suites
 from longwatch.benchmarks.execution import execute
-from longwatch.benchmarks.profile import Cell
+from longwatch.benchmarks.profile import ProfileCell
 from longwatch.benchmarks.suite import Bench, SettingsError, Unsupported
 from longwatch.benchmarks.workloads import needle_job, quality
 from longwatch.benchmarks.workloads.rig import Rig
@@ -40,7 +40,7 @@ def records_of(job):
 
 
 def values_of(suite, num_samples=3, **params):
-    readings = execute(Cell(suite, {one.name: one.default for one in suite.params} | params), Bench(num_samples))
+    readings = execute(ProfileCell(suite, {one.name: one.default for one in suite.params} | params), Bench(num_samples))
     return {name: reading.samples for name, reading in readings.items()}
 
 
