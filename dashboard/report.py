@@ -15,6 +15,7 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import ASSETS, Node, blocks
 from longwatch.dashboard.widgets.tables import plain_table
 from longwatch.dashboard.wording import metric_title, minute
+from longwatch.files import cause_and_fix, write_whole
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Status
@@ -34,9 +35,9 @@ def write_report(snapshot: Snapshot, output: Path) -> None:
     page = render_report(snapshot)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(page, encoding="utf-8")
+        write_whole(output, page)
     except OSError as error:
-        raise ResultsError(f"cannot write {output}: {error.strerror}; name another file with --output") from error
+        raise ResultsError(f"cannot write {output}: {cause_and_fix(error, 'name another with --output')}") from error
 
 
 def render_report(snapshot: Snapshot) -> str:

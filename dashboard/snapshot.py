@@ -88,7 +88,9 @@ class SnapshotCache:
 
     @cached_property
     def database(self) -> Database:
-        return Database(self._location)
+        database = Database(self._location)
+        database.check()
+        return database
 
     def projects(self) -> list[str]:
         return list_projects(self.database)

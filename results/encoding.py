@@ -2,11 +2,17 @@
 
 import json
 import struct
+import zlib
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from math import isfinite
 from typing import Any
+
+from longwatch.results.errors import DAMAGED, DatabaseError
+
+# The last page of a long row holds at least this much of it.
+ZEROED_SAMPLES = bytes(3500)
 
 
 def pack_samples(samples: Sequence[float]) -> bytearray:
@@ -41,6 +47,23 @@ def to_json(value: Any, *, sort_keys: bool = False) -> str:
     except (TypeError, ValueError):
         # The round trip also turns keys of mixed types, which cannot be sorted, into text.
         return to_json(json.loads(json.dumps(value, default=str), parse_constant=str), sort_keys=sort_keys)
+
+
+def from_json(stored: str) -> Any:
+    try:
+        return json.loads(stored)
+    except ValueError:
+        raise DatabaseError(f"the database {DAMAGED}") from None
+
+
+def sealed(text: str) -> str:
+    """With its checksum in front."""
+    return f"{zlib.crc32(text.encode()):08x}{text}"
+
+
+def unsealed(stored: object) -> str | None:
+    """None where the text is not what `sealed` made."""
+    return stored[8:] if isinstance(stored, str) and sealed(stored[8:]) == stored else None
 
 
 def storable(text: str) -> str:

@@ -2,6 +2,8 @@
 
 import errno
 
+DAMAGED = "is damaged and was left as it is; restore a backup, or try sqlite3's .recover"
+
 
 class ResultsError(ValueError):
     """Bad input, or nothing to judge."""

@@ -10,6 +10,7 @@ from typing import Any
 from longwatch.engine.errors import EngineError
 from longwatch.engine.lookup_task import plant_needle
 from longwatch.engine.source import ModelSource, resolve_model
+from longwatch.files import cause_and_fix, write_whole
 
 _DEFAULT_LENGTH = 32_768
 _MIN_LENGTH = 2304  # the dense beginning, the queries that judge, and the dense last tile
@@ -86,10 +87,7 @@ def _resume(partial: Path, task: str) -> list[Any]:
 
 
 def _write(path: Path, text: str) -> None:
-    """Whole or not at all."""
-    draft = path.with_name(path.name + ".draft")
     try:
-        draft.write_text(text)
-        draft.replace(path)
+        write_whole(path, text)
     except OSError as error:
-        raise EngineError(f"Cannot write {path} ({error.strerror}): choose another --output.") from None
+        raise EngineError(f"Cannot write {path}: {cause_and_fix(error, 'choose another --output')}.") from None

@@ -5,7 +5,6 @@ from where they return with that code.
 """
 
 import json
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
@@ -18,6 +17,7 @@ from filelock import FileLock
 
 from longwatch.benchmarks.suite import SettingsError
 from longwatch.benchmarks.workloads.needle.plan import Question, Settings
+from longwatch.files import write_whole
 from longwatch.measure.needle.heatmap import heatmap_svg
 from longwatch.measure.needle.records import Record, StoredRecord, code_of, grouped, question_of
 
@@ -84,7 +84,7 @@ class ResultFile:
             if list(after.values()) != before:
                 _write_records(self.path, after)
             if after:
-                _write_whole(self.heatmap_path, heatmap_svg(self.settings, list(after.values())))
+                write_whole(self.heatmap_path, heatmap_svg(self.settings, list(after.values())))
             elif before:
                 self.heatmap_path.unlink(missing_ok=True)
         return after
@@ -128,17 +128,4 @@ def _by_question(records: Iterable[Record]) -> Results:
 
 
 def _write_records(path: Path, results: Results) -> None:
-    _write_whole(path, "[\n" + ",\n".join(map(json.dumps, results.values())) + "\n]\n")
-
-
-def _write_whole(path: Path, text: str) -> None:
-    """A reader, or a kill, finds the old file or the new one and never a part."""
-    partial = path.with_name(f".{path.name}.part")
-    try:
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_whole(path, "[\n" + ",\n".join(map(json.dumps, results.values())) + "\n]\n")

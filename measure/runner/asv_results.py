@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from asv import util
 from asv.results import Results
 from asv.runner import BenchmarkResult
 
+from longwatch.files import replacing
 from longwatch.measure.console import say
 from longwatch.measure.runner.plan import Slot
 from longwatch.results.records import Measurement, Status
@@ -25,6 +27,13 @@ def load_results(results: Results, folder: str, load_data: Any = Results.load_da
         aside = path.replace(path.with_suffix(".damaged"))
         say(f"Warning: {path} is damaged, and was set aside as {aside.name}.")
     load_data(results, folder)
+
+
+def write_json(path: str, *args: Any, write: Any = util.write_json, **options: Any) -> None:
+    """In place of asv's own, which empties a file before it knows that there is room for the new content."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as draft:
+        write(str(draft), *args, **options)
 
 
 def add_result(

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, redirect_stdout
 from typing import Any, Self
+from unittest.mock import patch
 
 from asv.console import log
 from asv.environment import ExistingEnvironment
@@ -16,6 +17,7 @@ from asv.util import UserError
 from longwatch.measure.console import say
 from longwatch.measure.machine import this_machine
 from longwatch.measure.recording import Recorder, Recording, package_versions
+from longwatch.measure.runner.asv_results import write_json
 from longwatch.measure.runner.budget import Budget
 from longwatch.measure.runner.checkouts.config import PLUGIN, config_folder, folder_config, installed_config
 from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment, series_environment
@@ -54,6 +56,7 @@ class Session:
         logging.getLogger("alembic").setLevel(logging.WARNING)  # asv prints every library's INFO records
         self._exits.enter_context(self.project.locked())
         self._exits.enter_context(no_orphans())
+        self._exits.enter_context(patch("asv.util.write_json", write_json))
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:

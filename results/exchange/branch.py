@@ -10,14 +10,16 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from longwatch.files import replacing
 from longwatch.results.alerts.deliveries import stored_deliveries
 from longwatch.results.errors import ResultsError
 from longwatch.results.exchange.merge import merge
 from longwatch.results.history.git import GitError, ask_git, run_git
 from longwatch.results.store import list_projects
-from longwatch.results.store.backend import open_backend, stored_version
+from longwatch.results.store.backend import LOCK_TIMEOUT_S, open_backend, stored_version
 from longwatch.results.store.backup import back_up
-from longwatch.results.store.database import Database
+from longwatch.results.store.database import Database, open_copy
+from longwatch.results.store.sqlite import SqliteFile
 
 PART_BYTES = 40 << 20  # GitHub warns of a file over 50 MiB, and refuses one over 100
 _PART_NAME = re.compile(r"longwatch\.db\.[0-9]{4}")
@@ -59,6 +61,7 @@ class DataBranch:
         """First merges what others have pushed, and never forces. Returns whether the branch changed."""
         if database.path is None:
             raise ResultsError(f"{database} is a server, which keeps the history itself; push is for a SQLite file")
+        database.check()
         for attempts_left in reversed(range(_MAX_PUSHES)):
             head = self._head()
             with tempfile.TemporaryDirectory() as folder:
@@ -93,10 +96,10 @@ class DataBranch:
         if not names or not all(map(_PART_NAME.fullmatch, names)):
             raise ResultsError(f"the branch {self.name!r} holds other files than a history; name another with --branch")
         path = folder / "history.db"
-        with path.open("wb") as file:
+        with replacing(path) as draft, draft.open("wb") as file:
             for name in names:
                 file.write(run_git("cat-file", "blob", f"{head}:{name}"))
-        return Database(path)
+        return open_copy(SqliteFile(path, LOCK_TIMEOUT_S, f"the history on the branch {self.name}"))
 
 
 def _contents(database: Database) -> tuple[int, ...]:

@@ -21,6 +21,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 def export_rows(database: Database, project: str | None = None) -> Iterator[dict[str, Any]]:
     """One row a measurement, run by run. Only a run's first row has its `run_info`, which can be long."""
+    database.check()
     stores = [Store(database, name) for name in ([project] if project else list_projects(database))]
     return (row for store in stores for row in _project_rows(store))
 

@@ -12,7 +12,7 @@ from longwatch.results.records import Measurement, Run, Series, Triage
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.backend import LOCK_TIMEOUT_S, VERSION_TABLE, explained_errors
 from longwatch.results.store.backup import back_up
-from longwatch.results.store.database import Database
+from longwatch.results.store.database import Database, open_copy
 from longwatch.results.store.sqlite import SqliteFile
 from longwatch.results.store.writer import Writer
 
@@ -48,7 +48,7 @@ def snapshot(path: Path) -> Iterator[Database | None]:
     with explained_errors(source):
         is_ours = VERSION_TABLE in source.tables()
     with tempfile.TemporaryDirectory() as folder:
-        yield Database(back_up(source, os.path.join(folder, "copy.db")).path) if is_ours else None
+        yield open_copy(back_up(source, os.path.join(folder, "copy.db"))) if is_ours else None
 
 
 def merge(source: Database, target: Database, project: str | None = None) -> list[Merged]:

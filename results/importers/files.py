@@ -151,7 +151,7 @@ class _Importer:
             try:
                 source = stack.enter_context(merge.snapshot(path))
             except DatabaseError as error:
-                self._refuse(str(error).removesuffix("; name another file with --db"))
+                self._refuse(str(error))
                 return
             if source is None:
                 (self._refuse if is_named else self._say)(f"{path}: left out, as it is not a Longwatch database")

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from longwatch.files import cause_and_fix
 from longwatch.results.errors import DatabaseError
 from longwatch.results.store.backend import (
     LOCK_TIMEOUT_S,
@@ -78,7 +79,7 @@ def _whole_or_absent(target: SqliteFile) -> Iterator[SqliteFile]:
             yield draft
             draft.path.rename(path)
     except OSError as error:
-        raise DatabaseError(f"cannot write {path}: {error.strerror}; name another place for the backup") from error
+        raise DatabaseError(f"cannot write {path}: {cause_and_fix(error, 'name another place for it')}") from error
 
 
 def _copy_rows(source: Backend, target: Backend, version: str) -> None:

@@ -1,6 +1,5 @@
 """Reads one project's results."""
 
-import json
 import os
 import socket
 import time
@@ -11,8 +10,8 @@ from functools import cached_property
 from statistics import median
 from typing import Any, Self
 
-from longwatch.results.encoding import from_epoch, unpack_samples
-from longwatch.results.errors import NoResultsError, ResultsError
+from longwatch.results.encoding import ZEROED_SAMPLES, from_epoch, from_json, unpack_samples, unsealed
+from longwatch.results.errors import DatabaseError, NoResultsError, ResultsError
 from longwatch.results.history.ancestry import Ancestry
 from longwatch.results.project import folder_project
 from longwatch.results.records import (
@@ -131,7 +130,7 @@ class Store:
     @cached_property
     def machines(self) -> dict[int, Machine]:
         rows = self._query("SELECT id, fingerprint, name, hardware FROM machines")
-        return {one: Machine(fingerprint, name, json.loads(hardware)) for one, fingerprint, name, hardware in rows}
+        return {one: Machine(fingerprint, name, from_json(hardware)) for one, fingerprint, name, hardware in rows}
 
     @cached_property
     def series(self) -> dict[int, Series]:
@@ -139,7 +138,7 @@ class Store:
             "SELECT params, id, machine_id, environment, benchmark, unit, kind, higher_is_better, version, suite, name"
             " FROM series WHERE project_id = :project ORDER BY id"
         )
-        all_params = json.loads(f"[{','.join(params for params, *_ in rows)}]")  # one call is much quicker than many
+        all_params = from_json(f"[{','.join(params for params, *_ in rows)}]")  # one call is much quicker than many
         series = {}
         for row, params in zip(rows, all_params, strict=True):
             _, series_id, machine_id, environment, benchmark, unit, kind, higher_is_better, version, suite, name = row
@@ -150,7 +149,7 @@ class Store:
 
     def packages(self, run_ids: Iterable[int]) -> dict[int, dict[str, str]]:
         rows = self._query(f"SELECT id, packages FROM runs WHERE id IN {id_list(run_ids)}")
-        return {run_id: json.loads(packages) for run_id, packages in rows}
+        return {run_id: from_json(packages) for run_id, packages in rows}
 
     def runs(self, ids: Iterable[int] | None = None, *, limit: int | None = None) -> list[Run]:
         """Newest first."""
@@ -193,8 +192,10 @@ class Store:
         statuses = {status.value: status for status in Status}
         observations = []
         for series_id, run_id, status, value, packed, reason, details in rows:
+            if packed[-len(ZEROED_SAMPLES) :] == ZEROED_SAMPLES or "\0" in reason:
+                self.database.check()
             if series_id in self.series:
-                samples, parsed = unpack_samples(packed), json.loads(details) if details else None
+                samples, parsed = unpack_samples(packed), from_json(details) if details else None
                 observations.append(Observation(series_id, run_id, statuses[status], value, samples, reason, parsed))
         return observations
 
@@ -242,13 +243,17 @@ class Store:
             " WHERE project_id = :project ORDER BY created_at, id"  # a merge can bring an older decision later
         )
         return [
-            Triage(commit, last_good, frozenset(json.loads(ids)), bool(accepted), note, datetime.fromtimestamp(at, UTC))
+            Triage(commit, last_good, frozenset(from_json(ids)), bool(accepted), note, datetime.fromtimestamp(at, UTC))
             for commit, last_good, ids, accepted, note, at in rows
         ]
 
     def cached(self, key: str) -> str | None:
-        rows = self._query("SELECT content FROM cache WHERE project_id = :project AND key = :key", key=key)
-        return rows[0][0] if rows else None
+        """None too where it is damaged, since it can be worked out again."""
+        try:
+            rows = self._query("SELECT content FROM cache WHERE project_id = :project AND key = :key", key=key)
+        except DatabaseError:
+            return None
+        return unsealed(rows[0][0]) if rows else None
 
     @cached_property
     def _run_position(self) -> dict[int, int]:
@@ -268,10 +273,10 @@ class Store:
         if status is RunStatus.RUNNING and not _is_alive(fields["host"], pid, updated_at):
             status = RunStatus.INCOMPLETE
         machine = self.machines[fields.pop("machine_id")]
-        fields |= {name: json.loads(fields[name]) for name in ("packages", "details")}
+        fields |= {name: from_json(fields[name]) for name in ("packages", "details")}
         fields |= {name: from_epoch(fields[name]) for name in ("started_at", "finished_at")}
         fields |= {name: bool(fields[name]) for name in ("dirty", "working_tree")}
-        fields |= {"status": status, "planned": tuple(Cell(*cell) for cell in json.loads(fields["planned"]))}
+        fields |= {"status": status, "planned": tuple(Cell(*cell) for cell in from_json(fields["planned"]))}
         return Run(self.project, commit, machine, **fields)
 
 

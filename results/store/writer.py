@@ -11,7 +11,7 @@ from hashlib import sha256
 
 from sqlalchemy import Connection, text
 
-from longwatch.results.encoding import storable, to_epoch, to_json
+from longwatch.results.encoding import sealed, storable, to_epoch, to_json
 from longwatch.results.history.git import Repository
 from longwatch.results.records import Cell, Commit, Measurement, Run, RunStatus, Triage, canonical_json
 from longwatch.results.store import schema
@@ -118,7 +118,7 @@ class Writer:
                 " ON CONFLICT (project_id, key) DO UPDATE SET content = excluded.content"
             )
             project_id = Ingest(connection).project_id(project)
-            connection.execute(statement, {"project_id": project_id, "key": key, "content": content})
+            connection.execute(statement, {"project_id": project_id, "key": key, "content": sealed(content)})
 
 
 def _update_run(connection: Connection, run: Run, **values: object) -> None:

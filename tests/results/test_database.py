@@ -1,15 +1,14 @@
 import multiprocessing
-import resource
-import signal
 import sqlite3
 import threading
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
+from disks import no_file_beyond
 from postgres_server import unused_name
 from stored_results import LATENCY, MACHINE, MEMORY, commit
 
@@ -114,18 +113,6 @@ def test_an_unusable_database_is_explained_and_left_as_it_was(stored, capsys, sp
         assert message in line
     assert stored.path.read_bytes() == content
     assert sorted(path.name for path in Path().iterdir()) == ["longwatch.db", "new.csv"]
-
-
-@contextmanager
-def no_file_beyond(size_bytes):
-    """A full disk, as near as a test comes without mounting one."""
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size_bytes, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-        signal.signal(signal.SIGXFSZ, handler)
 
 
 @pytest.mark.parametrize("command", [["import", "new.csv"], ["db", "backup"]])

@@ -84,8 +84,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except typer.TyperException as error:
         return _refuse(f"{error.format_message()} See `longwatch {verb + ' ' if verb else ''}--help`.")
     except BrokenPipeError:
-        # The reader, such as `head`, has left. Python would complain when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _end_output()  # The reader, such as `head`, has left.
         return _EXIT_BROKEN_PIPE
     except SystemExit as stop:
         # Typer answers a closed pipe with exit 1, which here would claim a regression.
@@ -93,8 +92,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         return _EXIT_BROKEN_PIPE
     except OSError as error:
+        _end_output()
         return _refuse(error_line(error))
     return code or 0
+
+
+def _end_output() -> None:
+    """Drops what cannot be written. Python would try again at exit, and then exit with 120."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _refuse(message: str) -> int:
