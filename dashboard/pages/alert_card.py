@@ -91,6 +91,8 @@ def _certainty(alert: Alert, shift: Shift) -> str:
     parts = [shift.state.value] if shift.state is not alert.state and not shift.fixed_in else []
     if shift.breach:
         parts.append(shift.breach)
+    elif shift.caveat:
+        parts.append("needs more evidence")
     elif shift.confidence is not None:
         parts.append("over 99% confidence" if shift.confidence > 0.99 else f"{shift.confidence:.0%} confidence")
     elif shift.after is not None:
@@ -103,5 +105,11 @@ def _certainty(alert: Alert, shift: Shift) -> str:
 def _remarks(snapshot: Snapshot, alert: Alert, shown: Sequence[Shift]) -> list[tuple[str, str]]:
     explanations = snapshot.explanations(alert)
     cause = next((text for shift in shown if (text := str(explanations.get(shift.series.id) or ""))), "")
-    remarks = [("Why", cause), ("Packages", "; ".join(alert.package_changes)), ("Note", alert.note)]
+    caveat = alert.shifts[0].caveat if alert.state is State.SUSPECTED else ""
+    remarks = [
+        ("Unconfirmed", caveat),
+        ("Why", cause),
+        ("Packages", "; ".join(alert.package_changes)),
+        ("Note", alert.note),
+    ]
     return [(name, text) for name, text in remarks if text]

@@ -7,8 +7,10 @@ from contextlib import suppress
 from hashlib import sha256
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
+from longwatch.results.alerts.evidence import weigh_steps, weigh_together
+from longwatch.results.alerts.findings import POINTS_TO_CONFIRM, Findings, Outage, Step
 from longwatch.results.compare import compare
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.encoding import to_json
@@ -22,35 +24,10 @@ if TYPE_CHECKING:
 
 Progress = Callable[[Sequence[int]], Iterable[int]]
 
-POINTS_TO_CONFIRM = 3
 # The detector needs a few points on each side of a step. Until then, neighbouring commits are compared.
 POINTS_TO_DETECT = 6
 _POINTS_TO_FORGET_THE_START = 12
 _MAX_REASON = 2000
-
-
-class Step(NamedTuple):
-    """A change of level, in either direction. A drift also has the commit at which it ends."""
-
-    commit: str
-    last_before: str
-    before: float
-    after: float
-    confidence: float | None = None
-    suspected: bool = False
-    drift_end: str | None = None
-
-
-class Outage(NamedTuple):
-    commit: str
-    last_good: str | None
-    reason: str
-    fixed_in: str | None = None
-
-
-class Findings(NamedTuple):
-    steps: list[Step]
-    outages: list[Outage]
 
 
 def fit_history(series: Series, points: Sequence[Point], rule: Rule) -> "History":
@@ -82,6 +59,8 @@ def analyse(store: Store, settings: Settings, progress: Progress = iter) -> dict
             steps = _detected_steps(series, points, rules[one])
         if series.kind in NOISY_KINDS and len(measured) < _POINTS_TO_FORGET_THE_START:
             young[one] = measured
+        elif series.kind in NOISY_KINDS:
+            steps = weigh_steps(store, one, measured, steps, rules[one])
         findings[one] = Findings(steps, _outages(points))
     compared = _compared_steps(store, settings, young)
     for one, measured in young.items():
@@ -95,10 +74,12 @@ def analyse(store: Store, settings: Settings, progress: Progress = iter) -> dict
             for step in findings[one].steps
             if step.commit not in start or (agrees and step.commit not in named and not step.suspected)
         ]
-        findings[one] = findings[one]._replace(steps=early + later)
+        position = {point.commit.hash: index for index, point in enumerate(measured)}
+        steps = sorted(early + later, key=lambda step: position[step.commit])
+        findings[one] = findings[one]._replace(steps=weigh_steps(store, one, measured, steps, rules[one]))
     if stale:
         _save(store, stamps, line, findings)
-    return findings
+    return weigh_together(findings, rules)
 
 
 def _detected_steps(series: Series, points: Sequence[Point], rule: Rule) -> list[Step]:
@@ -181,7 +162,10 @@ def _method() -> str:
     """Changes whenever the code that makes findings does."""
     results = Path(__file__).parents[1]
     sources = sorted(
-        [Path(__file__), results / "store/reader.py", *results.glob("detect/*.py"), *results.glob("compare/*.py")]
+        [
+            results / "store/reader.py",
+            *(path for name in ("alerts", "detect", "compare") for path in results.glob(f"{name}/*.py")),
+        ]
     )
     return sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from longwatch.results.alerts.analysis import POINTS_TO_CONFIRM
+from longwatch.results.alerts.findings import POINTS_TO_CONFIRM
 from longwatch.results.alerts.shifts import Shift, State
 from longwatch.results.records import Series
 from longwatch.results.settings import EXACT_KINDS, Rule, Settings

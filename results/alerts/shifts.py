@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from longwatch.results.alerts.analysis import Findings, Step
+from longwatch.results.alerts.findings import Findings, Step
 from longwatch.results.compare.estimate import relative_change
 from longwatch.results.records import Commit, Machine, Series, ratio_of
 from longwatch.results.settings import EXACT_KINDS, Rule, category, describe_breach
@@ -52,6 +52,7 @@ class Shift:
     note: str = ""
     cause: Commit | None = None
     budget: float | None = None  # The limit that the series crossed at `commit`, and that `after` is past today.
+    caveat: str = ""  # Why its history cannot confirm it, however many points show it.
 
     @property
     def blamed(self) -> Commit:
@@ -136,12 +137,12 @@ class MachineChange:
 def shifts_of(store: Store, series: Series, findings: Findings, rule: Rule) -> Iterator[Shift]:
     commits = store.ancestry.commits
     for index, step in enumerate(findings.steps):
-        if (step.after < step.before) == rule.higher_is_better and abs(step.after - step.before) >= rule.floor:
+        if step.is_worse(rule) and abs(step.after - step.before) >= rule.floor:
             fix = _fix(step, findings.steps[index + 1 :], series.kind in EXACT_KINDS)
-            state = State.FIXED if fix else State.SUSPECTED if step.suspected else State.CONFIRMED
+            state = State.FIXED if fix else State.SUSPECTED if step.suspected or step.caveat else State.CONFIRMED
             ends = commits.get(step.drift_end or ""), commits.get(fix or "")
             where = commits[step.commit], commits[step.last_before]
-            yield Shift(series, *where, state, step.before, step.after, step.confidence, *ends)
+            yield Shift(series, *where, state, step.before, step.after, step.confidence, *ends, caveat=step.caveat)
     for outage in findings.outages:
         # A benchmark that has failed since the history began, or did not work at first, broke at no known commit.
         if outage.last_good or not (outage.fixed_in or outage.commit == store.commits[0].hash):

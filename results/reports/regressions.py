@@ -98,7 +98,7 @@ def _describe(
 def _cells(shift: Shift, labels: Labels, explanation: Explanation | None) -> list[str]:
     series, is_failure = shift.series, shift.after is None
     remarks = [
-        shift.breach,
+        shift.breach or shift.caveat,
         reason_summary(shift.reason) if is_failure else str(explanation or ""),
         f"not measured until {shift.commit.short}" if shift.cause else "",
         f"a slow drift, up to {shift.drift_end.short}" if shift.drift_end else "",
@@ -111,7 +111,7 @@ def _cells(shift: Shift, labels: Labels, explanation: Explanation | None) -> lis
         labels.of(series),
         "" if is_failure else format_change(shift.before, shift.after, series.unit),
         "" if is_failure else format_ratio(shift.ratio),
-        "" if shift.confidence is None else f"{shift.confidence:.0%}",
+        "" if shift.confidence is None or shift.caveat else f"{shift.confidence:.0%}",
         "; ".join(filter(None, remarks)),
     ]
 
@@ -155,6 +155,7 @@ def shift_fields(shift: Shift, explanation: Explanation | None = None) -> dict[s
         "fixed_in": _hash(shift.fixed_in),
         "reason": shift.reason or shift.breach,
         "budget": shift.budget,
+        "caveat": shift.caveat,
         "note": shift.note,
         "explanation": explanation_fields(explanation),
     }

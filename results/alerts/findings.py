@@ -1,0 +1,36 @@
+"""What the analysis finds in one series' history."""
+
+from typing import NamedTuple
+
+from longwatch.results.settings import Rule
+
+POINTS_TO_CONFIRM = 3
+
+
+class Step(NamedTuple):
+    """A change of level, in either direction. A drift also has the commit at which it ends."""
+
+    commit: str
+    last_before: str
+    before: float
+    after: float
+    confidence: float | None = None
+    suspected: bool = False
+    drift_end: str | None = None
+    noise: float = 0.0  # How far the series strays by itself around the step, as a standard deviation of logarithms.
+    caveat: str = ""  # Why it stays suspected, however many points show it.
+
+    def is_worse(self, rule: Rule) -> bool:
+        return self.after != self.before and (self.after < self.before) == rule.higher_is_better
+
+
+class Outage(NamedTuple):
+    commit: str
+    last_good: str | None
+    reason: str
+    fixed_in: str | None = None
+
+
+class Findings(NamedTuple):
+    steps: list[Step]
+    outages: list[Outage]
