@@ -99,7 +99,9 @@ def _latest_results(snapshot: Snapshot) -> list[Node]:
     everything = plain_table(history.series_table(snapshot, View()), _MAX_ROWS)
     if sweep is None or not sweep.points or not sweep.axes:
         return [blocks.section("Latest results"), everything]
-    cards = [card for axis in sweep.axes[:2] for card in scaling.charts(sweep, None, axis, sweep.leading_metrics)]
+    cards = [
+        card for axis in sweep.axes[:2] for card in scaling.charts(snapshot, sweep, None, axis, sweep.leading_metrics)
+    ]
     return [
         blocks.section("Latest results", scaling.describe_sweep(sweep)),
         blocks.columns(cards),

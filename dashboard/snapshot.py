@@ -14,7 +14,7 @@ from longwatch.results.compare.explain import Explanation
 from longwatch.results.compare.stored import compare_commits
 from longwatch.results.project import folder_project
 from longwatch.results.records import CellOutcome, Commit, Point, Run
-from longwatch.results.settings import Settings
+from longwatch.results.settings import Budget, Settings
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
 from longwatch.results.store.revisions import resolve
@@ -55,6 +55,9 @@ class Snapshot:
     def commit(self, revision: str) -> Commit | None:
         """The commit that a parameter of the URL names, unless that is empty."""
         return resolve(self.store, revision) if revision else None
+
+    def budget(self, series_id: int) -> Budget:
+        return self.settings.rule(self.store.series[series_id]).budget
 
     def explanations(self, alert: Alert) -> dict[int, Explanation]:
         return self.remember(alert.commit, lambda: explain_alert(self.store, alert))

@@ -42,6 +42,11 @@ class Budget(NamedTuple):
     min: float | None = None
     max: float | None = None
 
+    @property
+    def limits(self) -> dict[str, float]:
+        """Those that are set, each under the words that introduce it."""
+        return {words: one for words, one in (("at least", self.min), ("at most", self.max)) if one is not None}
+
     def passed(self, value: float | None) -> float | None:
         """The limit that the value is past, if any."""
         if value is not None and self.max is not None and value > self.max:

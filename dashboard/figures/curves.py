@@ -5,13 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from longwatch.dashboard.figures import style
+from longwatch.dashboard.figures.budgets import budget_marks, near_limits
 from longwatch.dashboard.figures.style import Figure
 from longwatch.dashboard.wording import describe, size, title
+from longwatch.results.settings import Budget
 from longwatch.results.sweeps.curves import Curve, CurvePoint
 from longwatch.results.units import format_value
 
 # From a series' id to the address that a click on its point opens.
 Link = Callable[[int], str | None]
+BudgetOf = Callable[[int], Budget]
 
 _MAX_SCALING_TICKS, _MAX_RATE_TICKS = 8, 10
 _LOG_FROM_RATIO = 6
@@ -34,7 +37,7 @@ class Line:
 
 
 def scaling_figure(
-    lines: Sequence[Line], unit: str, link: Link, crossover: float | None, peers: Sequence[Curve]
+    lines: Sequence[Line], unit: str, link: Link, crossover: float | None, peers: Sequence[Curve], budget_of: BudgetOf
 ) -> Figure:
     """Log-log, so that a power law is a straight line. Each legend entry gives its fitted exponent."""
     data = [_fitted_trace(line, unit, link) for line in lines] + [_peer_trace(curve, unit) for curve in peers]
@@ -46,11 +49,15 @@ def scaling_figure(
     curves = [line.curve for line in lines]
     sizes = sorted({x for curve in curves for x in curve.values})
     xaxis = _size_axis(title(curves[0].axis), sizes, _MAX_SCALING_TICKS, is_log=sizes[0] > 0)
-    yaxis = style.value_axis([y for curve in (*curves, *peers) for y in curve.values.values()], unit, log=True)
-    return style.figure(data, xaxis, yaxis, showlegend=True, shapes=[_crossover(crossover)] if crossover else [])
+    values = [y for curve in (*curves, *peers) for y in curve.values.values()]
+    marks, limits = _budgets(lines, budget_of, values, unit)
+    yaxis = style.value_axis(values + limits, unit, log=True)
+    return style.figure(
+        data + marks, xaxis, yaxis, showlegend=True, shapes=[_crossover(crossover)] if crossover else []
+    )
 
 
-def rate_figure(lines: Sequence[Line], unit: str, link: Link) -> Figure:
+def rate_figure(lines: Sequence[Line], unit: str, link: Link, budget_of: BudgetOf) -> Figure:
     """A failed cell is a cross that no line joins, and a band marks its rate, so it cannot pass for a good point."""
 
     def trace(line: Line, points: Sequence[CurvePoint]) -> dict[str, Any]:
@@ -69,9 +76,18 @@ def rate_figure(lines: Sequence[Line], unit: str, link: Link) -> Figure:
     values = [value for line in lines for value in line.curve.values.values()]
     xaxis = _size_axis("Requests a second", rates, _MAX_RATE_TICKS, is_log=_is_wide(rates))
     is_log = unit == "seconds" and _is_wide(values)
-    yaxis = style.value_axis(values, unit, log=is_log, from_zero=not is_log)
+    marks, limits = _budgets(lines, budget_of, values, unit)
+    yaxis = style.value_axis(values + limits, unit, log=is_log, from_zero=not is_log)
     bands = [style.vertical_line(rate, color=style.faded(style.WORSE, 0.14), width=18) for rate in sorted(failed_rates)]
-    return style.figure(data + crosses, xaxis, yaxis, showlegend=True, shapes=bands)
+    return style.figure(data + crosses + marks, xaxis, yaxis, showlegend=True, shapes=bands)
+
+
+def _budgets(
+    lines: Sequence[Line], budget_of: BudgetOf, values: Sequence[float], unit: str
+) -> tuple[list[dict[str, Any]], list[float]]:
+    budgets = [(one.params[line.curve.axis], budget_of(one.series_id)) for line in lines for one in line.curve.points]
+    limits = near_limits((budget for _, budget in budgets), values)
+    return budget_marks(budgets, limits, unit), limits
 
 
 def _is_wide(numbers: Sequence[float]) -> bool:

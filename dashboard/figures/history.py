@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from longwatch.dashboard.figures import style
+from longwatch.dashboard.figures.budgets import budget_lines, near_limits
 from longwatch.dashboard.figures.style import Figure
 from longwatch.dashboard.wording import day
 from longwatch.results.detect import Level
 from longwatch.results.records import Commit, Point, Status
 from longwatch.results.reports.text import reason_summary
+from longwatch.results.settings import Budget
 from longwatch.results.units import format_value
 
 _NUM_TICKS = 4  # As many as fit on a phone.
@@ -47,12 +49,14 @@ def history_figure(
     unit: str,
     selected: tuple[int, str] | None,
     link: Callable[[int, Commit], str],
+    budgets: Sequence[Budget] = (),
 ) -> Figure:
     """`commits` is the x-axis, and what lies outside is left out. A click on a point follows its `link`."""
     positions = {commit.hash: index for index, commit in enumerate(commits)}
     values = [p.value for line in lines for p in line.points if p.value is not None and p.commit.hash in positions]
     is_wide = bool(values) and 0 < min(values) * _LOG_BEYOND_RATIO < max(values)
-    yaxis = style.value_axis(values, unit, log=is_wide and len(lines) > 1)
+    limits = near_limits(budgets, values)
+    yaxis = style.value_axis(values + limits, unit, log=is_wide and len(lines) > 1)
     visible = [one for one in annotations if one.commit in positions]
     # The selected change and the newest get a label, each on a row of its own above the data.
     labelled = sorted(visible, key=lambda one: bool(selected and one.commit == selected[1]))[-_MAX_LABELS:]
@@ -62,6 +66,7 @@ def history_figure(
         *_levels(lines, positions),
         *(_line(line, positions, unit, link) for line in lines),
         *_failures(lines, positions, 10**floor if yaxis["type"] == "log" else floor, link),
+        *budget_lines(budgets, limits, unit, len(commits)),
         *_selection(lines, positions, selected),
     ]
     ticks = sorted({int((tick + 0.5) * len(commits) / _NUM_TICKS) for tick in range(_NUM_TICKS)})

@@ -74,7 +74,7 @@ def _actions(snapshot: Snapshot, view: View, alert: Alert) -> Node:
 def _row(snapshot: Snapshot, view: View | None, alert: Alert, shift: Shift) -> Node:
     series, is_failure = shift.series, shift.after is None
     name = series.cell.suite if is_failure else metric_title(series)
-    image = sparkline(snapshot.history(series.id), shift.commit.hash)
+    image = sparkline(snapshot.history(series.id), shift.commit.hash, shift.budget)
     change = reason_summary(shift.reason) if is_failure else format_change(shift.before, shift.after, series.unit)
     parts = [
         html.Span([html.B(breakable(name)), html.Small(snapshot.captions.of(series))], className="what"),

@@ -180,7 +180,7 @@ def _phases(snapshot: Snapshot, comparison: Comparison, focus: Row) -> Node:
 
 def _counters(snapshot: Snapshot, comparison: Comparison) -> Node:
     counters = [row for row in comparison.rows if row.series.kind in EXACT_KINDS and row.basis is Basis.EXACT]
-    moved = [row for row in counters if row.verdict in _MOVED]
+    moved = [row for row in counters if row.verdict in _MOVED and row.base != row.head]
     if not moved:
         return blocks.notice(f"None of the {len(counters):,} exact counters changed.", "good") if counters else None
     by_counter = defaultdict(list)

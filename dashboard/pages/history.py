@@ -128,6 +128,7 @@ def series_figure(snapshot: Snapshot, view: View, series: Series, selected: Comm
         series.unit,
         (series.id, selected.hash) if selected else None,
         lambda series_id, commit: f"{stems[series_id]}&point={quote(commit.short)}",
+        [snapshot.budget(line.series_id) for line in lines],
     )
 
 

@@ -59,7 +59,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         page.append(blocks.notice(warning, "broken"))
     return [
         *page,
-        blocks.columns(_cards(chosen, view, overlay, versus.short if versus else "")),
+        blocks.columns(_cards(snapshot, chosen, view, overlay, versus.short if versus else "")),
         blocks.section("All rates", None, controls.download(view)),
         tables.grid(view, _table(chosen, view)),
     ]
@@ -82,7 +82,9 @@ def _choose(snapshot: Snapshot, view: View) -> Selection | None:
     return Selection(workloads, key, commits, commit, read_curves(store, workloads[key], commit))
 
 
-def _cards(chosen: Selection, view: View, overlay: Mapping[str, Curve], overlay_commit: str) -> Iterable[Node]:
+def _cards(
+    snapshot: Snapshot, chosen: Selection, view: View, overlay: Mapping[str, Curve], overlay_commit: str
+) -> Iterable[Node]:
     for title, names in _CHARTS.items():
         lines = [
             Line(label, index, curves[name], commit)
@@ -92,7 +94,7 @@ def _cards(chosen: Selection, view: View, overlay: Mapping[str, Curve], overlay_
         ]
         if lines:
             unit = next(filter(None, map(chosen.unit, names.values())), "")
-            figure = rate_figure(lines, unit, lambda series_id: view.link("history", series=series_id))
+            figure = rate_figure(lines, unit, lambda series_id: view.link("history", series=series_id), snapshot.budget)
             yield blocks.card(blocks.chart(f"load {title}", figure, f"{title} against request rate"), title=title)
 
 

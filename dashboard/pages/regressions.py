@@ -119,6 +119,6 @@ def _latest_results(snapshot: Snapshot, view: View) -> list[Node]:
     more = [blocks.link_button("More on scaling", view.link("scaling")), everything]
     return [
         blocks.section("Latest results", describe_sweep(sweep), more),
-        blocks.columns(charts(sweep, view, sweep.axes[0], sweep.leading_metrics)),
+        blocks.columns(charts(snapshot, sweep, view, sweep.axes[0], sweep.leading_metrics)),
         tables.grid(view, cells_table(sweep, view)),
     ]

@@ -45,7 +45,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     return [
         *page,
         blocks.section(f"Against {title(axis).lower()}", note, switch),
-        blocks.columns(charts(sweep, view, axis, list(sweep.metrics)[:_MAX_CHARTS], overlay, peers)),
+        blocks.columns(charts(snapshot, sweep, view, axis, list(sweep.metrics)[:_MAX_CHARTS], overlay, peers)),
         *effects(sweep),
         blocks.section("All cells", None, controls.table_tools(view, "Search cells")),
         tables.grid(view, cells_table(sweep, view)),
@@ -75,6 +75,7 @@ def describe_sweep(sweep: Sweep) -> str:
 
 
 def charts(
+    snapshot: Snapshot,
     sweep: Sweep,
     view: View | None,
     axis: str,
@@ -103,7 +104,7 @@ def charts(
         series, crossover = sweep.metrics[name], sweep.crossover(name, [line.curve for line in lines])
         lines += lines_of(overlay, name, overlay.commit.short) if overlay else []
         others = [curve for curve in (peers or {}).get(name, ()) if curve.axis == axis]
-        figure = scaling_figure(lines, series.unit, link, crossover, others)
+        figure = scaling_figure(lines, series.unit, link, crossover, others, snapshot.budget)
         chart = blocks.chart(f"{axis} {name}", figure, f"{metric_title(series)} against {title(axis).lower()}")
         cards.append(blocks.card(chart, title=metric_title(series)))
     return cards

@@ -12,7 +12,7 @@ from longwatch.results.store import Store
 
 def with_breaches(store: Store, settings: Settings, series: Iterable[Series], shifts: list[Shift]) -> list[Shift]:
     """A breach takes the place of the series' step at the same commit, so that it is told once."""
-    rules = {one: rule for one in series if (rule := settings.rule(one)).budget != (None, None)}
+    rules = {one: rule for one in series if (rule := settings.rule(one)).budget.limits}
     if not rules or not store.measured:
         return shifts
     newest = store.snapshot(store.measured[-1].hash)

@@ -123,3 +123,16 @@ def test_processes_that_disagree_widen_the_error_however_steady_their_samples():
     estimate = paired_estimate(rounds, samples_are_paired=True, is_memory=False)
 
     assert estimate.error == pytest.approx(0.0953 / 3**0.5, rel=1e-3)
+
+
+def test_compare_run_fails_an_unchanged_cell_that_stays_past_its_budget_for_several_rounds(toy, longwatch):
+    settings = '[tool.longwatch.metrics]\n"toy.latency(context_length=2)" = { max = 9 }\nlatancy = { max = 1 }'
+    toy.write({"benchmarks/profiles/default.toml": "[[toy]]\ncontext_length = [1, 2]", "pyproject.toml": settings})
+    toy.commit_toy("10", "base")
+    toy.commit_toy("10", "head")
+
+    code, out, err = longwatch("compare", "HEAD~1", "HEAD", "--run", "--format", "json")
+
+    assert (code, verdicts(out)) == (1, {1: "unchanged", 2: "regressed"})
+    assert processes_by_length(toy) == {"1": 2, "2": 2 * CONFIRMING_ROUNDS}
+    assert "The nearest is 'latency'" in err

@@ -28,9 +28,11 @@ from dashboard_history import (
 from longwatch.cli import main
 from longwatch.dashboard.pages import PAGES
 from longwatch.dashboard.report import render_report
+from longwatch.dashboard.snapshot import SnapshotCache
 from longwatch.dashboard.view import View
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Cell, Commit, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
+from longwatch.results.settings import Settings
 from longwatch.results.store.database import Database
 from longwatch.results.store.writer import Writer
 
@@ -270,3 +272,24 @@ def test_a_long_table_is_sorted_as_a_whole_and_sent_a_page_at_a_time(tmp_path):
     (grid,) = (part for part in walk(page) if hasattr(part, "rowData"))
     assert [row["value"][0] for row in grid.rowData] == list(range(30, 0, -1))
     assert "Rows 101 to 130 of 130" in text(page)
+
+
+def test_budgets_are_drawn_wherever_their_series_are(database):
+    budgets = {"time_to_first_token(context_length=16384, attn_type=dense)": {"max": 4, "min": 1e-6}, "memroy": {}}
+    snapshot = SnapshotCache(str(database), None, Settings(metrics=budgets), timedelta(hours=36)).snapshot()
+
+    def budgets_on(path, **query):
+        figures = [part.figure for part in walk(draw(snapshot, path, **query)) if isinstance(part, dcc.Graph)]
+        return {one.name: one for figure in figures for one in go.Figure(figure).data if "Budget" in (one.name or "")}
+
+    lines = budgets_on("history", series=series_id(snapshot, "time_to_first_token", cell(16384)))
+    assert {name: set(line.y) for name, line in lines.items()} == {
+        "Budget: at most 4 s": {4},
+        "Budget: at least 1 µs (off the chart)": {1e-6},
+    }
+    assert not budgets_on("history", series=series_id(snapshot, "time_to_first_token", cell(1024)))
+    marks = budgets_on("scaling")["Budget"]
+    assert set(zip(marks.x, marks.y, strict=True)) == {(16384, 4), (16384, 1e-6)}
+    report = render_report(snapshot)
+    assert "Budget: at most 4 s" in report
+    assert "memroy" in report
