@@ -116,6 +116,7 @@ def _add_browser_callbacks(app: Dash) -> None:
             Input("triage-save", "n_clicks"),
             State("triage-note", "value"),
             State("triage-token", "value"),
+            State("triage-kinds", "value"),
         ],
         "triage.cancel": [Output("triage", "opened"), Input("triage-cancel", "n_clicks")],
     }

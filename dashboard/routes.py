@@ -9,7 +9,7 @@ from longwatch.dashboard.access import Access
 from longwatch.dashboard.pages import PAGES
 from longwatch.dashboard.snapshot import SnapshotCache
 from longwatch.dashboard.view import View
-from longwatch.results.alerts.triage import decide
+from longwatch.results.alerts.triage import decide, is_as_listed
 from longwatch.results.errors import DatabaseError, NoResultsError, ResultsError
 
 
@@ -70,7 +70,7 @@ def add_routes(
     def triage() -> Response:
         if refusal := access.write_refusal(request):
             return _text(refusal, 403)
-        match request.get_json(silent=True):
+        match body := request.get_json(silent=True) or {}:
             case {"project": str(project), "alert": str(commit), "accepted": bool(accepted), "note": str(note)}:
                 snapshot = snapshots.snapshot(project)
             case _:
@@ -78,8 +78,24 @@ def add_routes(
         alert = next((one for one in snapshot.regressions.alerts if one.commit.hash == commit), None)
         if alert is None:
             return _text("New results have moved or withdrawn this alert. Reload the page.", 409)
-        decide(snapshot.store, alert, accepted=accepted, note=note)
+        listed = _listed_kinds(body["kinds"]) if "kinds" in body else {}
+        if not is_as_listed(alert, listed):
+            return _text("New results have changed this alert since it was listed. Close this, and look again.", 409)
+        decide(snapshot.store, alert, accepted=accepted, note=note, kinds=listed)
         return _text("ok")
+
+
+def _listed_kinds(kinds: object) -> dict[str, tuple[int, float]]:
+    listed = {}
+    for entry in kinds if isinstance(kinds, list) else [kinds]:
+        match entry:
+            case {"kind": str(kind), "count": int(count), "size": int(size) | float(size)} if 0 <= size < 1e6:
+                listed[kind] = count, float(size)
+            case _:
+                raise ResultsError("Send kinds as a list of objects with kind, count and size, or leave it out.")
+    if not listed:
+        raise ResultsError("Choose at least one kind.")
+    return listed
 
 
 def _text(message: str, status: int = 200) -> Response:

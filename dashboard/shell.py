@@ -80,6 +80,7 @@ def _triage_dialog(access: Access) -> Node:
     buttons[1].disabled = access.read_only
     fields = [
         html.P(id="triage-summary", className="muted"),
+        dmc.CheckboxGroup([], id="triage-kinds", label="Kinds", description="The decision covers only those ticked."),
         blocks.notice(blocks.with_code(read_only), "warning") if access.read_only else None,
         html.Div(note, hidden=access.read_only),
         html.Div(token, hidden=not access.token),

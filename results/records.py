@@ -213,9 +213,19 @@ class CellOutcome:
     reason: str = ""
 
 
+class Seen(NamedTuple):
+    """One series of an alert as a person saw it. A failure has no values."""
+
+    series_id: int
+    category: str
+    before: float | None
+    after: float | None
+    budget: float | None = None
+
+
 @dataclass(frozen=True)
 class Triage:
-    """A person's decision on an alert, with the series that the alert held at the time."""
+    """A person's decision on an alert, with the series that it was about. One from format 0001 has no `sizes`."""
 
     commit: str
     last_good: str
@@ -223,6 +233,7 @@ class Triage:
     accepted: bool
     note: str
     created_at: datetime
+    sizes: tuple[Seen, ...] | None = None
 
 
 def by_series(observations: Iterable[Observation]) -> dict[int, list[Observation]]:

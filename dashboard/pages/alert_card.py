@@ -1,5 +1,6 @@
 """One alert: the commit, the series that moved, and why."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from longwatch.dashboard.widgets import Node
 from longwatch.dashboard.widgets.blocks import breakable, commit_link, link_button, tag
 from longwatch.dashboard.wording import day, metric_title, percent
 from longwatch.results.alerts.shifts import Alert, Shift, State
+from longwatch.results.reports.regressions import describe_decision
 from longwatch.results.reports.text import counted, reason_summary
 from longwatch.results.units import format_change
 
@@ -27,7 +29,7 @@ def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequ
     labels = [tag(alert.state), *(tag(category) for category in alert.categories)]
     title = html.H3(alert.commit.subject or f"Commit {alert.commit.short}")
     about = html.Div([html.Div(labels, className="tags"), title, html.P(_origin(alert), className="muted small")])
-    top = html.Header([about, html.Div(_actions(snapshot, view, alert), className="actions") if view else None])
+    top = html.Header([about, html.Div(_actions(snapshot, view, alert, shifts), className="actions") if view else None])
     rows = [_row(snapshot, view, alert, shift) for shift in shown]
     remarks = [html.P([html.B(name), text]) for name, text in _remarks(snapshot, alert, shown)]
     if len(shown) < len(distinct) and (view is None or is_unfolded):
@@ -53,31 +55,53 @@ def _origin(alert: Alert) -> Node:
     return [*parts, " · last good ", commit_link(alert.last_good), suspects]
 
 
-def _actions(snapshot: Snapshot, view: View, alert: Alert) -> Node:
+def _actions(snapshot: Snapshot, view: View, alert: Alert, shown: Sequence[Shift]) -> Node:
     actions = []
     if alert.last_good:
         head = alert.shifts[0].drift_end or alert.commit
         href = view.link("compare", base=alert.last_good.short, head=head.short, series=alert.shifts[0].series.id)
         actions.append(link_button("Compare", href))
-    if alert.state is not State.FIXED:
-        action = "accept" if alert.state.is_open else "reopen"
+    for action in ("reopen", "accept") if alert.state is not State.FIXED else ():
+        kinds = [
+            _listing(snapshot, kind, shifts) | {"shown": any(one.category == kind for one in shown)}
+            for kind, shifts in alert.by_kind.items()
+            if any((one.state is State.ACCEPTED) == (action == "reopen") for one in shifts)
+        ]
         about = {
             "data-alert": alert.commit.hash,
             "data-project": snapshot.store.project,
             "data-action": action,
             "data-summary": f"{alert.commit.short} {alert.commit.subject}",
+            "data-kinds": json.dumps(kinds),
         }
-        actions.append(html.Button(action.capitalize(), className="button", **about))
+        actions += [html.Button(action.capitalize(), className="button", **about)] if kinds else []
     return actions
+
+
+def _listing(snapshot: Snapshot, kind: str, shifts: Sequence[Shift]) -> dict[str, object]:
+    """For the dialog: all of a kind, also the series that a search hides."""
+    worst = max(shifts, key=lambda one: one.size)
+    names = dict.fromkeys(f"{_name(one)} {snapshot.captions.of(one.series)}".strip() for one in shifts)
+    size = "" if worst.after is None else f", {'up to ' * (len(shifts) > 1)}{percent(worst.ratio)}"
+    return {
+        "kind": kind,
+        "count": len(shifts),
+        "size": 0 if worst.after is None else worst.size,
+        "label": f"{kind.capitalize()}: {counted(len(shifts), 'series')}{size}",
+        "description": "; ".join(list(names)[:_NUM_ROWS]) + "; …" * (len(names) > _NUM_ROWS),
+    }
+
+
+def _name(shift: Shift) -> str:
+    return shift.series.cell.suite if shift.after is None else metric_title(shift.series)
 
 
 def _row(snapshot: Snapshot, view: View | None, alert: Alert, shift: Shift) -> Node:
     series, is_failure = shift.series, shift.after is None
-    name = series.cell.suite if is_failure else metric_title(series)
     image = sparkline(snapshot.history(series.id), shift.commit.hash, shift.budget)
     change = reason_summary(shift.reason) if is_failure else format_change(shift.before, shift.after, series.unit)
     parts = [
-        html.Span([html.B(breakable(name)), html.Small(snapshot.captions.of(series))], className="what"),
+        html.Span([html.B(breakable(_name(shift))), html.Small(snapshot.captions.of(series))], className="what"),
         html.Img(src=image, width=WIDTH, height=HEIGHT, alt=""),
         html.Span([html.Span(change, title=change), html.Small(_certainty(alert, shift))], className="change"),
         html.Strong("Failed" if is_failure else percent(shift.ratio), className="size" if shift.state.is_open else ""),
@@ -89,6 +113,7 @@ def _row(snapshot: Snapshot, view: View | None, alert: Alert, shift: Shift) -> N
 
 def _certainty(alert: Alert, shift: Shift) -> str:
     parts = [shift.state.value] if shift.state is not alert.state and not shift.fixed_in else []
+    parts += shift.past
     if shift.breach:
         parts.append(shift.breach)
     elif shift.caveat:
@@ -110,6 +135,6 @@ def _remarks(snapshot: Snapshot, alert: Alert, shown: Sequence[Shift]) -> list[t
         ("Unconfirmed", caveat),
         ("Why", cause),
         ("Packages", "; ".join(alert.package_changes)),
-        ("Note", alert.note),
+        *map(describe_decision, alert.decisions),
     ]
     return [(name, text) for name, text in remarks if text]

@@ -20,11 +20,11 @@ from longwatch.results.units import format_metric, format_params
 
 _ALERTS_A_PAGE = 6
 _FEW_ALERTS = 2
-_STATES = ("open", "accepted", "fixed")
+_STATES = ("open", "accepted", "ended", "fixed")
 _ORDERS = {"worst": "Worst first", "newest": "Newest first"}
 _CSV_COLUMNS = (
     *("commit", "subject", "last_good", "state", "category", "benchmark", "params", "machine"),
-    *("before", "after", "unit", "ratio", "confidence", "reason", "note"),
+    *("before", "after", "unit", "ratio", "confidence", "reason", "note", "last_measured"),
 )
 
 
@@ -61,7 +61,7 @@ def table(snapshot: Snapshot, view: View) -> Table:
             *(alert.commit.hash, alert.commit.subject, shift.last_good.hash if shift.last_good else None),
             *(shift.state, shift.category, shift.series.benchmark, format_params(shift.series.params)),
             *(shift.series.machine.name, shift.before, shift.after, shift.series.unit, shift.ratio),
-            *(shift.confidence, shift.reason, shift.note),
+            *(shift.confidence, shift.reason, shift.note, shift.last_measured and shift.last_measured.hash),
         )
         for alert, shifts in _filtered(snapshot, view)
         for shift in shifts
@@ -104,7 +104,8 @@ def _filtered(snapshot: Snapshot, view: View) -> list[tuple[Alert, list[Shift]]]
 
 def _searchable_text(snapshot: Snapshot, shift: Shift) -> str:
     names = metric_title(shift.series), format_metric(shift.series), snapshot.captions.of(shift.series)
-    return " ".join([*names, shift.commit.hash, shift.commit.subject, shift.category, shift.reason, shift.note])
+    notes = [decision.note for decision in shift.decisions]
+    return " ".join([*names, shift.commit.hash, shift.commit.subject, shift.category, shift.reason, *notes])
 
 
 def _latest_results(snapshot: Snapshot, view: View) -> list[Node]:

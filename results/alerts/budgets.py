@@ -33,7 +33,8 @@ def _breach(store: Store, series: Series, rule: Rule) -> Shift | None:
         return None
     start = _crossing(values, limit, 0 if series.kind in EXACT_KINDS else rule.smallest)
     last_good, before = points[start - 1] if start else (None, values[0])
-    return Shift(series, points[start][0], last_good, State.CONFIRMED, before, values[-1], budget=limit)
+    where = points[start][0], last_good
+    return Shift(series, *where, State.CONFIRMED, before, values[-1], budget=limit, tolerance=rule.tolerance)
 
 
 def _crossing(values: Sequence[float], limit: float, noise: float) -> int:

@@ -1,13 +1,17 @@
-"""Remembers which alerts the webhook has had, and recognises one that new data has moved."""
+"""Remembers what the webhook has been told, and finds what is news to it."""
 
 import json
+import time
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Self
 
-from longwatch.results.alerts.shifts import Alert
-from longwatch.results.alerts.triage import is_within, position_tolerance
+from longwatch.results.alerts.coverage import Coverage, as_seen
+from longwatch.results.alerts.shifts import Alert, Shift
 from longwatch.results.encoding import to_json
+from longwatch.results.records import Seen, Series, Triage
 from longwatch.results.store import Store
 from longwatch.results.store.database import Database
 
@@ -19,10 +23,18 @@ _KEY_PREFIX = "notified "
 
 @dataclass(frozen=True)
 class Delivery:
+    """Each of `sizes` is a `Seen` that names its series alike in every database. Format 0001 has none."""
+
     commit: str
     last_good: str
     metric_keys: Sequence[str]
     sent_at: float
+    sizes: Sequence[Sequence[Any]] | None = None
+
+    @classmethod
+    def of(cls, store: Store, alert: Alert) -> Self:
+        sizes = [(_name(store.series[one]), *rest) for one, *rest in as_seen(alert.shifts)]
+        return cls(alert.commit.hash, (alert.last_good or alert.commit).hash, (), time.time(), sizes)
 
 
 def stored_deliveries(database: Database, project: str) -> list[Delivery]:
@@ -38,29 +50,33 @@ def record_deliveries(connection: "Connection", project: str, deliveries: Iterab
         " ON CONFLICT (project_id, key) DO NOTHING"
     )
     for one in deliveries:
-        connection.execute(
-            statement, {"project": project, "key": _KEY_PREFIX + one.commit, "content": to_json(asdict(one))}
-        )
+        key = _KEY_PREFIX + one.commit + ("" if one.sizes is None else f" {one.sent_at}")
+        connection.execute(statement, {"project": project, "key": key, "content": to_json(asdict(one))})
 
 
-def delivered_commits(store: Store, alerts: Sequence[Alert]) -> set[str]:
-    """The commits of those alerts that the webhook has had, under that commit or another."""
-    order = store.commit_position
-    commits = set()
-    for delivery in stored_deliveries(store.database, store.project):
-        commits.add(delivery.commit)
-        if delivery.commit not in order or delivery.last_good not in order:
-            continue
-        good, bad, keys = order[delivery.last_good], order[delivery.commit], set(delivery.metric_keys)
-        related = [
-            (order[alert.commit.hash], alert.commit.hash, max(map(position_tolerance, shared)))
-            for alert in alerts
-            if (shared := [shift for shift in alert.shifts if shift.series.key in keys])
-        ]
-        # Measuring the commits in a gap moves an alert into it, and more points after it can move it a little.
-        inside = {commit for place, commit, _ in related if is_within(place, good, bad)}
-        near = [
-            (abs(place - bad), commit) for place, commit, tolerance in related if is_within(place, good, bad, tolerance)
-        ]
-        commits |= inside or {commit for _, commit in sorted(near)[:1]}
-    return commits
+def undelivered(store: Store, alerts: Sequence[Alert], deliveries: Iterable[Delivery]) -> dict[str, list[Shift]]:
+    """For each alert's commit, the shifts that are new, or larger than when they were sent or accepted."""
+    pairs = [(alert.commit.hash, shift) for alert in alerts for shift in alert.shifts]
+    coverage, told = Coverage(store, [shift for _, shift in pairs]), set()
+    ids, of_metric = {_name(one): one.id for one in store.series.values()}, defaultdict(list)
+    for one in store.series.values():
+        of_metric[one.key].append(one.id)
+    for sent in deliveries:
+        sizes = None if sent.sizes is None else tuple(Seen(ids.get(name, -1), *rest) for name, *rest in sent.sizes)
+        series_ids = frozenset(one for key in sent.metric_keys for one in of_metric[key])
+        at = datetime.fromtimestamp(sent.sent_at, UTC)
+        for index, match in coverage.matches(
+            Triage(sent.commit, sent.last_good, series_ids, True, "", at, sizes)
+        ).items():
+            shift = pairs[index][1]
+            if not match.has_grown and not (shift.outgrown and at < shift.decisions[-1].created_at):
+                told.add(index)
+    news = defaultdict(list)
+    for index, (commit, shift) in enumerate(pairs):
+        if index not in told:
+            news[commit].append(shift)
+    return news
+
+
+def _name(series: Series) -> str:
+    return f"{series.machine.fingerprint} {series.key} {series.environment}"

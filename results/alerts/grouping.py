@@ -10,6 +10,7 @@ from statistics import median
 
 from longwatch.results.alerts.analysis import Progress, analyse
 from longwatch.results.alerts.budgets import with_breaches
+from longwatch.results.alerts.endings import with_endings
 from longwatch.results.alerts.shifts import ALIKE, Alert, MachineChange, Shift, State, shifts_of
 from longwatch.results.alerts.triage import apply_triage
 from longwatch.results.compare.estimate import machine_change, relative_change
@@ -57,7 +58,7 @@ def find_regressions(
     shifts, machine_changes = _separate_machine_changes(store, shifts)
     shifts = with_breaches(store, settings, map(chosen.__getitem__, findings), _with_causes(store, shifts))
     by_commit = defaultdict(list)
-    for shift in sorted(apply_triage(store, shifts), key=_urgency):
+    for shift in sorted(with_endings(store, apply_triage(store, shifts)), key=_urgency):
         by_commit[shift.blamed.hash].append(shift)
     ends = {commit.hash for shift in shifts for commit in (shift.commit, shift.last_good) if commit}
     packages = store.packages(run_id for one in ends for run_id in store.run_ids[one])
@@ -80,9 +81,9 @@ def find_alert(store: Store, revision: str, progress: Progress = iter) -> Alert:
 def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:
     """By series id. Reads the runs around the alert, so call it only for alerts that are shown."""
     shifted = {
-        shift.series.id: Move(shift.series, shift.before, shift.after, regressed=True)
+        shift.series.id: Move(shift.series, shift.before, shift.step_after, regressed=True)
         for shift in alert.shifts
-        if shift.before is not None and shift.after is not None
+        if shift.before is not None and shift.step_after is not None
     }
     related = [one.id for one in related_series([move.series for move in shifted.values()], store.series.values())]
     if not related or alert.last_good is None:
@@ -138,7 +139,7 @@ def _cause_in_gap(shift: Shift, earlier: Sequence[Shift], position: Mapping[str,
     good, bad = position[shift.last_good.hash], position[shift.commit.hash]
     for other in takewhile(lambda one: position[one.commit.hash] > good, reversed(earlier)):
         has_lasted = other.fixed_in is None or position[other.fixed_in.hash] > bad
-        is_alike = other.size <= ALIKE * shift.size and shift.size <= ALIKE * other.size
+        is_alike = other.step_size <= ALIKE * shift.step_size and shift.step_size <= ALIKE * other.step_size
         if has_lasted and is_alike and other.series.id != shift.series.id and position[other.blamed.hash] > good:
             return other.blamed
     return None
@@ -211,7 +212,7 @@ def _separate_machine_changes(store: Store, shifts: Iterable[Shift]) -> tuple[li
             stop = position[shift.fixed_in.hash] if shift.fixed_in else math.inf
             seen = [probe.slowdown(good, bad, stop) for probe in probes[shift.series.machine]]
             slowdown = machine_change([one for one in seen if one is not None])
-        if slowdown >= max(_MIN_PROBE_CHANGE, _PROBE_SHARE * shift.size):
+        if slowdown >= max(_MIN_PROBE_CHANGE, _PROBE_SHARE * shift.step_size):
             excused[shift.series.machine].append((shift, slowdown))
         else:
             blamed.append(shift)

@@ -1,15 +1,17 @@
 """The records of an alert, and how one series' findings become its shifts."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from longwatch.results.alerts.findings import Findings, Step
+from longwatch.results.alerts.costs import costs_today
+from longwatch.results.alerts.findings import Findings
 from longwatch.results.compare.estimate import relative_change
-from longwatch.results.records import Commit, Machine, Series, ratio_of
+from longwatch.results.records import Commit, Machine, Seen, Series, Triage, ratio_of
 from longwatch.results.settings import EXACT_KINDS, Rule, category, describe_breach
 from longwatch.results.store import Store
+from longwatch.results.units import format_ratio
 
 ALIKE = 2  # Two series show the same change if its sizes in them are within this factor.
 
@@ -20,6 +22,7 @@ class State(StrEnum):
     CONFIRMED = "confirmed"
     SUSPECTED = "suspected"
     ACCEPTED = "accepted"
+    ENDED = "ended"
     FIXED = "fixed"
 
     @property
@@ -31,10 +34,19 @@ class State(StrEnum):
         return list(State).index(self)
 
 
+def ratio_or_none(before: float | None, after: float | None) -> float | None:
+    return None if before is None or after is None else ratio_of(before, after)
+
+
+def size_of(before: float | None, after: float | None) -> float:
+    return math.inf if before is None or after is None else abs(relative_change(before, after))
+
+
 @dataclass(frozen=True)
 class Shift:
     """One series got worse at one commit. A failure has a `reason`, and no values.
 
+    `after` is today's level, leaving out what later regressions added.
     `confidence` is None where the history is too short to give one. A slow drift has a `drift_end`. `cause` is
     an earlier commit, which this series lacks, where other hardware or another cell showed the same change.
     """
@@ -53,6 +65,11 @@ class Shift:
     cause: Commit | None = None
     budget: float | None = None  # The limit that the series crossed at `commit`, and that `after` is past today.
     caveat: str = ""  # Why its history cannot confirm it, however many points show it.
+    first_after: float | None = None  # The level right after `commit`, if it has been partly repaired since.
+    last_measured: Commit | None = None  # Of one that has ended.
+    decisions: tuple[Triage, ...] = ()
+    outgrown: Seen | None = None  # What was accepted, if it has grown past that.
+    tolerance: float = 0.1  # Less growth is no news.
 
     @property
     def blamed(self) -> Commit:
@@ -70,12 +87,31 @@ class Shift:
 
     @property
     def ratio(self) -> float | None:
-        return None if self.before is None or self.after is None else ratio_of(self.before, self.after)
+        return ratio_or_none(self.before, self.after)
 
     @property
     def size(self) -> float:
         """For ranking: a halved rate equals a doubled time, and a failure outranks both."""
-        return math.inf if self.before is None or self.after is None else abs(relative_change(self.before, self.after))
+        return size_of(self.before, self.after)
+
+    @property
+    def step_after(self) -> float | None:
+        return self.after if self.first_after is None else self.first_after
+
+    @property
+    def step_size(self) -> float:
+        """At its commit, whatever happened later."""
+        return size_of(self.before, self.step_after)
+
+    @property
+    def past(self) -> list[str]:
+        """What has become of it, in a few words each."""
+        words = []
+        if self.first_after is not None:
+            words.append(f"partly repaired, was {format_ratio(ratio_or_none(self.before, self.first_after))}")
+        if seen := self.outgrown:
+            words.append(f"larger than the accepted {format_ratio(ratio_or_none(seen.before, seen.after))}")
+        return words + ([f"last measured at {self.last_measured.short}"] if self.last_measured else [])
 
 
 @dataclass(frozen=True)
@@ -95,6 +131,24 @@ class Alert:
     @property
     def note(self) -> str:
         return next((shift.note for shift in self.shifts if shift.note), "")
+
+    @property
+    def decisions(self) -> list[Triage]:
+        """Oldest first."""
+        distinct = {id(one): one for shift in self.shifts for one in shift.decisions}
+        return sorted(distinct.values(), key=lambda one: one.created_at)
+
+    @property
+    def last_measured(self) -> Commit | None:
+        return self.shifts[0].last_measured
+
+    @property
+    def by_kind(self) -> dict[str, list[Shift]]:
+        """What a decision can be about: the shifts that are not fixed, if there are any."""
+        kinds: dict[str, list[Shift]] = {}
+        for shift in [one for one in self.shifts if one.state is not State.FIXED] or self.shifts:
+            kinds.setdefault(shift.category, []).append(shift)
+        return kinds
 
     @property
     def never_good(self) -> str:
@@ -136,29 +190,24 @@ class MachineChange:
 
 def shifts_of(store: Store, series: Series, findings: Findings, rule: Rule) -> Iterator[Shift]:
     commits = store.ancestry.commits
-    for index, step in enumerate(findings.steps):
-        if step.is_worse(rule) and abs(step.after - step.before) >= rule.floor:
-            fix = _fix(step, findings.steps[index + 1 :], series.kind in EXACT_KINDS)
-            state = State.FIXED if fix else State.SUSPECTED if step.suspected or step.caveat else State.CONFIRMED
-            ends = commits.get(step.drift_end or ""), commits.get(fix or "")
-            where = commits[step.commit], commits[step.last_before]
-            yield Shift(series, *where, state, step.before, step.after, step.confidence, *ends, caveat=step.caveat)
+    for cost in costs_today(findings.steps, rule, series.kind in EXACT_KINDS):
+        step = cost.step
+        if abs(step.after - step.before) >= rule.floor:
+            state = (
+                State.FIXED if cost.fixed_in else State.SUSPECTED if step.suspected or step.caveat else State.CONFIRMED
+            )
+            yield Shift(
+                *(series, commits[step.commit], commits[step.last_before], state, step.before, cost.after),
+                confidence=step.confidence,
+                drift_end=commits.get(step.drift_end or ""),
+                fixed_in=commits.get(cost.fixed_in or ""),
+                caveat=step.caveat,
+                first_after=None if cost.after == step.after else step.after,
+                tolerance=rule.tolerance,
+            )
     for outage in findings.outages:
         # A benchmark that has failed since the history began, or did not work at first, broke at no known commit.
         if outage.last_good or not (outage.fixed_in or outage.commit == store.commits[0].hash):
             state = State.FIXED if outage.fixed_in else State.CONFIRMED
             last_good, fixed_in = commits.get(outage.last_good or ""), commits.get(outage.fixed_in or "")
             yield Shift(series, commits[outage.commit], last_good, state, fixed_in=fixed_in, reason=outage.reason)
-
-
-def _fix(step: Step, later: Sequence[Step], is_exact: bool) -> str | None:
-    """The first commit that took back the regression: all of a counter's, or three quarters of a noisy one."""
-    growth = step.after - step.before
-    for one in later:
-        is_back = (one.after - step.before) / growth <= (0 if is_exact else 0.25)
-        # One good night after a long regression proves no more than one bad night does.
-        if is_back and not one.suspected:
-            return one.drift_end or one.commit
-        if is_back and (step.suspected or step.confidence is None):
-            return one.commit
-    return None

@@ -1,82 +1,65 @@
-"""People's decisions on alerts, and how they follow an alert when new data moves it."""
+"""People's decisions on alerts. One covers the commit, kinds and size that the person saw, and nothing else."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from longwatch.results.alerts.shifts import ALIKE, Alert, Shift, State
+from longwatch.results.alerts.coverage import Coverage, as_seen, has_grown, is_within, position_tolerance
+from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Triage
-from longwatch.results.settings import EXACT_KINDS, category
 from longwatch.results.store import Store
+
+__all__ = ["MAX_NOTE_LENGTH", "apply_triage", "decide", "is_within", "position_tolerance"]
 
 MAX_NOTE_LENGTH = 2000
 
 
-def decide(store: Store, alert: Alert, *, accepted: bool, note: str = "") -> None:
-    """Accepts an alert, or reopens it. Decisions are only ever added, and the newest holds."""
+def decide(store: Store, alert: Alert, *, accepted: bool, note: str = "", kinds: Collection[str] = ()) -> Triage:
+    """Accepts or reopens those kinds of an alert, or all. Decisions are only ever added, and the newest holds."""
     from longwatch.results.store.writer import Writer
 
     if len(note) > MAX_NOTE_LENGTH:
         raise ResultsError(f"the note has {len(note)} characters; shorten it to {MAX_NOTE_LENGTH}")
-    series_ids = frozenset(shift.series.id for shift in alert.shifts)
-    last_good = (alert.last_good or alert.commit).hash
-    decision = Triage(alert.commit.hash, last_good, series_ids, accepted, note.strip(), datetime.now(UTC))
+    known = alert.by_kind
+    if unknown := [kind for kind in kinds if kind not in known]:
+        raise ResultsError(
+            f"the alert at {alert.commit.short} has no kind {unknown[0]!r}; its kinds are {', '.join(known)}"
+        )
+    sizes = as_seen([shift for kind, shifts in known.items() if not kinds or kind in kinds for shift in shifts])
+    ids, last_good = frozenset(seen.series_id for seen in sizes), (alert.last_good or alert.commit).hash
+    decision = Triage(alert.commit.hash, last_good, ids, accepted, note.strip(), datetime.now(UTC), sizes)
     Writer(store.database).add_triage(store.project, decision)
+    return decision
+
+
+def is_as_listed(alert: Alert, listed: Mapping[str, Sequence[float]]) -> bool:
+    """Whether each kind still has at most the number of series, and the largest size, that a page showed."""
+    kinds = alert.by_kind
+    return all(
+        kind in kinds
+        and len(kinds[kind]) <= count
+        and not any(shift.after is not None and has_grown(shift, size) for shift in kinds[kind])
+        for kind, (count, size) in listed.items()
+    )
 
 
 def apply_triage(store: Store, shifts: Iterable[Shift]) -> list[Shift]:
-    shifts = list(shifts)
-    order = store.commit_position
-    of_series, at_commit = defaultdict(list), defaultdict(list)
-    for index, shift in enumerate(shifts):
-        of_series[shift.series.id].append(index)
-        at_commit[shift.blamed.hash].append(index)
-    decisions: dict[int, Triage] = {}
-    for decision in store.triage():
-        if decision.commit not in order or decision.last_good not in order:
-            continue
-        bad, good = order[decision.commit], order[decision.last_good]
-        for series_id in decision.series_ids:
-            # Measuring the commits in a gap, or more points after it, can move a step. Only the nearest is the same.
-            places = {index: order[shifts[index].commit.hash] for index in of_series[series_id]}
-            near = [
-                (abs(place - bad), index)
-                for index, place in places.items()
-                if is_within(place, good, bad, position_tolerance(shifts[index])) or place == bad
-            ]
-            if near:
-                decisions[min(near)[1]] = decision
-        if decision.accepted:
-            for index in _not_covered(decision, {index: shifts[index] for index in at_commit[decision.commit]}):
-                shifts[index] = replace(shifts[index], cause=None)
-                at_commit[decision.commit].remove(index)
-                at_commit[shifts[index].commit.hash].append(index)
-        # More series of a sort that was already seen are the same regression. Another sort is news.
-        seen = {category(store.series[one]) for one in decision.series_ids if one in store.series}
-        decisions |= {index: decision for index in at_commit[decision.commit] if shifts[index].category in seen}
-    for index, decision in decisions.items():
-        is_accepted = decision.accepted and shifts[index].state is not State.FIXED
-        shifts[index] = replace(
-            shifts[index], state=State.ACCEPTED if is_accepted else shifts[index].state, note=decision.note
-        )
-    return shifts
-
-
-def _not_covered(decision: Triage, shifts: Mapping[int, Shift]) -> list[int]:
-    """Those that joined the alert from a later commit, and are much larger than anything that was accepted."""
-    largest = max((one.size for one in shifts.values() if one.series.id in decision.series_ids), default=math.inf)
-    return [index for index, one in shifts.items() if one.cause and one.size > ALIKE * largest]
-
-
-def is_within(place: int, good: int, bad: int, tolerance: int = 0) -> bool:
-    return good - tolerance < place <= bad + tolerance
-
-
-def position_tolerance(shift: Shift) -> int:
-    """Measured commits by which the detector may move a step as it learns more. Exact findings stay put."""
-    if shift.after is None or shift.series.kind in EXACT_KINDS:
-        return 0
-    return 10 if shift.drift_end else 2
+    found, decisions = list(shifts), store.triage()
+    coverage, decided = Coverage(store, found if decisions else []), list(found)
+    for decision in decisions:
+        for index, (seen, is_larger) in coverage.matches(decision).items():
+            shift, undecided = decided[index], found[index].state
+            if decision.accepted and is_larger and shift.cause and seen.series_id != shift.series.id:
+                # It joined from a later commit, and is too large to have the same cause.
+                decided[index] = replace(shift, cause=None)
+                continue
+            shift = replace(shift, note=decision.note, decisions=(*shift.decisions, decision))
+            if not decision.accepted or undecided is State.FIXED:
+                shift = replace(shift, state=undecided, outgrown=None)
+            elif not is_larger:
+                shift = replace(shift, state=State.ACCEPTED, outgrown=None)
+            elif shift.state is not State.ACCEPTED:
+                shift = replace(shift, outgrown=seen)
+            decided[index] = shift
+    return decided

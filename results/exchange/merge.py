@@ -89,8 +89,13 @@ def _new_decisions(source: Store, target: Database, project: str) -> list[Triage
     store = Store(target, project)
     known = {(one.commit, one.created_at) for one in store.triage()}
     ids = {_identity(series): series.id for series in store.series.values()}
+    new = {old: ids[_identity(source.series[old])] for one in decisions for old in one.series_ids}
     return [
-        replace(one, series_ids=frozenset(ids[_identity(source.series[old])] for old in one.series_ids))
+        replace(
+            one,
+            series_ids=frozenset(new[old] for old in one.series_ids),
+            sizes=one.sizes and tuple(seen._replace(series_id=new[seen.series_id]) for seen in one.sizes),
+        )
         for one in decisions
         if (one.commit, one.created_at) not in known
     ]

@@ -2,13 +2,13 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from longwatch.results.alerts import Regressions
-from longwatch.results.alerts.shifts import Alert, Shift, State
+from longwatch.results.alerts.shifts import Alert, Shift, State, ratio_or_none, size_of
 from longwatch.results.compare.explain import Explanation
-from longwatch.results.records import Commit
+from longwatch.results.records import Commit, Seen, Triage
 from longwatch.results.reports.data import explanation_fields, series_fields
 from longwatch.results.reports.text import (
     Labels,
@@ -31,7 +31,7 @@ _MAX_SHIFTS = 10
 def render_regressions(
     regressions: Regressions, explainer: Explainer, output_format: str = "table", *, show_all: bool = False
 ) -> str:
-    """JSON holds every alert. The others show open and accepted ones, and the fixed too with `show_all`."""
+    """JSON holds every alert. The others show the fixed ones only with `show_all`."""
     if output_format == "json":
         return _json(regressions, explainer, show_all)
     shown = [alert for alert in regressions.alerts if show_all or alert.state is not State.FIXED]
@@ -78,13 +78,10 @@ def _describe(
 ) -> tuple[str, list[str], list[list[str]]]:
     title = f"{alert.state}: {', '.join(alert.categories)} at {alert.commit.short} {alert.commit.subject}".rstrip()
     facts = [f"Last good: {alert.last_good.short}." if alert.last_good else alert.never_good]
-    if alert.unmeasured:
-        names = ", ".join(commit.short for commit in alert.unmeasured[:8]) + ", …" * (len(alert.unmeasured) > 8)
-        facts.append(f"The cause may also be in the {len(alert.unmeasured)} unmeasured between: {names}.")
-    if alert.package_changes:
-        facts.append(f"Package versions changed: {'; '.join(alert.package_changes)}.")
-    if alert.note:
-        facts.append(f"Note: {alert.note}")
+    facts += gap_and_packages(alert)
+    if alert.last_measured:
+        facts.append(f"No longer measured since {alert.last_measured.short}, so it fails nothing.")
+    facts += [" ".join(describe_decision(decision)) for decision in alert.decisions]
     distinct = alert.distinct_shifts
     shifts = distinct if show_all else distinct[:_MAX_SHIFTS]
     labels = Labels([shift.series for shift in shifts])
@@ -95,10 +92,45 @@ def _describe(
     return title, facts, [_cells(shift, labels, explanations.get(shift.series.id)) for shift in shifts]
 
 
+def gap_and_packages(alert: Alert) -> list[str]:
+    facts = []
+    if alert.unmeasured:
+        names = ", ".join(commit.short for commit in alert.unmeasured[:8]) + ", …" * (len(alert.unmeasured) > 8)
+        facts.append(f"The cause may also be in the {len(alert.unmeasured)} unmeasured between: {names}.")
+    if alert.package_changes:
+        facts.append(f"Package versions changed: {'; '.join(alert.package_changes)}.")
+    return facts
+
+
+def describe_decision(decision: Triage) -> tuple[str, str]:
+    """What was decided, and the rest of the sentence."""
+    about = f" for {describe_kinds(decision.sizes)}" if decision.sizes else ""
+    note = f" Note: {decision.note}" if decision.note else ""
+    return "Accepted" if decision.accepted else "Reopened", f"on {decision.created_at:%Y-%m-%d %H:%M} UTC{about}.{note}"
+
+
+def describe_kinds(sizes: Iterable[Seen]) -> str:
+    """Such as "failure (1 series), latency (2 series, up to 1.15×)"."""
+    parts = []
+    for kind in _kind_fields(sizes):
+        size = "" if kind["ratio"] is None else f", {'up to ' * (kind['num_series'] > 1)}{format_ratio(kind['ratio'])}"
+        parts.append(f"{kind['category']} ({kind['num_series']:,} series{size})")
+    return ", ".join(parts)
+
+
+def _kind_fields(sizes: Iterable[Seen]) -> list[dict[str, Any]]:
+    kinds: dict[str, dict[str, Any]] = {}
+    for seen in sorted(sizes, key=lambda one: -size_of(one.before, one.after)):
+        worst = {"category": seen.category, "num_series": 0, "ratio": ratio_or_none(seen.before, seen.after)}
+        kinds.setdefault(seen.category, worst)["num_series"] += 1
+    return list(kinds.values())
+
+
 def _cells(shift: Shift, labels: Labels, explanation: Explanation | None) -> list[str]:
     series, is_failure = shift.series, shift.after is None
     remarks = [
         shift.breach or shift.caveat,
+        *shift.past,
         reason_summary(shift.reason) if is_failure else str(explanation or ""),
         f"not measured until {shift.commit.short}" if shift.cause else "",
         f"a slow drift, up to {shift.drift_end.short}" if shift.drift_end else "",
@@ -138,6 +170,17 @@ def alert_fields(alert: Alert) -> dict[str, Any]:
         "num_series": len(alert.shifts),
         "package_changes": alert.package_changes,
         "note": alert.note,
+        "last_measured": _hash(alert.last_measured),
+        "decisions": [
+            {
+                "accepted": one.accepted,
+                "note": one.note,
+                "time": one.created_at.isoformat(),
+                "commit": one.commit,
+                "kinds": _kind_fields(one.sizes or ()),
+            }
+            for one in alert.decisions
+        ],
     }
 
 
@@ -149,7 +192,9 @@ def shift_fields(shift: Shift, explanation: Explanation | None = None) -> dict[s
         "before": shift.before,
         "after": shift.after,
         "ratio": shift.ratio,
+        "first_ratio": ratio_or_none(shift.before, shift.step_after),
         "state": shift.state,
+        "last_measured": _hash(shift.last_measured),
         "confidence": shift.confidence,
         "drift_end": _hash(shift.drift_end),
         "fixed_in": _hash(shift.fixed_in),

@@ -24,6 +24,7 @@ from longwatch.results.records import (
     Point,
     Run,
     RunStatus,
+    Seen,
     Series,
     Status,
     Triage,
@@ -239,13 +240,15 @@ class Store:
     def triage(self) -> list[Triage]:
         """Every decision ever made, oldest first."""
         rows = self._query(
-            "SELECT commit_hash, last_good_hash, series_ids, accepted, note, created_at FROM triage"
+            "SELECT commit_hash, last_good_hash, series_ids, accepted, note, created_at, sizes FROM triage"
             " WHERE project_id = :project ORDER BY created_at, id"  # a merge can bring an older decision later
         )
-        return [
-            Triage(commit, last_good, frozenset(from_json(ids)), bool(accepted), note, datetime.fromtimestamp(at, UTC))
-            for commit, last_good, ids, accepted, note, at in rows
-        ]
+        decisions = []
+        for commit, last_good, ids, accepted, note, at, sizes in rows:
+            seen = None if sizes is None else tuple(Seen(*one) for one in from_json(sizes))
+            ids, at = frozenset(from_json(ids)), datetime.fromtimestamp(at, UTC)
+            decisions.append(Triage(commit, last_good, ids, bool(accepted), note, at, seen))
+        return decisions
 
     def cached(self, key: str) -> str | None:
         """None too where it is damaged, since it can be worked out again."""

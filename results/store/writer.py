@@ -107,6 +107,7 @@ class Writer:
                     accepted=decision.accepted,
                     note=storable(decision.note),
                     created_at=to_epoch(decision.created_at),
+                    sizes=None if decision.sizes is None else to_json(decision.sizes),
                 )
             )
 

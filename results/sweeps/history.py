@@ -27,8 +27,8 @@ def judge_history(
     fit = History([], []) if is_short else fit_history(series, points, rule)
     steps = {points[change.index].commit.hash: (change.before, change.after) for change in fit.changes}
     for shift in (shift for alert in regressions.alerts for shift in alert.shifts):
-        if shift.series.id == series.id and shift.before is not None and shift.after is not None:
-            steps[shift.commit.hash] = shift.before, shift.after
+        if shift.series.id == series.id and shift.before is not None and shift.step_after is not None:
+            steps[shift.commit.hash] = shift.before, shift.step_after
     excused = {(shift.series.id, shift.commit.hash) for one in regressions.machine_changes for shift in one.shifts}
 
     def judge(commit: str, before: float, after: float) -> JudgedChange:

@@ -18,6 +18,12 @@ Branch = Annotated[
 ]
 AlertCommit = Annotated[str, Argument(metavar="COMMIT", help="The commit that the alert names.")]
 Note = Annotated[str, Option(metavar="TEXT", help="Why, for whoever reads the alert next.")]
+Kinds = Annotated[
+    list[str] | None,
+    Option(
+        "--kind", metavar="KIND", help="Only this kind, such as memory or failure. Repeat it for more. Default: all."
+    ),
+]
 
 _SERIES_WORTH_A_BAR = 200
 
@@ -47,14 +53,28 @@ def regressions(
     raise Exit(found.exit_code)
 
 
-def accept(commit: AlertCommit, note: Note = "", branch: Branch = None, project: Project = None, db: Db = None) -> None:
-    """Accept an alert, so that it no longer fails `regressions`."""
-    _decide(db, project, branch, commit, note, accepted=True)
+def accept(
+    commit: AlertCommit,
+    note: Note = "",
+    branch: Branch = None,
+    project: Project = None,
+    db: Db = None,
+    kinds: Kinds = None,
+) -> None:
+    """Accept an alert at its present size, so that it no longer fails `regressions`."""
+    _decide(db, project, branch, commit, note, kinds, accepted=True)
 
 
-def reopen(commit: AlertCommit, note: Note = "", branch: Branch = None, project: Project = None, db: Db = None) -> None:
+def reopen(
+    commit: AlertCommit,
+    note: Note = "",
+    branch: Branch = None,
+    project: Project = None,
+    db: Db = None,
+    kinds: Kinds = None,
+) -> None:
     """Reopen an accepted alert."""
-    _decide(db, project, branch, commit, note, accepted=False)
+    _decide(db, project, branch, commit, note, kinds, accepted=False)
 
 
 def notify(
@@ -63,7 +83,7 @@ def notify(
     project: Project = None,
     db: Db = None,
 ) -> None:
-    """Post each new alert, once, to the webhook in LONGWATCH_WEBHOOK_URL. Without that variable it does nothing."""
+    """Post each new or grown alert, once, to the webhook in LONGWATCH_WEBHOOK_URL. Without one it does nothing."""
     from longwatch.results.reports.webhook import due_messages, send_due
 
     warn_of_patterns(db)
@@ -74,17 +94,22 @@ def notify(
         send_due(db, project, lambda line: print(one_line(line), file=sys.stderr), suspected=suspected)
 
 
-def _decide(db: str | None, project: str | None, branch: str | None, commit: str, note: str, *, accepted: bool) -> None:
+def _decide(
+    db: str | None, project: str | None, branch: str | None, commit: str, note: str, kinds: Kinds, *, accepted: bool
+) -> None:
     from longwatch.results.alerts.grouping import find_alert
     from longwatch.results.alerts.triage import decide
+    from longwatch.results.reports.regressions import describe_kinds
     from longwatch.results.store.revisions import open_branch
 
     store = open_branch(db, project, branch)
     warn_of_patterns(db)
     alert = find_alert(store, commit, _progress)
-    decide(store, alert, accepted=accepted, note=note)
+    decision = decide(store, alert, accepted=accepted, note=note, kinds=[kind.lower() for kind in kinds or ()])
     done = "Accepted" if accepted else "Reopened"
-    print(one_line(f"{done} the alert at {alert.commit.short} ({len(alert.shifts)} series)."), file=sys.stderr)
+    lines = [f"{done} the alert at {alert.commit.short} ({len(decision.series_ids)} series)."]
+    lines.append(f"This covers {describe_kinds(decision.sizes or ())}.")
+    print(*map(one_line, lines), file=sys.stderr)
 
 
 def _progress(series_ids: Sequence[int]) -> Iterable[int]:

@@ -1,0 +1,137 @@
+"""Finds, among today's shifts, those that a person saw: in a decision, or in a message to the webhook."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+from longwatch.results.alerts.shifts import ALIKE, Shift, State, size_of
+from longwatch.results.records import Seen, Triage
+from longwatch.results.settings import EXACT_KINDS
+from longwatch.results.store import Store
+from longwatch.results.store.database import id_list
+
+_JOINING_FACTOR = 1.25  # Other cells and machines show one regression in somewhat different sizes.
+
+
+class Match(NamedTuple):
+    """`seen` is the shift as it was or, for one that joined the alert later, the largest of its kind."""
+
+    seen: Seen
+    has_grown: bool
+
+
+def as_seen(shifts: Sequence[Shift]) -> tuple[Seen, ...]:
+    live = [shift for shift in shifts if shift.state is not State.FIXED] or shifts
+    return tuple(Seen(one.series.id, one.category, one.before, one.after, one.budget) for one in live)
+
+
+def has_grown(shift: Shift, size: float) -> bool:
+    """By more than a new estimate of the same regression would."""
+    return shift.size > size + math.log1p(shift.tolerance) * max(1, min(size, shift.size)) + 1e-12
+
+
+def is_within(place: int, good: int, bad: int, tolerance: int = 0) -> bool:
+    return good - tolerance < place <= bad + tolerance
+
+
+def position_tolerance(shift: Shift) -> int:
+    """Measured commits by which the detector may move a step as it learns more. Exact findings stay put."""
+    if shift.after is None or shift.series.kind in EXACT_KINDS:
+        return 0
+    return 10 if shift.drift_end else 2
+
+
+class Coverage:
+    def __init__(self, store: Store, shifts: Sequence[Shift]) -> None:
+        self._store, self._shifts = store, shifts
+        self._of_series: dict[int, list[int]] = defaultdict(list)
+        self._at_commit: dict[str, list[int]] = defaultdict(list)
+        for index, shift in enumerate(shifts):
+            self._of_series[shift.series.id].append(index)
+            self._at_commit[shift.blamed.hash].append(index)
+
+    def matches(self, record: Triage) -> dict[int, Match]:
+        """By index in the shifts. Each series that was seen stands for one shift, however many lie near."""
+        shifts, matches = self._shifts, {}
+        sizes = self._recalled(record) if record.sizes is None else record.sizes
+        largest: dict[tuple[str, bool], Seen] = {}
+        for seen in sorted(sizes, key=_size):
+            largest[_sort(seen)] = seen
+            near = [
+                (distance, abs(shifts[index].size - _size(seen)) if seen.after is not None else 0, index)
+                for index, distance in self._near(record, seen.series_id)
+                if index not in matches and _sort(shifts[index]) == _sort(seen)
+            ]
+            if near:
+                index = min(near)[-1]
+                matches[index] = Match(seen, has_grown(shifts[index], _size(seen)))
+        # More series of a kind that was seen are the same regression, at the commit to which it has moved.
+        inside = [index for index in matches if self._distance(record, shifts[index]) == 0]
+        known = {(seen.series_id, _sort(seen)) for seen in sizes}
+        factor = ALIKE if record.sizes is None else _JOINING_FACTOR
+        for commit in {record.commit, *(shifts[index].blamed.hash for index in inside or matches)}:
+            for index in self._at_commit[commit]:
+                sort = _sort(shifts[index])
+                if sort in largest and (shifts[index].series.id, sort) not in known:
+                    matches[index] = Match(largest[sort], has_grown(shifts[index], factor * _size(largest[sort])))
+        return matches
+
+    def _near(self, record: Triage, series_id: int) -> Iterable[tuple[int, float]]:
+        """Measuring the commits in a gap moves a step into it, and more points after it can move it a little."""
+        for index in self._of_series[series_id]:
+            if (distance := self._distance(record, self._shifts[index])) <= position_tolerance(self._shifts[index]):
+                yield index, distance
+
+    def _distance(self, record: Triage, shift: Shift) -> float:
+        """In measured commits, from the gap that the record names."""
+        order = self._store.commit_position
+        if record.commit in (shift.commit.hash, shift.blamed.hash):
+            return 0
+        if record.commit not in order or record.last_good not in order:
+            return math.inf
+        place = order[shift.commit.hash]
+        return max(order[record.last_good] + 1 - place, place - order[record.commit], 0)
+
+    def _recalled(self, record: Triage) -> list[Seen]:
+        """Format 0001 kept no sizes, so they come from the runs that were stored at the time."""
+        store, at = self._store, record.created_at.timestamp()
+        near = {one: sorted(self._near(record, one), key=lambda pair: pair[1]) for one in record.series_ids}
+        commits = {self._shifts[index].commit.hash for pairs in near.values() for index, _ in pairs}
+        runs = {run: one for one in commits for run in store.run_ids.get(one, ()) if self._stored_at[run] <= at}
+        # A merge stores runs anew, and then only the first is sure to have been there.
+        runs |= dict.fromkeys(store.run_ids.get(record.commit, [])[:1], record.commit)
+        values = defaultdict(list)
+        for one, run, value in store.values(run_ids=runs, series_ids=[one for one in near if near[one]]):
+            values[one, runs[run]].append(value)
+        recalled: list[Seen] = []
+        for one, pairs in near.items():
+            for rank, (index, _) in enumerate(pairs):
+                shift = self._shifts[index]
+                # The detector of the time told as one step what are now two in a row.
+                was_part = shift.confidence is not None and position_tolerance(shift) == 2
+                if rank and not (was_part and values[one, shift.commit.hash]):
+                    continue
+                then = values[one, shift.commit.hash] or values[one, record.commit]
+                if then and shift.after is not None and not shift.drift_end:
+                    level = max(then, key=lambda value: size_of(shift.before, value))
+                    if has_grown(shift, ALIKE * size_of(shift.before, level)):
+                        shift = replace(shift, after=level)
+                recalled += as_seen([shift])
+        return recalled
+
+    @cached_property
+    def _stored_at(self) -> dict[int, float]:
+        sql = f"SELECT id, COALESCE(started_at, updated_at) FROM runs WHERE id IN {id_list(self._store.run_machines)}"
+        return dict(self._store.database.query(sql))
+
+
+def _size(seen: Seen) -> float:
+    return size_of(seen.before, seen.after)
+
+
+def _sort(one: Seen | Shift) -> tuple[str, bool]:
+    """A broken budget is news to someone who saw only a step."""
+    return one.category, one.budget is not None
