@@ -24,7 +24,7 @@ _STATES = ("open", "accepted", "ended", "fixed")
 _ORDERS = {"worst": "Worst first", "newest": "Newest first"}
 _CSV_COLUMNS = (
     *("commit", "subject", "last_good", "state", "category", "benchmark", "params", "machine"),
-    *("before", "after", "unit", "ratio", "confidence", "reason", "note", "last_measured"),
+    *("before", "after", "unit", "ratio", "confidence", "reason", "note"),
 )
 
 
@@ -61,7 +61,7 @@ def table(snapshot: Snapshot, view: View) -> Table:
             *(alert.commit.hash, alert.commit.subject, shift.last_good.hash if shift.last_good else None),
             *(shift.state, shift.category, shift.series.benchmark, format_params(shift.series.params)),
             *(shift.series.machine.name, shift.before, shift.after, shift.series.unit, shift.ratio),
-            *(shift.confidence, shift.reason, shift.note, shift.last_measured and shift.last_measured.hash),
+            *(shift.confidence, shift.reason, shift.note),
         )
         for alert, shifts in _filtered(snapshot, view)
         for shift in shifts

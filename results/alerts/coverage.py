@@ -54,20 +54,12 @@ class Coverage:
             self._at_commit[shift.blamed.hash].append(index)
 
     def matches(self, record: Triage) -> dict[int, Match]:
-        """By index in the shifts. Each series that was seen stands for one shift, however many lie near."""
-        shifts, matches = self._shifts, {}
-        sizes = self._recalled(record) if record.sizes is None else record.sizes
-        largest: dict[tuple[str, bool], Seen] = {}
-        for seen in sorted(sizes, key=_size):
-            largest[_sort(seen)] = seen
-            near = [
-                (distance, abs(shifts[index].size - _size(seen)) if seen.after is not None else 0, index)
-                for index, distance in self._near(record, seen.series_id)
-                if index not in matches and _sort(shifts[index]) == _sort(seen)
-            ]
-            if near:
-                index = min(near)[-1]
-                matches[index] = Match(seen, has_grown(shifts[index], _size(seen)))
+        """By index in the shifts."""
+        shifts = self._shifts
+        same = self._recalled(record) if record.sizes is None else self._followed(record, record.sizes)
+        matches = {index: Match(seen, has_grown(shifts[index], _size(seen))) for index, seen in same.items()}
+        sizes = sorted(record.sizes or same.values(), key=_size)
+        largest = {_sort(seen): seen for seen in sizes}
         # More series of a kind that was seen are the same regression, at the commit to which it has moved.
         inside = [index for index in matches if self._distance(record, shifts[index]) == 0]
         known = {(seen.series_id, _sort(seen)) for seen in sizes}
@@ -78,6 +70,19 @@ class Coverage:
                 if sort in largest and (shifts[index].series.id, sort) not in known:
                     matches[index] = Match(largest[sort], has_grown(shifts[index], factor * _size(largest[sort])))
         return matches
+
+    def _followed(self, record: Triage, sizes: Iterable[Seen]) -> dict[int, Seen]:
+        """Each series that was seen stands for one shift: the nearest, and of those the most alike in size."""
+        same = {}
+        for seen in sizes:
+            near = [
+                (distance, 0 if seen.after is None else abs(self._shifts[index].size - _size(seen)), index)
+                for index, distance in self._near(record, seen.series_id)
+                if _sort(self._shifts[index]) == _sort(seen)
+            ]
+            if near:
+                same[min(near)[-1]] = seen
+        return same
 
     def _near(self, record: Triage, series_id: int) -> Iterable[tuple[int, float]]:
         """Measuring the commits in a gap moves a step into it, and more points after it can move it a little."""
@@ -95,37 +100,49 @@ class Coverage:
         place = order[shift.commit.hash]
         return max(order[record.last_good] + 1 - place, place - order[record.commit], 0)
 
-    def _recalled(self, record: Triage) -> list[Seen]:
+    def _recalled(self, record: Triage) -> dict[int, Seen]:
         """Format 0001 kept no sizes, so they come from the runs that were stored at the time."""
-        store, at = self._store, record.created_at.timestamp()
-        near = {one: sorted(self._near(record, one), key=lambda pair: pair[1]) for one in record.series_ids}
-        commits = {self._shifts[index].commit.hash for pairs in near.values() for index, _ in pairs}
-        runs = {run: one for one in commits for run in store.run_ids.get(one, ()) if self._stored_at[run] <= at}
-        # A merge stores runs anew, and then only the first is sure to have been there.
-        runs |= dict.fromkeys(store.run_ids.get(record.commit, [])[:1], record.commit)
+        store, shifts, order = self._store, self._shifts, self._store.commit_position
+        near = {
+            one: [index for index, _ in sorted(self._near(record, one), key=lambda pair: (pair[1], -pair[0]))]
+            for one in record.series_ids
+            if one in self._of_series
+        }
+        commits = {record.commit, *(shifts[index].commit.hash for indices in near.values() for index in indices)}
+        runs = {run: one for one in commits for run in store.run_ids.get(one, ())}
+        earlier = {run: one for run, one in runs.items() if self._stored_at[run] <= record.created_at.timestamp()}
+        # A merge stores imported runs anew, and then only their commits tell which were there.
+        if is_merged := record.commit not in earlier.values():
+            earlier = {run: one for run, one in runs.items() if order[one] <= order.get(record.commit, -1)}
         values = defaultdict(list)
-        for one, run, value in store.values(run_ids=runs, series_ids=[one for one in near if near[one]]):
-            values[one, runs[run]].append(value)
-        recalled: list[Seen] = []
-        for one, pairs in near.items():
-            for rank, (index, _) in enumerate(pairs):
-                shift = self._shifts[index]
-                # The detector of the time told as one step what are now two in a row.
-                was_part = shift.confidence is not None and position_tolerance(shift) == 2
-                if rank and not (was_part and values[one, shift.commit.hash]):
-                    continue
-                then = values[one, shift.commit.hash] or values[one, record.commit]
-                if then and shift.after is not None and not shift.drift_end:
-                    level = max(then, key=lambda value: size_of(shift.before, value))
-                    if has_grown(shift, ALIKE * size_of(shift.before, level)):
-                        shift = replace(shift, after=level)
-                recalled += as_seen([shift])
-        return recalled
+        for one, run, value in store.values(run_ids=earlier, series_ids=[one for one in near if near[one]]):
+            values[one, earlier[run]].append(value)
+        same = {}
+        for one, indices in near.items():
+            for index in indices:
+                shift, first = shifts[index], shifts[indices[0]]
+                # The detector of the time told two steps in a row as one, at the larger.
+                is_part = shift.confidence is not None and position_tolerance(shift) == 2
+                is_part &= abs(order[shift.commit.hash] - order[first.commit.hash]) <= 2
+                was_there = values[one, shift.commit.hash] or (is_merged and shift.size <= first.size)
+                if shift.budget is None and (shift is first or (is_part and was_there)):
+                    then = values[one, shift.commit.hash] or values[one, record.commit]
+                    same[index] = _as_it_was(shift, then if shift is first else ())
+        return same
 
     @cached_property
     def _stored_at(self) -> dict[int, float]:
         sql = f"SELECT id, COALESCE(started_at, updated_at) FROM runs WHERE id IN {id_list(self._store.run_machines)}"
         return dict(self._store.database.query(sql))
+
+
+def _as_it_was(shift: Shift, values: Sequence[float]) -> Seen:
+    """As it is today, unless the values of the time show far less."""
+    if values and shift.after is not None and not shift.drift_end:
+        level = max(values, key=lambda value: size_of(shift.before, value))
+        if has_grown(shift, ALIKE * size_of(shift.before, level)):
+            shift = replace(shift, after=level)
+    return as_seen([shift])[0]
 
 
 def _size(seen: Seen) -> float:
