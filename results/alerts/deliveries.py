@@ -4,6 +4,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, Self
@@ -39,7 +40,11 @@ class Delivery:
 
 def stored_deliveries(database: Database, project: str) -> list[Delivery]:
     sql = "SELECT content FROM cache c JOIN projects p ON p.id = c.project_id WHERE p.name = :name AND c.key LIKE :keys"
-    return [Delivery(**json.loads(content)) for (content,) in database.query(sql, name=project, keys=f"{_KEY_PREFIX}%")]
+    deliveries = []
+    for (content,) in database.query(sql, name=project, keys=f"{_KEY_PREFIX}%"):
+        with suppress(ValueError, TypeError):  # A damaged one only has its alert sent again.
+            deliveries.append(Delivery(**json.loads(content)))
+    return deliveries
 
 
 def record_deliveries(connection: "Connection", project: str, deliveries: Iterable[Delivery]) -> None:

@@ -8,12 +8,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from longwatch.results.alerts.deliveries import record_deliveries, stored_deliveries
-from longwatch.results.records import Measurement, Run, Series, Triage
+from longwatch.results.records import Measurement, Run, Seen, Series, Triage
+from longwatch.results.spelling import scaled
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.backend import LOCK_TIMEOUT_S, VERSION_TABLE, explained_errors
 from longwatch.results.store.backup import back_up
 from longwatch.results.store.database import Database, open_copy
+from longwatch.results.store.matching import counterparts, factor_between
 from longwatch.results.store.sqlite import SqliteFile
+from longwatch.results.store.undated import last_commit_id, place_undated
 from longwatch.results.store.writer import Writer
 
 SUFFIXES = (".db", ".sqlite", ".sqlite3")
@@ -62,11 +65,14 @@ def _merge_project(source: Store, target: Database, project: str) -> Merged:
     ours = {key: (status, size) for key, status, size in target.query(_RUN_SIZES, project=project)}
     # A shard starts from the whole history, so nearly all its runs are here already.
     changed = [run for run in runs if ours.get(run.key) != (run.status.ended, theirs[run.key])]
+    last_old_id = last_commit_id(target)
     counts = writer.import_runs(
-        (replace(run, project=project, status=run.status.ended), _measurements(source, run)) for run in changed
+        ((replace(run, project=project, status=run.status.ended), _measurements(source, run)) for run in changed),
+        any_spelling=True,
     )
     has_tip = target.query("SELECT 1 FROM projects WHERE name = :project AND tip IS NOT NULL", project=project)
     writer.record_commits(project, source.ancestry.ordered, None if has_tip else source.tip)
+    place_undated(target, project, [[commit.hash for commit in source.ancestry.ordered]], last_old_id)
     for decision in _new_decisions(source, target, project):
         writer.add_triage(project, decision)
     if deliveries := stored_deliveries(source.database, source.project):
@@ -88,18 +94,19 @@ def _new_decisions(source: Store, target: Database, project: str) -> list[Triage
         return []
     store = Store(target, project)
     known = {(one.commit, one.created_at) for one in store.triage()}
-    ids = {_identity(series): series.id for series in store.series.values()}
-    new = {old: ids[_identity(source.series[old])] for one in decisions for old in one.series_ids}
+    new = counterparts(source.series.values(), store.series.values())
     return [
         replace(
             one,
-            series_ids=frozenset(new[old] for old in one.series_ids),
-            sizes=one.sizes and tuple(seen._replace(series_id=new[seen.series_id]) for seen in one.sizes),
+            series_ids=frozenset(new[old].id for old in one.series_ids),
+            sizes=one.sizes and tuple(_carried(seen, source.series[seen.series_id], new) for seen in one.sizes),
         )
         for one in decisions
         if (one.commit, one.created_at) not in known
     ]
 
 
-def _identity(series: Series) -> tuple[str, str, str]:
-    return series.machine.fingerprint, series.environment, series.key
+def _carried(seen: Seen, old: Series, new: dict[int, Series]) -> Seen:
+    factor = factor_between(old.unit, new[old.id].unit)
+    before, after, budget = (one and scaled(one, factor) for one in (seen.before, seen.after, seen.budget))
+    return seen._replace(series_id=new[old.id].id, before=before, after=after, budget=budget)

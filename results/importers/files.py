@@ -18,10 +18,11 @@ from longwatch.results.importers.formats import read_source
 from longwatch.results.importers.options import ImportOptions
 from longwatch.results.importers.source import BrokenFile, UnknownFormat, open_source
 from longwatch.results.project import folder_project
-from longwatch.results.records import Run
+from longwatch.results.records import Commit, Run
 from longwatch.results.reports.text import counted
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
+from longwatch.results.store.undated import last_commit_id, place_undated
 from longwatch.results.store.writer import Writer
 
 FALLBACK_PROJECT = "imported"
@@ -67,6 +68,7 @@ def import_paths(
     if options.repository:
         for project in sorted(importer.report.projects):
             Writer(importer.database()).record_ancestry(project, options.repository)
+    importer.place_commits()
     for project, runs in importer.merged_runs.items():
         importer.report.gaps += find_gaps(Store(importer.database(), project), runs)
     return importer.report
@@ -85,6 +87,9 @@ class _Importer:
             self._database: Database | None = Database(location)
         except NoResultsError:
             self._database = None
+        self._last_old_id = last_commit_id(self._database) if self._database else 0
+        # For each project and file, the commits in the order in which they appear.
+        self._listed: dict[str, list[dict[str, Commit]]] = defaultdict(list)
 
     def database(self) -> Database:
         self._database = self._database or Database(self._location, create=True)
@@ -99,6 +104,20 @@ class _Importer:
         if self._held:
             self._write(self._held)
         self._held, self._held_runs, self._num_held = [], set(), 0
+
+    def place_commits(self) -> None:
+        """Last of all, when the files and git have given every date that they know."""
+        for project in sorted(self.report.projects):
+            database, files = self.database(), self._listed[project]
+            undated = {one for (one,) in database.query("SELECT hash FROM commits WHERE date IS NULL")}
+            if late := [one for file in files for one in file.values() if one.date and one.hash in undated]:
+                Writer(database).record_commits(project, late)
+            if placed := place_undated(database, project, map(list, files), self._last_old_id):
+                names = ", ".join(Commit(one).short for one in placed[:3]) + ", …" * (len(placed) > 3)
+                self._say(
+                    f"{counted(len(placed), 'commit')} with no date ({names}) went where the order of the rows and "
+                    "files puts them; if that is wrong, add the dates and import again"
+                )
 
     def _context(self, path: Path) -> Context:
         options = self._options
@@ -128,7 +147,7 @@ class _Importer:
                 return
             with open_source(path, context.options.encoding) as source:
                 try:
-                    self._store(read_source(source, context))
+                    self._store(self._listing(read_source(source, context)))
                 except BrokenFile as fault:
                     if isinstance(fault, UnknownFormat) and not is_named:
                         self._say(f"{path}: left out, as it holds no benchmark results in a known format")
@@ -164,6 +183,15 @@ class _Importer:
                 self.merged_runs[merged.project] += merged.recent_runs
         self.report.num_files += 1
 
+    def _listing(self, pieces: Iterator[Piece]) -> Iterator[Piece]:
+        listed: dict[str, dict[str, Commit]] = defaultdict(dict)
+        for run, measurements in pieces:
+            if measurements and (run.commit.date or run.commit.hash not in listed[run.project]):
+                listed[run.project][run.commit.hash] = run.commit
+            yield run, measurements
+        for project, commits in listed.items():
+            self._listed[project].append(commits)
+
     def _store(self, pieces: Iterator[Piece]) -> None:
         first, count = [], 0
         for piece in pieces:
@@ -194,7 +222,7 @@ class _Importer:
                 count += len(measurements)
                 yield run, measurements
 
-        counts = Writer(self.database()).import_runs(watched())
+        counts = Writer(self.database()).import_runs(watched(), any_spelling=True)
         self.report.num_added += counts.num_added
         self.report.num_known += counts.num_known
         self.report.projects |= projects

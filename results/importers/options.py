@@ -2,7 +2,6 @@
 
 import codecs
 import io
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +11,7 @@ from longwatch.results.errors import ResultsError
 from longwatch.results.history.git import Repository
 from longwatch.results.importers.fields import as_text
 from longwatch.results.records import Params
+from longwatch.results.spelling import param_value
 
 
 @dataclass(frozen=True)
@@ -47,12 +47,6 @@ class ImportOptions:
         commit = commit and _full_commit(commit.strip(), repository, must_exist=repo is not None)
         params = dict(map(_param, assignments))
         return cls(project, commit, repository, machine, params, encoding and _codec(encoding), decimal_mark)
-
-
-def param_value(text: str) -> int | str:
-    """Whole numbers are numbers, so that lengths and sizes can be plotted. A version such as 3.10 stays text."""
-    match = re.fullmatch(r"(0|-?[1-9][0-9]{0,17})([.,]0)?", text)
-    return int(match[1]) if match else text
 
 
 def _full_commit(revision: str, repository: Repository | None, *, must_exist: bool) -> str:

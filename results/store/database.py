@@ -112,7 +112,7 @@ class Database:
             if version is not None and stored_version(self._backend) != FORMAT_VERSION:
                 backup = back_up(self._backend)
                 print(f"Upgrading {self} from format {version}, which {backup} keeps.", file=sys.stderr)
-            _upgrade(connection)
+            _upgrade(connection, version)
 
 
 def open_copy(copy: Backend) -> Database:
@@ -122,14 +122,17 @@ def open_copy(copy: Backend) -> Database:
         copy.check()
     if version != FORMAT_VERSION:
         with locked(copy, LOCK_TIMEOUT_S) as connection:
-            _upgrade(connection)
+            _upgrade(connection, version)
     return Database(copy.path)
 
 
-def _upgrade(connection: "Connection") -> None:
+def _upgrade(connection: "Connection", version: str | None) -> None:
+    from longwatch.results.store.matching import join_split_series
     from longwatch.results.store.migrations.upgrade import upgrade
 
     upgrade(connection, FORMAT_VERSION)
+    if version == "0001":
+        join_split_series(connection)
 
 
 def id_list(ids: Iterable[int]) -> str:

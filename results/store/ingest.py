@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Iterable
+from fractions import Fraction
 from math import isfinite
 from statistics import median
 from typing import Any
@@ -12,6 +13,7 @@ from sqlalchemy import Connection, Table, bindparam, select, text
 from longwatch.results.encoding import pack_samples, storable, to_epoch, to_json
 from longwatch.results.records import Cell, Commit, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
 from longwatch.results.store import schema
+from longwatch.results.store.matching import Spellings, converted, factor_between
 
 _COLUMNS = ("run_id", "series_id", "status", "value", "samples", "reason", "details")
 _ROWS_PER_STATEMENT = 100
@@ -36,16 +38,19 @@ _FIND_RUN = text("SELECT id FROM runs WHERE project_id = :project_id AND key = :
 class Ingest:
     """Call `finish` after the last `add`. With `skip_known`, what a run already holds is not added again."""
 
-    def __init__(self, connection: Connection, *, skip_known: bool = False) -> None:
+    def __init__(self, connection: Connection, *, skip_known: bool = False, any_spelling: bool = False) -> None:
         self.num_added = 0
         self.num_known = 0
         self._connection = connection
         self._mark = "?" if connection.dialect.paramstyle == "qmark" else "%s"
         self._skip_known = skip_known
+        self._any_spelling = any_spelling
         self._project_ids: dict[str, int] = {}
         self._machine_ids: dict[Machine, int] = {}
         self._run_ids: dict[tuple[str, str], int] = {}
         self._series_ids: dict[tuple[int, int, str], dict[str, int]] = {}
+        self._spellings: dict[tuple[int, int, str], Spellings] = {}
+        self._factors: dict[tuple[int, str], Fraction] = {}  # From a metric's unit to that of its series.
         self._known: dict[int, Counter[int]] = {}
         self._pending: list[Any] = []  # The fields of rows, one row after another.
         self._changed_series: set[int] = set()
@@ -55,11 +60,18 @@ class Ingest:
         scope = (self.project_id(run.project), self._machine_id(run.machine), run.environment)
         series_ids = self._series_ids.setdefault(scope, {})
         known, pending, ok, no_samples = self._known.get(run_id), self._pending, Status.OK, pack_samples(())
+        measurements, factors = list(measurements), self._factors
         for measurement in measurements:
             metric, value, samples, status, reason, details = measurement
             series_id = series_ids.get(metric.key)
             if series_id is None:
-                series_id = series_ids[metric.key] = self._series_id(scope, metric)
+                # A table's rows are typed one by one, so there two spellings in one run are still one cell.
+                other_cells = () if run.source == "csv" else measurements
+                series_id = series_ids[metric.key] = self._series_id(scope, metric, other_cells)
+            if factors and (factor := factors.get((series_id, metric.key))):
+                # An asv folder gives today's unit to its older files too, whose values are stored already.
+                is_known = known and run.source == "asv" and _digest(series_id, *_fields(measurement)[:3]) in known
+                metric, value, samples, *_ = measurement = measurement if is_known else converted(measurement, factor)
             # The usual case is spelled out because it is most of an import's time.
             if status is ok and value is not None and 0 < value < 1e308 and not reason and not details:
                 packed = pack_samples(samples) if samples else no_samples
@@ -141,12 +153,20 @@ class Ingest:
             )
         return self._machine_ids[machine]
 
-    def _series_id(self, scope: tuple[int, int, str], metric: Metric) -> int:
+    def _series_id(self, scope: tuple[int, int, str], given: Metric, other_cells: Iterable[Measurement]) -> int:
+        metric = given
+        if self._any_spelling:
+            if scope not in self._spellings:
+                self._spellings[scope] = Spellings(self._connection, *scope)
+            metric = self._spellings[scope].stored_as(given, other_cells)
         identity = dict(zip(("project_id", "machine_id", "environment", "key"), (*scope, metric.key), strict=True))
         description = {name: getattr(metric, name) for name in ("kind", "higher_is_better", "suite", "name")}
         fixed = {name: getattr(metric, name) for name in ("benchmark", "version", "unit")}
         fixed |= {"params": to_json(dict(metric.params)), "revision": 0}
-        return self._put(schema.series, identity, description, fixed)
+        series_id = self._put(schema.series, identity, description, fixed)
+        if metric is not given and (factor := factor_between(given.unit, metric.unit)) != 1:
+            self._factors[series_id, given.key] = factor
+        return series_id
 
     def _put(self, table: Table, identity: dict[str, Any], latest: dict[str, Any], first: dict[str, Any]) -> int:
         """The id of the row with this identity. `latest` is always written, and `first` only to a new row."""
@@ -203,7 +223,8 @@ def _fields(measurement: Measurement) -> tuple[Any, ...]:
 
 def _digest(series_id: int, status: str, value: float | None, samples: bytes) -> int:
     # A hash in place of the row keeps a repeated import of millions of rows within memory.
-    return hash((series_id, status, value is None or (value + 0.0).hex(), bytes(samples)))
+    # The last digits do not count, since a way through another database's unit may have changed them.
+    return hash((series_id, status, value is None or f"{value + 0.0:.12g}", len(samples)))
 
 
 def _take(counts: Counter[int], key: int) -> bool:

@@ -67,7 +67,7 @@ class Store:
         # Runs that start later are left out, so each run's commit is always known.
         self._run_index = self._query(
             "SELECT r.id, c.hash, r.working_tree, r.machine_id FROM runs r JOIN commits c ON c.id = r.commit_id"
-            " WHERE r.project_id = :project ORDER BY COALESCE(r.started_at, c.date, r.updated_at), r.id"
+            " WHERE r.project_id = :project ORDER BY COALESCE(r.started_at, c.date, c.recorded_at), r.id"
         )
 
     @classmethod

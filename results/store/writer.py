@@ -61,13 +61,16 @@ class Writer:
         with self._database.transaction() as connection:
             _update_run(connection, run, planned=cells_json(cells))
 
-    def import_runs(self, runs: Iterable[tuple[Run, Iterable[Measurement]]]) -> ImportCounts:
+    def import_runs(
+        self, runs: Iterable[tuple[Run, Iterable[Measurement]]], *, any_spelling: bool = False
+    ) -> ImportCounts:
         """Stores the measurements that are not stored yet, or none at all if `runs` raises.
 
         A run may come in several pieces. Without a key, its source, commit, machine and environment identify it.
+        With `any_spelling`, a metric in us/op is converted for its series in ns/op, and "8,000" finds that of 8000.
         """
         with self._database.transaction() as connection:
-            ingest = Ingest(connection, skip_known=True)
+            ingest = Ingest(connection, skip_known=True, any_spelling=any_spelling)
             for run, measurements in runs:
                 ingest.add(run if run.key else replace(run, key=_derived_key(run)), measurements)
             ingest.finish()

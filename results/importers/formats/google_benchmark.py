@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from longwatch.results.importers.context import Context, Piece
 from longwatch.results.importers.fields import Fields, as_type, get, get_date, get_text, wrong
-from longwatch.results.importers.meaning import meaning_of, to_base_unit
+from longwatch.results.importers.meaning import meaning_of
 from longwatch.results.importers.source import BrokenFile, Source
 from longwatch.results.records import Measurement, Metric, Run, Status
+from longwatch.results.spelling import to_base_unit
 
 NAME = "Google Benchmark"
 _RATES = {"bytes_per_second": "bytes/s", "items_per_second": "items/s"}

@@ -58,6 +58,8 @@ def read(records: Iterable[Fields], source: Source, context: Context) -> Iterato
             if piece is None or field("run_info"):
                 run = _run(record, context)
                 piece = runs[run_key] = (run, runs[run_key][1] if run_key in runs else [])
+            elif piece[0].commit.date is None and field("date"):
+                piece = runs[run_key] = _dated(piece, record)
             if metric is None:
                 metric = metrics[metric_key] = read_metric(record, context)
             value, samples = field("value"), as_samples(field("samples"), "samples")
@@ -74,12 +76,14 @@ def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece
     columns, read_value = table.columns, table.numbers("value", context.options.decimal_mark).read
     run_fields, metric_fields = table.picker(*_RUN_FIELDS), table.picker("benchmark", "unit", "version", "params")
     own_fields = itemgetter(*map(columns.index, ("value", "status", "samples")))
-    rare_fields = table.picker("reason", "details", "run_info")
+    rare_fields, read_date = table.picker("reason", "details", "run_info"), table.picker("date")
     usual = rare_fields([""] * len(columns))
     for rows in in_batches(table.rows()):
         for row in rows:
             text, status, samples = own_fields(row)
             piece, metric = runs.get(run_fields(row)), metrics.get(metric_fields(row))
+            if piece and piece[0].commit.date is None and read_date(row):
+                piece = runs[run_fields(row)] = _dated(piece, {"date": read_date(row)})
             if piece and metric and status == "ok" and rare_fields(row) == usual:
                 piece[1].append(Measurement(metric, read_value(text), parse_samples(samples or "[]")))
                 continue
@@ -153,6 +157,12 @@ def _run(record: Fields, context: Context) -> Run:
     )
     project = context.options.project or get_text(record, "project", context.project)
     return replace(run, project=project, key=key or run.key)
+
+
+def _dated(piece: Piece, record: Fields) -> Piece:
+    """For a run whose first row had no date."""
+    run, measurements = piece
+    return replace(run, commit=replace(run.commit, date=get_date(record, "date"))), measurements
 
 
 def _web_address(url: str) -> str:

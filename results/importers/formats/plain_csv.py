@@ -1,5 +1,6 @@
 """A table of commit, benchmark, value and unit, with a few optional columns."""
 
+import re
 from collections.abc import Collection, Iterator
 from typing import Any
 from unicodedata import normalize
@@ -8,11 +9,10 @@ from longwatch.results.importers.context import Context, Piece, drain, in_batche
 from longwatch.results.importers.documents import parse_json
 from longwatch.results.importers.fields import Fields, as_type, get_choice, get_date, get_text
 from longwatch.results.importers.formats.own_export import REQUIRED, read_metric
-from longwatch.results.importers.meaning import to_base_unit
-from longwatch.results.importers.options import param_value
 from longwatch.results.importers.source import BrokenFile, Source
 from longwatch.results.importers.table import Table
 from longwatch.results.records import Measurement, Metric, Run, Status
+from longwatch.results.spelling import param_value, to_base_unit
 
 _RUN_COLUMNS = ("commit", "machine", "environment")
 _METRIC_COLUMNS = ("benchmark", "unit", "params", "kind", "higher_is_better", "version")
@@ -40,13 +40,16 @@ def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece
     read_value, value_index = table.numbers("value", context.options.decimal_mark).read, columns.index("value")
     run_fields, metric_fields = table.picker(*_RUN_COLUMNS), table.picker(*_METRIC_COLUMNS, *param_names)
     status_index = columns.index("status") if "status" in columns else None
+    date_index = columns.index("date") if "date" in columns else None
     for rows in in_batches(table.rows()):
         for row in rows:
             piece, known_metric = runs.get(run_fields(row)), metrics.get(metric_fields(row))
-            if piece is None:
-                piece = runs[run_fields(row)] = (_run(_record(columns, row), context), [])
+            if piece is None or (date_index is not None and piece[0].commit.date is None and row[date_index]):
+                piece = runs[run_fields(row)] = (_run(_record(columns, row), context), piece[1] if piece else [])
             if known_metric is None:
-                known_metric = metrics[metric_fields(row)] = _metric(_record(columns, row), param_names, context)
+                known_metric = metrics[metric_fields(row)] = _metric(
+                    _record(columns, row), param_names, source, context
+                )
             metric, multiplier, divisor = known_metric
             value = read_value(row[value_index])
             value = value and value * multiplier / divisor
@@ -70,10 +73,14 @@ def _run(record: Fields, context: Context) -> Run:
     return context.run("csv", commit, machine, environment=get_text(record, "environment", ""))
 
 
-def _metric(record: Fields, param_names: dict[str, str], context: Context) -> tuple[Metric, int, int]:
+def _metric(record: Fields, param_names: dict[str, str], source: Source, context: Context) -> tuple[Metric, int, int]:
     unit, multiplier, divisor = to_base_unit(get_text(record, "unit", ""))
     params = as_type(parse_json(record.get("params") or "{}", "params"), "params", dict)
     params |= {name: param_value(record[column]) for column, name in param_names.items() if record[column]}
+    for column in param_names:
+        note = f"{column} holds a number such as 8.000, which may mean 8 or 8000 and so stays text; drop the mark"
+        if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", record[column]) and note not in source.notes:
+            source.notes.append(note)
     fields = {name: record.get(name) for name in _METRIC_COLUMNS}
     fields |= {"unit": unit, "params": params, "higher_is_better": record.get("higher_is_better") or None}
     return read_metric(fields, context), multiplier, divisor
