@@ -90,7 +90,7 @@ class Settings:
         path, document = nearest_pyproject(folder)
         where = f"{path}: [tool.longwatch]"
         table = _table(_table(document.get("tool", {}), f"{path}: [tool]").get("longwatch", {}), where)
-        _check_keys(table, ("threshold", "metrics"), where)
+        _check_keys(table, ("threshold", "metrics", "branch"), where)
         metrics = _table(table.get("metrics", {}), f"{where} metrics")
         for pattern, keys in metrics.items():
             place = f"{where} metrics.{pattern!r}"
@@ -176,6 +176,8 @@ def _check_keys(table: Mapping[str, Any], allowed: tuple[str, ...], where: str) 
             )
         if key == "better" and value not in ("higher", "lower"):
             raise ResultsError(f'{where} better must be "higher" or "lower", not {value!r}')
+        if key == "branch" and not (isinstance(value, str) and value):
+            raise ResultsError(f'{where} branch must be a name, such as "develop", not {value!r}')
         if key == "ignore" and not isinstance(value, bool):
             raise ResultsError(f"{where} ignore must be true or false, not {value!r}")
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from longwatch.results.alerts.evidence import weigh_steps, weigh_together
-from longwatch.results.alerts.findings import POINTS_TO_CONFIRM, Findings, Outage, Step
+from longwatch.results.alerts.findings import MAX_REASON, POINTS_TO_CONFIRM, Findings, Outage, Step
+from longwatch.results.alerts.merges import narrow_findings
 from longwatch.results.compare import compare
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.encoding import to_json
@@ -27,7 +28,6 @@ Progress = Callable[[Sequence[int]], Iterable[int]]
 # The detector needs a few points on each side of a step. Until then, neighbouring commits are compared.
 POINTS_TO_DETECT = 6
 _POINTS_TO_FORGET_THE_START = 12
-_MAX_REASON = 2000
 
 
 def fit_history(series: Series, points: Sequence[Point], rule: Rule) -> "History":
@@ -47,7 +47,7 @@ def analyse(store: Store, settings: Settings, progress: Progress = iter) -> dict
         for one, rule in rules.items()
         if not rule.ignore
     }
-    line = [commit.hash for commit in store.measured]
+    line = store.graph.outline
     findings = _load(store, stamps, line)
     stale = [one for one in stamps if one not in findings]
     young = {}
@@ -57,11 +57,13 @@ def analyse(store: Store, settings: Settings, progress: Progress = iter) -> dict
         steps = []
         if series.kind in EXACT_KINDS or (series.kind in NOISY_KINDS and len(measured) >= POINTS_TO_DETECT):
             steps = _detected_steps(series, points, rules[one])
+        findings[one] = Findings(steps, _outages(points))
         if series.kind in NOISY_KINDS and len(measured) < _POINTS_TO_FORGET_THE_START:
             young[one] = measured
-        elif series.kind in NOISY_KINDS:
-            steps = weigh_steps(store, one, measured, steps, rules[one])
-        findings[one] = Findings(steps, _outages(points))
+            continue
+        if series.kind in NOISY_KINDS:
+            findings[one] = findings[one]._replace(steps=weigh_steps(store, one, measured, steps, rules[one]))
+        findings[one] = narrow_findings(store, series, points, findings[one], rules[one].smallest)
     compared = _compared_steps(store, settings, young)
     for one, measured in young.items():
         # At the start of a history the samples know more than the detector, which may also place a step late.
@@ -76,7 +78,8 @@ def analyse(store: Store, settings: Settings, progress: Progress = iter) -> dict
         ]
         position = {point.commit.hash: index for index, point in enumerate(measured)}
         steps = sorted(early + later, key=lambda step: position[step.commit])
-        findings[one] = findings[one]._replace(steps=weigh_steps(store, one, measured, steps, rules[one]))
+        found = findings[one]._replace(steps=weigh_steps(store, one, measured, steps, rules[one]))
+        findings[one] = narrow_findings(store, store.series[one], store.history(one), found, rules[one].blind)
     if stale:
         _save(store, stamps, line, findings)
     return weigh_together(findings, rules)
@@ -153,7 +156,7 @@ def _outages(points: Sequence[Point]) -> list[Outage]:
                 outages[-1] = outages[-1]._replace(fixed_in=commit.hash)
             last_good, is_failing = commit.hash, False
         elif status is Status.FAILED and not is_failing:
-            outages.append(Outage(commit.hash, last_good, reason[:_MAX_REASON]))
+            outages.append(Outage(commit.hash, last_good, reason[:MAX_REASON]))
             is_failing = True
     return outages
 
@@ -161,22 +164,18 @@ def _outages(points: Sequence[Point]) -> list[Outage]:
 def _method() -> str:
     """Changes whenever the code that makes findings does."""
     results = Path(__file__).parents[1]
-    sources = sorted(
-        [
-            results / "store/reader.py",
-            *(path for name in ("alerts", "detect", "compare") for path in results.glob(f"{name}/*.py")),
-        ]
-    )
+    patterns = ("alerts/*.py", "compare/*.py", "detect/*.py", "history/ancestry.py", "store/reader.py")
+    sources = sorted(path for pattern in patterns for path in results.glob(pattern))
     return sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
-def _load(store: Store, stamps: Mapping[int, str], line: list[str]) -> dict[int, Findings]:
+def _load(store: Store, stamps: Mapping[int, str], line: list[list[str]]) -> dict[int, Findings]:
     saved = json.loads(store.cached("analysis") or "{}")
     if saved.get("method") != _method():
         return {}
     # A new commit concerns only the series measured at it. Old commits in a new order concern all.
     seen = set(saved["commits"])
-    if [commit for commit in line if commit in seen] != saved["line"]:
+    if [entry for entry in line if entry[0] in seen] != saved["line"]:
         return {}
     return {
         one: Findings([Step(*step) for step in steps], [Outage(*outage) for outage in outages])
@@ -185,7 +184,7 @@ def _load(store: Store, stamps: Mapping[int, str], line: list[str]) -> dict[int,
     }
 
 
-def _save(store: Store, stamps: Mapping[int, str], line: list[str], findings: Mapping[int, Findings]) -> None:
+def _save(store: Store, stamps: Mapping[int, str], line: list[list[str]], findings: Mapping[int, Findings]) -> None:
     from longwatch.results.store.writer import Writer
 
     series = [[one, stamps[one], *found] for one, found in findings.items()]

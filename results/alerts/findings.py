@@ -1,10 +1,12 @@
 """What the analysis finds in one series' history."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from longwatch.results.settings import Rule
 
 POINTS_TO_CONFIRM = 3
+MAX_REASON = 2000
 
 
 class Step(NamedTuple):
@@ -19,6 +21,7 @@ class Step(NamedTuple):
     drift_end: str | None = None
     noise: float = 0.0  # How far the series strays by itself around the step, as a standard deviation of logarithms.
     caveat: str = ""  # Why it stays suspected, however many points show it.
+    suspects: Sequence[str] = ()  # Where merged commits have narrowed it, those that can be the cause.
 
     def is_worse(self, rule: Rule) -> bool:
         return self.after != self.before and (self.after < self.before) == rule.higher_is_better
@@ -29,6 +32,7 @@ class Outage(NamedTuple):
     last_good: str | None
     reason: str
     fixed_in: str | None = None
+    suspects: Sequence[str] = ()
 
 
 class Findings(NamedTuple):

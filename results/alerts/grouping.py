@@ -7,20 +7,23 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, pairwise, takewhile
 from statistics import median
+from typing import Any
 
 from longwatch.results.alerts.analysis import Progress, analyse
 from longwatch.results.alerts.budgets import with_breaches
 from longwatch.results.alerts.endings import with_endings
+from longwatch.results.alerts.findings import Findings
 from longwatch.results.alerts.shifts import ALIKE, Alert, MachineChange, Shift, State, shifts_of
 from longwatch.results.alerts.triage import apply_triage
 from longwatch.results.compare.estimate import machine_change, relative_change
 from longwatch.results.compare.explain import Explanation, Move, explain, related_series
 from longwatch.results.compare.stored import package_changes, select_series
 from longwatch.results.errors import ResultsError
+from longwatch.results.history.ancestry import BranchGraph
 from longwatch.results.records import Commit, Kind, Machine
 from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, Settings
 from longwatch.results.store import Store
-from longwatch.results.store.revisions import project_repository, resolve
+from longwatch.results.store.revisions import line_notes, project_repository, resolve
 
 _WINDOW = 5  # Points on each side of a commit that stand for the levels around it.
 _MIN_PROBE_CHANGE = math.log(1.03)
@@ -37,6 +40,7 @@ class Regressions:
     num_series: int
     num_commits: int
     num_commits_elsewhere: int  # Measured, but on branches that the history leaves out.
+    line_notes: tuple[str, ...] = ()
 
     @property
     def exit_code(self) -> int:
@@ -55,17 +59,24 @@ def find_regressions(
         if found.steps or found.outages
         for shift in shifts_of(store, chosen[one], found, settings.rule(chosen[one]))
     ]
+    suspects = _Suspects(store, findings)
     shifts, machine_changes = _separate_machine_changes(store, shifts)
-    shifts = with_breaches(store, settings, map(chosen.__getitem__, findings), _with_causes(store, shifts))
+    shifts = with_breaches(store, settings, map(chosen.__getitem__, findings), _with_causes(store, shifts, suspects))
     by_commit = defaultdict(list)
     for shift in sorted(with_endings(store, apply_triage(store, shifts)), key=_urgency):
         by_commit[shift.blamed.hash].append(shift)
     ends = {commit.hash for shift in shifts for commit in (shift.commit, shift.last_good) if commit}
     packages = store.packages(run_id for one in ends for run_id in store.run_ids[one])
-    alerts = tuple(_alert(store, group, packages) for group in by_commit.values())
-    num_commits = len(store.measured)
+    alerts = tuple(_alert(store, group, packages, suspects) for group in by_commit.values())
+    num_commits = len(store.measured) + len(store.graph.merged)
     return Regressions(
-        store.project, alerts, machine_changes, len(findings), num_commits, len(store.commits) - num_commits
+        store.project,
+        alerts,
+        machine_changes,
+        len(findings),
+        num_commits,
+        len(store.commits) - num_commits,
+        tuple(line_notes(store)),
     )
 
 
@@ -88,14 +99,7 @@ def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:
     related = [one.id for one in related_series([move.series for move in shifted.values()], store.series.values())]
     if not related or alert.last_good is None:
         return explain(shifted.values())
-    measured = [commit.hash for commit in store.measured]
-    good, bad = measured.index(alert.last_good.hash), measured.index((alert.shifts[0].drift_end or alert.commit).hash)
-    fixed_in = alert.shifts[0].fixed_in
-    stop = min(bad + 3, max(measured.index(fixed_in.hash), bad + 1)) if fixed_in else bad + 3
-    before, after = (
-        _values(store, related, measured[max(good - 2, 0) : good + 1]),
-        _values(store, related, measured[bad:stop]),
-    )
+    before, after = (_values(store, related, hashes) for hashes in _sides(store, alert.last_good, alert))
     others = []
     for one in before.keys() & after.keys():
         # Counters are exact, and the neighbouring commits' own changes must not blur them.
@@ -106,6 +110,17 @@ def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:
     return explain([*shifted.values(), *sorted(others, key=lambda move: move.series.id)])
 
 
+def _sides(store: Store, good: Commit, alert: Alert) -> tuple[list[str], list[str]]:
+    """Up to three measured commits before an alert, and from it on. On a merged branch, just its own two."""
+    measured, shift = [commit.hash for commit in store.measured], alert.shifts[0]
+    bad = shift.drift_end or alert.commit
+    if good.hash not in measured or bad.hash not in measured:
+        return [good.hash], [bad.hash]
+    end = store.line_position[shift.fixed_in.hash] if shift.fixed_in else math.inf
+    later = [one for one in measured[measured.index(bad.hash) + 1 :][:2] if store.line_position[one] < end]
+    return measured[: measured.index(good.hash) + 1][-3:], [bad.hash, *later]
+
+
 def _values(store: Store, series_ids: Sequence[int], hashes: Sequence[str]) -> dict[int, list[float]]:
     order = {run_id: index for index, one in enumerate(hashes) for run_id in store.run_ids[one]}
     values = defaultdict(list)
@@ -114,17 +129,35 @@ def _values(store: Store, series_ids: Sequence[int], hashes: Sequence[str]) -> d
     return values
 
 
-def _with_causes(store: Store, shifts: list[Shift]) -> list[Shift]:
+class _Suspects:
+    """The commits that can have caused a shift, as a set of the store's graph."""
+
+    def __init__(self, store: Store, findings: Mapping[int, Findings]) -> None:
+        self._graph, self._findings = store.graph, findings
+
+    def of(self, shift: Shift) -> int:
+        if shift.last_good is None:
+            return 0
+        found = self._findings[shift.series.id]
+        changes: list[Any] = found.outages if shift.after is None else found.steps
+        narrowed = {one for change in changes if change.commit == shift.commit.hash for one in change.suspects}
+        return sum(map(self._graph.bit, narrowed)) or self._graph.between(shift.last_good.hash, shift.commit.hash)
+
+
+def _with_causes(store: Store, shifts: list[Shift], suspects: _Suspects) -> list[Shift]:
     """Runners and shards each see one regression at the next commit that they measure. The first names it."""
-    position = store.line_position
     earlier: dict[str, list[Shift]] = defaultdict(list)
     traced = []
-    for _, group in groupby(sorted(shifts, key=lambda one: position[one.commit.hash]), lambda one: one.commit.hash):
+
+    def place(shift: Shift) -> tuple[int, int]:
+        return store.line_position[shift.commit.hash], store.commit_position[shift.commit.hash]
+
+    for _, group in groupby(sorted(shifts, key=place), place):
         here = list(group)
         # What moved together on one machine has one cause, though others may have seen only some of it.
         causes: dict[Hashable, Commit] = {}
         for shift in here:
-            if cause := _cause_in_gap(shift, earlier[shift.series.benchmark], position):
+            if cause := _cause_in_gap(store.graph, shift, suspects.of(shift), earlier[shift.series.benchmark]):
                 causes.setdefault(_cause_key(shift), cause)
         for shift in here:
             traced.append(replace(shift, cause=causes.get(_cause_key(shift))))
@@ -132,15 +165,15 @@ def _with_causes(store: Store, shifts: list[Shift]) -> list[Shift]:
     return traced
 
 
-def _cause_in_gap(shift: Shift, earlier: Sequence[Shift], position: Mapping[str, int]) -> Commit | None:
+def _cause_in_gap(graph: BranchGraph, shift: Shift, gap: int, earlier: Sequence[Shift]) -> Commit | None:
     """Where a like change began among the commits that the shift's series lacks, and lasted. `earlier` is in order."""
     if shift.last_good is None:
         return None
-    good, bad = position[shift.last_good.hash], position[shift.commit.hash]
-    for other in takewhile(lambda one: position[one.commit.hash] > good, reversed(earlier)):
-        has_lasted = other.fixed_in is None or position[other.fixed_in.hash] > bad
+    good, held = graph.places[shift.last_good.hash], graph.ancestors[shift.commit.hash]
+    for other in takewhile(lambda one: graph.places[one.commit.hash] >= good, reversed(earlier)):
+        has_lasted = other.fixed_in is None or not held & graph.bit(other.fixed_in.hash)
         is_alike = other.step_size <= ALIKE * shift.step_size and shift.step_size <= ALIKE * other.step_size
-        if has_lasted and is_alike and other.series.id != shift.series.id and position[other.blamed.hash] > good:
+        if has_lasted and is_alike and other.series.id != shift.series.id and gap & graph.bit(other.blamed.hash):
             return other.blamed
     return None
 
@@ -153,8 +186,8 @@ def _urgency(shift: Shift) -> tuple[int, float, int]:
     return shift.state.rank, -shift.size, shift.series.id
 
 
-def _alert(store: Store, shifts: list[Shift], packages: dict[int, dict[str, str]]) -> Alert:
-    commit, position = shifts[0].blamed, store.line_position
+def _alert(store: Store, shifts: list[Shift], packages: dict[int, dict[str, str]], suspects: _Suspects) -> Alert:
+    commit, position = shifts[0].blamed, store.commit_position
     # Series that are measured less often know less, so the newest good commit narrows the range for all.
     direct = [shift for shift in shifts if shift.cause is None]
     leading = [shift for shift in direct if shift.state is direct[0].state and shift.last_good]
@@ -163,7 +196,10 @@ def _alert(store: Store, shifts: list[Shift], packages: dict[int, dict[str, str]
     )
     if last_good is None:
         return Alert(commit, None, (), tuple(shifts))
-    unmeasured = store.line[position[last_good.hash] + 1 : position[commit.hash]]
+    gaps, narrowest = set(map(suspects.of, leading)), 0
+    for gap in gaps:
+        narrowest |= 0 if any(other != gap and not other & ~gap for other in gaps) else gap
+    unmeasured = store.graph.members(narrowest & ~store.graph.bit(commit.hash))
     machines = {shift.series.machine.fingerprint for shift in shifts}
     before, after = (
         [
@@ -209,6 +245,7 @@ def _separate_machine_changes(store: Store, shifts: Iterable[Shift]) -> tuple[li
         slowdown = 0.0
         if shift.series.kind in TIMED_KINDS and shift.last_good and shift.after is not None:
             good, bad = position[shift.last_good.hash], position[(shift.drift_end or shift.commit).hash]
+            good = min(good, bad - 1)  # both may have come with one merge
             stop = position[shift.fixed_in.hash] if shift.fixed_in else math.inf
             seen = [probe.slowdown(good, bad, stop) for probe in probes[shift.series.machine]]
             slowdown = machine_change([one for one in seen if one is not None])

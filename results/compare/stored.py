@@ -52,7 +52,7 @@ def recent_values(store: Store, base: Commit, head: Commit) -> dict[int, list[fl
     ancestry = store.ancestry
     ends = [commit.hash for commit in (base, head) if commit.hash in ancestry.position]
     # Other branches' commits would differ by their own changes, which is not noise.
-    line = ancestry.line(ends[-1]) if ends else []
+    line = store.graph_of(ends[-1]).line if ends else []
     last = max((ancestry.position[one] for one in ends), default=-1)
     commits_of: dict[int, set[str]] = defaultdict(set)
     rank = {}

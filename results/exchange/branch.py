@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from longwatch.files import replacing
 from longwatch.results.alerts.deliveries import stored_deliveries
@@ -102,10 +103,11 @@ class DataBranch:
         return open_copy(SqliteFile(path, LOCK_TIMEOUT_S, f"the history on the branch {self.name}"))
 
 
-def _contents(database: Database) -> tuple[int, ...]:
+def _contents(database: Database) -> tuple[Any, ...]:
     """Rows are only ever added, so of two databases where one has merged the other, equal counts mean equal rows."""
     num_deliveries = sum(len(stored_deliveries(database, project)) for project in list_projects(database))
-    return (*database.query(_COUNTS)[0], num_deliveries)
+    tips = database.query("SELECT name, tip FROM projects ORDER BY name")
+    return (*database.query(_COUNTS)[0], num_deliveries, tips)
 
 
 def _commit(path: Path, parent: str | None, subject: str) -> str:

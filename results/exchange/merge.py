@@ -70,8 +70,7 @@ def _merge_project(source: Store, target: Database, project: str) -> Merged:
         ((replace(run, project=project, status=run.status.ended), _measurements(source, run)) for run in changed),
         any_spelling=True,
     )
-    has_tip = target.query("SELECT 1 FROM projects WHERE name = :project AND tip IS NOT NULL", project=project)
-    writer.record_commits(project, source.ancestry.ordered, None if has_tip else source.tip)
+    writer.record_commits(project, source.ancestry.ordered, source.main_branch)
     place_undated(target, project, [[commit.hash for commit in source.ancestry.ordered]], last_old_id)
     for decision in _new_decisions(source, target, project):
         writer.add_triage(project, decision)

@@ -73,8 +73,8 @@ class Repository:
         # In slices, to stay within the limit on a command's length.
         for start in range(0, len(known), 500):
             oldest = oldest and self.merge_base(oldest, *known[start : start + 500])
-        before = [f"^{parent}" for parent in self.commit(oldest).parents] if oldest else []
-        return self._log(known + before)
+        before = ask_git(self.root, "rev-parse", f"{oldest}^@") if oldest else ""
+        return self._log(known + [f"^{parent}" for parent in (before or "").split()])
 
     def _log(self, revisions: list[str], *options: str) -> list[Commit]:
         arguments = ["rev-list", "--no-commit-header", "--format=%H%x00%ct%x00%P%x00%s", *options, "--stdin"]
@@ -84,8 +84,14 @@ class Repository:
         for line in filter(None, lines.split("\n")):
             full_hash, seconds, parents, subject = line.split("\0", 3)
             date = datetime.fromtimestamp(int(seconds), UTC)
-            commits.append(Commit(full_hash, date, subject, tuple(parents.split()), prefix and prefix + full_hash))
+            named = tuple(parents.split()) or self._hidden_parents(full_hash)
+            commits.append(Commit(full_hash, date, subject, named, prefix and prefix + full_hash))
         return commits
+
+    def _hidden_parents(self, full_hash: str) -> tuple[str, ...]:
+        """A shallow clone shows its oldest commits without parents, but their objects name them."""
+        header = (ask_git(self.root, "cat-file", "commit", full_hash) or "").partition("\n\n")[0]
+        return tuple(re.findall(r"(?m)^parent (\w+)$", header))
 
 
 def commit_url_prefix(remote: str) -> str:

@@ -68,8 +68,7 @@ def _notes(regressions: Regressions) -> list[str]:
     notes = [str(change) for change in regressions.machine_changes]
     if regressions.num_commits < 2:
         notes.append("It takes two measured commits to find a regression.")
-    if count := regressions.num_commits_elsewhere:
-        notes.append(f"Left out, because they are on other branches: {count} of the measured commits; see --branch.")
+    notes += regressions.line_notes
     return notes
 
 

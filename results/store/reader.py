@@ -12,7 +12,8 @@ from typing import Any, Self
 
 from longwatch.results.encoding import ZEROED_SAMPLES, from_epoch, from_json, unpack_samples, unsealed
 from longwatch.results.errors import DatabaseError, NoResultsError, ResultsError
-from longwatch.results.history.ancestry import Ancestry
+from longwatch.results.history.ancestry import Ancestry, BranchGraph
+from longwatch.results.history.main_branch import MainBranch
 from longwatch.results.project import folder_project
 from longwatch.results.records import (
     Cell,
@@ -41,6 +42,13 @@ def list_projects(database: Database) -> list[str]:
     return [name for (name,) in database.query("SELECT name FROM projects ORDER BY name")]
 
 
+def stored_branch(database: Database, project: str) -> MainBranch | None:
+    sql = "SELECT tip, tip_at, branch, past_tips FROM projects WHERE name = :project AND tip IS NOT NULL"
+    for tip, seen_at, name, past_tips in database.query(sql, project=project):
+        return MainBranch(tip, seen_at, name or "", frozenset((past_tips or "").split()))
+    return None
+
+
 class Store:
     """A view of one project that remembers what it has read. Make a new one to see new results; that is cheap.
 
@@ -48,7 +56,7 @@ class Store:
     """
 
     def __init__(self, database: Database, project: str | None = None, tip: str | None = None) -> None:
-        known = {name: rest for name, *rest in database.query("SELECT name, id, tip FROM projects ORDER BY name")}
+        known = dict(database.query("SELECT name, id FROM projects ORDER BY name"))
         if not known:
             raise NoResultsError(f"no results in {database}; measure with `longwatch run`, or use `longwatch import`")
         name = project or (next(iter(known)) if len(known) == 1 else folder_project())
@@ -57,8 +65,10 @@ class Store:
             raise ResultsError(f"{database} has {problem}; pass --project with one of: {', '.join(known)}")
         self.database = database
         self.project: str = name
-        self._project_id, stored_tip = known[name]
-        self.tip: str | None = tip or stored_tip
+        self._project_id = known[name]
+        self.main_branch = stored_branch(database, name)
+        self.tip = tip or (self.main_branch.tip if self.main_branch else None)
+        self._is_tip_exact = bool(tip or (self.main_branch and self.main_branch.seen_at))
         # For each series, a number that grows whenever it gains a measurement. Read first: if a writer is at work,
         # an analysis then holds more than its number says, and is done again, but never less.
         self.revisions: dict[int, int] = dict(
@@ -115,9 +125,19 @@ class Store:
         return {commit.hash: index for index, commit in enumerate(self.commits)}
 
     @cached_property
+    def graph(self) -> BranchGraph:
+        """The commits that the tip contains."""
+        is_behind = self.tip in self.ancestry.commits and not self._is_tip_exact  # as format 0001 left it on merging
+        return self.graph_of(self.ancestry.newest_descendant(self.tip) if self.tip and is_behind else self.tip)
+
+    def graph_of(self, tip: str | None) -> BranchGraph:
+        past_tips = self.main_branch.past_tips if self.main_branch else ()
+        return BranchGraph(self.ancestry, self.ancestry.line(tip, past_tips, self.run_ids), self.run_ids)
+
+    @cached_property
     def line(self) -> list[Commit]:
-        """The commits of the tip's branch, measured or not, oldest first."""
-        return self.ancestry.line(self.tip)
+        """The tip's first-parent line, measured or not, oldest first."""
+        return self.graph.line
 
     @cached_property
     def measured(self) -> list[Commit]:
@@ -126,7 +146,8 @@ class Store:
 
     @cached_property
     def line_position(self) -> dict[str, int]:
-        return {commit.hash: index for index, commit in enumerate(self.line)}
+        """Places in `line`. A commit of a merged branch has the place of its merge."""
+        return self.graph.places
 
     @cached_property
     def machines(self) -> dict[int, Machine]:
@@ -217,12 +238,20 @@ class Store:
 
     def history(self, series_id: int) -> list[Point]:
         """A series' points along `line`, oldest first."""
+        return self._points(series_id, self._line_runs, self.values(series_ids=[series_id]))
+
+    def merged_points(self, series_id: int, hashes: Iterable[str]) -> list[Point]:
+        """A series' points at some of the commits in `graph.merged`, oldest first."""
+        runs = {run: self.ancestry.position[one] for one in hashes for run in self.run_ids[one]}
+        return self._points(series_id, runs, self.values(run_ids=runs, series_ids=[series_id]))
+
+    def _points(self, series_id: int, position: dict[int, int], rows: list[tuple[int, int, float]]) -> list[Point]:
+        """`position` has the runs that count, each with its commit's place in the ancestry's order."""
         values: dict[int, list[float]] = {}
-        position = self._run_position
-        for _, run_id, value in self.values(series_ids=[series_id]):
+        for _, run_id, value in rows:
             if run_id in position:
                 values.setdefault(position[run_id], []).append(value)
-        line, ok = self.line, Status.OK
+        line, ok = self.ancestry.ordered, Status.OK
         points = {
             index: Point(line[index], ok, group[0] if len(group) == 1 else median(group), len(group))
             for index, group in values.items()
@@ -259,8 +288,8 @@ class Store:
         return unsealed(rows[0][0]) if rows else None
 
     @cached_property
-    def _run_position(self) -> dict[int, int]:
-        return {run: index for index, commit in enumerate(self.line) for run in self.run_ids.get(commit.hash, ())}
+    def _line_runs(self) -> dict[int, int]:
+        return {run: self.ancestry.position[one.hash] for one in self.measured for run in self.run_ids[one.hash]}
 
     def _selection(self, run_ids: Iterable[int] | None, series_ids: Iterable[int] | None) -> str:
         if run_ids is None:

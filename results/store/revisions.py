@@ -1,8 +1,10 @@
 """Finds the commit that a user means, with or without the project's repository."""
 
+import math
 import re
 
 from longwatch.results.errors import ResultsError
+from longwatch.results.history.ancestry import Ancestry
 from longwatch.results.history.git import Repository
 from longwatch.results.project import folder_project
 from longwatch.results.records import Commit
@@ -32,14 +34,32 @@ def project_repository(store: Store) -> Repository | None:
 
 
 def open_branch(location: str | None, project: str | None, branch: str | None) -> Store:
-    """A store whose history follows `branch`, or else the branch that was last measured from."""
+    """A store whose history follows `branch`, which need not be measured itself, or else the main branch."""
     store = Store.open(location, project)
     if branch is None:
         return store
-    tip = resolve(store, branch, project_repository(store))
-    if tip.hash not in store.ancestry.commits:
-        raise ResultsError(f"no results for {tip.short}; give --branch the newest measured commit of that branch")
-    return Store(store.database, store.project, tip.hash)
+    repository = project_repository(store)
+    tip = resolve(store, branch, repository)
+    # Git may know commits that the database does not. They count for this reading alone.
+    from_git = repository.commits_spanning([*store.run_ids, tip.hash])[::-1] if repository else []
+    known = store.ancestry.commits | {one.hash: one for one in from_git}
+    store = Store(store.database, store.project, tip.hash)
+    store.ancestry = Ancestry(sorted(known.values(), key=lambda one: one.date.timestamp() if one.date else math.inf))
+    if tip.hash not in known or store.run_ids.keys().isdisjoint(store.line_position):
+        raise ResultsError(f"no results for {branch} or its ancestors; measure some, or give --branch another")
+    return store
+
+
+def line_notes(store: Store) -> list[str]:
+    """What the line leaves out of the measured commits."""
+    graph, notes = store.graph, []
+    if graph.leaves_first_parents:
+        notes.append("Most measured commits are on merged branches, so the history runs through those.")
+    if count := len(graph.merged):
+        notes.append(f"On merged branches, and judged against their own ancestors: {count} of the measured commits.")
+    if count := len(store.commits) - len(store.measured) - len(graph.merged):
+        notes.append(f"Left out, because they are on other branches: {count} of the measured commits; see --branch.")
+    return notes
 
 
 def resolve_pair(

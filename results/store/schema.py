@@ -48,6 +48,8 @@ projects = Table(
     *_texts("name"),
     Column("tip", Text),
     Column("tip_at", Double),
+    Column("branch", Text),
+    Column("past_tips", Text),
     UniqueConstraint("name"),
 )
 

@@ -9,14 +9,16 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from hashlib import sha256
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection, select, text
 
 from longwatch.results.encoding import sealed, storable, to_epoch, to_json
 from longwatch.results.history.git import Repository
+from longwatch.results.history.main_branch import MainBranch, find_main_branch
 from longwatch.results.records import Cell, Commit, Measurement, Run, RunStatus, Triage, canonical_json
 from longwatch.results.store import schema
 from longwatch.results.store.database import Database
 from longwatch.results.store.ingest import Ingest, cells_json
+from longwatch.results.store.reader import stored_branch
 
 
 @dataclass(frozen=True)
@@ -76,28 +78,25 @@ class Writer:
             ingest.finish()
         return ImportCounts(ingest.num_added, ingest.num_known)
 
-    def record_commits(self, project: str, commits: Iterable[Commit], tip: str | None = None) -> None:
-        """Stores commits, measured or not, and fills in what is missing from known ones."""
+    def record_commits(self, project: str, commits: Iterable[Commit], tip: str | MainBranch | None = None) -> None:
+        """Stores commits, measured or not, and fills in what is missing from known ones. The newest tip holds."""
         with self._database.transaction() as connection:
             Ingest(connection).add_commits(project, commits)
             if tip:
-                connection.execute(schema.projects.update().where(schema.projects.c.name == project).values(tip=tip))
+                _move_tip(connection, project, MainBranch(tip, time.time()) if isinstance(tip, str) else tip)
 
     def record_ancestry(self, project: str, repository: Repository) -> None:
-        """Copies from git how the measured commits are related, so that reading results needs no repository.
-
-        The repository's HEAD becomes the tip of the history.
-        """
+        """Copies from git the main branch's tip and how commits are related, so that reading needs no repository."""
         measured = self._database.query(
             "SELECT DISTINCT c.hash FROM runs r JOIN commits c ON c.id = r.commit_id"
             " JOIN projects p ON p.id = r.project_id WHERE p.name = :project",
             project=project,
         )
         hashes = [commit_hash for (commit_hash,) in measured]
-        tip = repository.resolve("HEAD")
-        commits = repository.commits_spanning([*hashes, tip or ""])
+        branch = find_main_branch(repository, stored_branch(self._database, project))
+        commits = repository.commits_spanning([*hashes, branch.tip if branch else ""])
         if not {commit.hash for commit in commits}.isdisjoint(hashes):
-            self.record_commits(project, reversed(commits), tip)
+            self.record_commits(project, reversed(commits), branch)
 
     def add_triage(self, project: str, decision: Triage) -> None:
         with self._database.transaction() as connection:
@@ -123,6 +122,23 @@ class Writer:
             )
             project_id = Ingest(connection).project_id(project)
             connection.execute(statement, {"project_id": project_id, "key": key, "content": sealed(content)})
+
+
+def _move_tip(connection: Connection, project: str, branch: MainBranch) -> None:
+    """The outcome does not depend on the order in which tips arrive, so databases that merge each other agree."""
+    projects, commits = schema.projects, schema.commits
+    if (row := connection.execute(projects.select().where(projects.c.name == project)).first()) is None:
+        return
+    rivals = [branch, *([MainBranch(row.tip, row.tip_at, row.branch or "")] if row.tip else [])]
+
+    def recency(one: MainBranch) -> tuple[float, float, str, str]:
+        date = select(commits.c.date).where(commits.c.project_id == row.id, commits.c.hash == one.tip)
+        return one.seen_at or 0, connection.scalar(date) or 0, one.tip, one.name
+
+    newest = max(rivals, key=recency)
+    past_tips = " ".join(sorted({*(row.past_tips or "").split(), *branch.past_tips, *(one.tip for one in rivals)}))
+    values = {"tip": newest.tip, "tip_at": newest.seen_at, "branch": newest.name, "past_tips": past_tips}
+    connection.execute(projects.update().where(projects.c.id == row.id).values(values))
 
 
 def _update_run(connection: Connection, run: Run, **values: object) -> None:

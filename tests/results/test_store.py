@@ -177,7 +177,7 @@ def test_a_run_with_no_time_of_its_own_takes_its_commits(stored):
     assert [run.commit.hash for run in stored.store.runs()] == ["2022", "2021", "2020"]
 
 
-def test_a_branch_joins_the_history_only_once_it_is_merged(stored, tmp_path):
+def test_a_branch_stays_off_the_line_even_once_it_is_merged(stored, tmp_path):
     toy = ToyRepository(tmp_path / "toy")
     stored.run(toy.commit("Base"), {LATENCY: 1.0})
     toy.git("checkout", "-b", "feature")
@@ -190,7 +190,7 @@ def test_a_branch_joins_the_history_only_once_it_is_merged(stored, tmp_path):
     assert values(Store(stored.database, tip=feature.hash)) == [1, 9]
     toy.git("merge", "feature", "-m", "Merge")
     stored.writer.record_ancestry("demo", toy.repository)
-    assert values(stored.store) == [1, 9, 2]
+    assert (values(stored.store), stored.store.graph.merged) == ([1, 2], [feature.hash])
 
 
 def test_a_source_that_knows_less_about_a_commit_erases_nothing(stored):

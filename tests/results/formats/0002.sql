@@ -72,12 +72,12 @@ INSERT INTO "measurements" VALUES(11,6,5,'ok',100.0,X'','','{"seed":1}');
 CREATE TABLE projects (
 	id INTEGER NOT NULL,
 	name TEXT NOT NULL,
-	tip TEXT, tip_at DOUBLE,
+	tip TEXT, tip_at DOUBLE, branch TEXT, past_tips TEXT,
 	CONSTRAINT pk_projects PRIMARY KEY (id),
 	CONSTRAINT uq_projects UNIQUE (name)
 );
-INSERT INTO "projects" VALUES(1,'test-data','1b6453892473a467d07372d45eb05abc2031647a',NULL);
-INSERT INTO "projects" VALUES(2,'other-test-data',NULL,NULL);
+INSERT INTO "projects" VALUES(1,'test-data','1b6453892473a467d07372d45eb05abc2031647a',NULL,NULL,NULL);
+INSERT INTO "projects" VALUES(2,'other-test-data',NULL,NULL,NULL,NULL);
 CREATE TABLE runs (
 	id INTEGER NOT NULL,
 	project_id INTEGER NOT NULL,
