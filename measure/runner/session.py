@@ -28,12 +28,12 @@ from longwatch.measure.runner.patching import with_variables
 from longwatch.measure.runner.plan import Task
 from longwatch.measure.runner.worker.messages import Outcome, Request, Selection
 from longwatch.measure.runner.worker.pool import Workers, check_selection
+from longwatch.results.compare.caveats import DISTURBING_CPU_WAIT
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Measurement, Run, Status
 from longwatch.results.store import Store
 
 PLAIN_RUN = "asv"  # the source of runs that measure commits one after another
-_DISTURBING_CPU_WAIT = 0.2
 
 
 class Session:
@@ -141,7 +141,7 @@ def installed_packages(selection: Selection | None) -> dict[str, str]:
 
 
 def warn_if_disturbed(outcomes: Sequence[Outcome]) -> None:
-    if (cpu_wait := max(outcome.cpu_wait for outcome in outcomes)) > _DISTURBING_CPU_WAIT:
+    if (cpu_wait := max(outcome.cpu_wait for outcome in outcomes)) > DISTURBING_CPU_WAIT:
         say(f"    Warning: threads waited {cpu_wait:.2f} s a second for a core. Other work disturbs these times.")
 
 

@@ -110,7 +110,9 @@ def _compared_steps(store: Store, settings: Settings, young: Mapping[int, list[P
     for (base, head), ids in pairs.items():
         before, after = store.observations_at(base.hash, ids), store.observations_at(head.hash, ids)
         history = {one: _values(young[one]) for one in ids}
-        for row in compare(base, head, store.series, before, after, settings=settings, history=history).rows:
+        for row in compare(
+            base, head, store.series, before, after, settings=settings, history=history, has_hindsight=True
+        ).rows:
             if row.verdict in (Verdict.REGRESSED, Verdict.IMPROVED):
                 moved[row.series.id].add(head.hash)
     return {one: steps for one, hashes in moved.items() if (steps := _lasting_steps(young[one], hashes))}

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from longwatch.results.compare.caveats import with_caveats
 from longwatch.results.compare.estimate import (
     Basis,
     Estimate,
@@ -59,6 +60,7 @@ class Comparison:
     rows: tuple[Row, ...]
     phases: tuple[Move, ...] = ()
     notes: tuple[str, ...] = ()
+    command: str = ""  # It settles the inconclusive rows, and the last note introduces it.
 
     @property
     def counts(self) -> Counter[Verdict]:
@@ -88,11 +90,13 @@ def compare(
     history: Mapping[int, Sequence[float]] | None = None,
     estimates: Mapping[int, Estimate] | None = None,
     false_alarm_rate: float = FALSE_ALARM_RATE,
+    has_hindsight: bool = False,
 ) -> Comparison:
     """Judges the observations of `series`, and ignores any others.
 
     `history` has a series' values at nearby commits, which show its noise between runs. `estimates` replace our own,
-    for a caller who knows more, such as which executions were interleaved.
+    for a caller who knows more, such as which executions were interleaved. A caller who `has_hindsight` sees the later
+    commits, and itself tells a lucky base from a change.
     """
     settings = settings or Settings()
     before, after = by_series(base_observations), by_series(head_observations)
@@ -106,7 +110,7 @@ def compare(
     moves = {one: Move(series[one], level(sides.base), level(sides.head)) for one, sides in evidence.items()}
     machine_changes = _machine_changes(moves.values())
     noisy = {one: sides for one, sides in evidence.items() if sides.series.kind in NOISY_KINDS}
-    known = {**estimate_changes(noisy), **(estimates or {})}
+    known = {**with_caveats(noisy, estimate_changes(noisy), has_hindsight=has_hindsight), **(estimates or {})}
     tail = false_alarm_rate / max(len(noisy), 1)
 
     rows = _unpaired_rows([series[one] for one in rules if one not in moves], before, after)

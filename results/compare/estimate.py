@@ -21,11 +21,15 @@ _MIN_DEGREES = 4  # With fewer, the noise between runs counts as unknown.
 _BORROWED_DEGREES = 4  # What the other series' noise is worth as a guide to this one's.
 _MIN_HISTORY = 7
 _MIN_GROUP_SIZE = 10
-_SPIKY_SHARE = 0.1  # Where this many of the series have spiked, any may.
+_SPIKY_SHARE = 0.05  # Where this many of the series have spiked, any may.
 _SPIKE_HEADROOM = 1.2
+_SPIKE_ERRORS = 5  # The next spike may be this many standard errors high, though those so far were lower.
 _OUTLIER_SIGMAS = 3.5
 # However noisy a machine looks, a mere guess at its noise never hides a change of more than 35%.
 MAX_GUESS = math.log(1.35)
+# Peak memory repeats this well between processes, and a few equal readings do not prove that it repeats better.
+MEMORY_SIGMA = 0.004
+MEMORY_DEGREES = 8
 
 
 class Basis(StrEnum):
@@ -42,7 +46,8 @@ class Estimate(NamedTuple):
     """`error` is the standard error of `change`, known with `degrees` of freedom.
 
     `guessed_error` stands for the noise between runs where that was not measured. A change up to `outlier_limit` is
-    of a size that this machine produces by itself now and then.
+    of a size that this machine produces by itself now and then. A `caveat` names another likely cause than the code.
+    A change `is_shared` where it is large and its benchmark's other cells show it too.
     """
 
     change: float
@@ -51,6 +56,8 @@ class Estimate(NamedTuple):
     basis: Basis = Basis.THRESHOLD
     guessed_error: float = 0.0
     outlier_limit: float = 0.0
+    caveat: str = ""
+    is_shared: bool = False
 
 
 class Evidence(NamedTuple):
@@ -124,7 +131,7 @@ def _group_noise(noises: list[_Noise]) -> _GroupNoise:
     return _GroupNoise(
         run_sigma=_usual([noise.run_sigma for noise in noises if noise.run_degrees >= _MIN_DEGREES]),
         sample_sigma=_usual([noise.sample_sigma for noise in sampled]),
-        spike=max(spikes) if len(spikes) >= max(2, _SPIKY_SHARE * len(noises)) else 0.0,
+        spike=max(spikes) if len(spikes) >= _SPIKY_SHARE * len(noises) else 0.0,
         scatter=_MAD_TO_SIGMA * median(residuals) if len(sampled) >= _MIN_GROUP_SIZE else 0.0,
         centres=centres,
     )
@@ -140,7 +147,8 @@ def _estimate(noise: _Noise, group: _GroupNoise) -> Estimate:
     if noise.run_degrees >= _MIN_DEGREES:
         error = max(_moderated(noise.run_sigma, noise.run_degrees, group.run_sigma) * run_weight, sample_error)
         # Where runs have been seen to spike, the next may too. A median of three resists that.
-        spike = max(noise.spike, group.spike) if is_alone else min(noise.spike, MAX_GUESS)
+        usual_spike = max(group.spike, _SPIKE_ERRORS * error) if group.spike else 0.0
+        spike = max(noise.spike, usual_spike) if is_alone else min(noise.spike, MAX_GUESS)
         outlier_limit = _SPIKE_HEADROOM * spike if min(noise.num_executions) < 3 else 0.0
         return Estimate(change, error, noise.run_degrees + _BORROWED_DEGREES, Basis.RUNS, outlier_limit=outlier_limit)
     if not noise.sample_degrees and not noise.run_degrees:
@@ -174,18 +182,26 @@ def _measure_noise(evidence: Evidence) -> _Noise:
     between, within, weight = [], [], 0.0
     for side in (evidence.base, evidence.head):
         if len(side) > 1:
-            between.append(_spread(scaled([one.value for one in side if one.value is not None])))
-        within += [_spread(scaled(one.samples)) for one in side if len(one.samples) > 1]
+            between.append(spread(scaled([one.value for one in side if one.value is not None])))
+        within += [spread(scaled(one.samples)) for one in side if len(one.samples) > 1]
         weight = math.hypot(weight, _median_error(sum([len(one.samples) or 1 for one in side])))
     spike = 0.0
     if len(evidence.history) >= _MIN_HISTORY:
         sigma, degrees, spike = _history_spread(scaled(evidence.history))
         between.append((sigma, degrees))
+    elif _is_own_peak_memory(evidence):
+        between.append((MEMORY_SIGMA, MEMORY_DEGREES))
     change, counts = relative_change(before, after), (len(evidence.base), len(evidence.head))
     return _Noise(evidence.series, change, counts, *_pooled(between), spike, *_pooled(within), weight)
 
 
-def _spread(points: list[float]) -> tuple[float, float]:
+def _is_own_peak_memory(evidence: Evidence) -> bool:
+    """As our suites take it: one reading of a fresh process. Of other tools' figures we know nothing."""
+    is_ours = evidence.series.benchmark == "inference.peak_memory" and evidence.series.version != ""
+    return is_ours and all(len(one.samples) == 1 for one in (*evidence.base, *evidence.head))
+
+
+def spread(points: list[float]) -> tuple[float, float]:
     """A standard deviation and its degrees of freedom. From 8 points on, an outlier does not set it."""
     count = len(points)
     if count >= 8:

@@ -4,13 +4,10 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
-from longwatch.results.compare.estimate import Basis, Estimate, relative_change
+from longwatch.results.compare.estimate import MEMORY_DEGREES, MEMORY_SIGMA, Basis, Estimate, relative_change
 from longwatch.results.records import Observation
 
 _TRIM = 0.2
-# Peak memory repeats this well between processes, and a few equal readings do not prove that it repeats better.
-_MEMORY_SIGMA = 0.004
-_MEMORY_DEGREES = 8
 # Pairs within one process share its luck, so each process is worth only so many degrees of freedom.
 _DEGREES_A_ROUND = 6
 
@@ -23,8 +20,8 @@ def paired_estimate(rounds: Sequence[Round], *, samples_are_paired: bool, is_mem
         return _from_samples([list(map(relative_change, base.samples, head.samples)) for base, head in rounds])
     changes = [relative_change(base.value or 0, head.value or 0) for base, head in rounds]
     if is_memory:
-        error = max(_mean_error(changes), _MEMORY_SIGMA / math.sqrt(len(changes)))
-        return Estimate(fmean(changes), error, len(changes) - 1 + _MEMORY_DEGREES, Basis.PAIRS)
+        error = max(_mean_error(changes), MEMORY_SIGMA / math.sqrt(len(changes)))
+        return Estimate(fmean(changes), error, len(changes) - 1 + MEMORY_DEGREES, Basis.PAIRS)
     return Estimate(*_trimmed(changes), Basis.PAIRS) if len(changes) > 1 else None
 
 

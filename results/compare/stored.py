@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from longwatch.results.compare.comparison import Comparison, compare, with_budgets, with_notes
+from longwatch.results.compare.next_step import RUNNER_SOURCES
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Run, RunStatus, Series
 from longwatch.results.settings import EXACT_KINDS, UNJUDGED_KINDS, Settings
@@ -100,7 +101,7 @@ def _runs(store: Store, commit: Commit) -> list[Run]:
 def _how_to_measure(store: Store, commit: Commit) -> str:
     """In the way that the project's other commits were."""
     sources = {run.source for run in store.runs()}
-    if not sources or sources & {"asv", "compare", "bisect"}:
+    if not sources or sources & RUNNER_SOURCES:
         return f"measure it with `longwatch run {commit.short}^!`, or pass --run"
     if verb := min(sources & {"load", "needle", "peers"}, default=None):
         return f"measure it with `longwatch {verb}` and --commit {commit.short}"

@@ -59,6 +59,8 @@ def judge(estimate: Estimate, rule: Rule, tail: float, machine_change: float = 0
         return Judgement(Verdict.INCONCLUSIVE, half_width, "the machine changed too")
     if is_blind:
         return Judgement(moved, half_width, _blind_note(rule))
+    if estimate.caveat and size > margin:
+        return Judgement(Verdict.INCONCLUSIVE, half_width, estimate.caveat)
     if estimate.basis is Basis.SAMPLES:
         if size > margin and _exceeds(change, rule.blind):
             return Judgement(moved, half_width)
@@ -75,7 +77,8 @@ def _margins(estimate: Estimate, rule: Rule, tail: float) -> tuple[float, float]
     if estimate.basis is Basis.THRESHOLD:
         return 0.0, math.log1p(rule.blind)
     half_width = t_quantile(0.025, estimate.degrees) * estimate.error
-    margin = t_quantile(tail, estimate.degrees) * estimate.error
+    # What a whole benchmark shows is one finding, and not one of many chances of a false alarm.
+    margin = half_width if estimate.is_shared else t_quantile(tail, estimate.degrees) * estimate.error
     guessed_margin = min(t_quantile(tail, _GUESS_DEGREES) * estimate.guessed_error, MAX_GUESS)
     half_width = max(half_width, min(2 * estimate.guessed_error, guessed_margin))
     return half_width, max(margin, guessed_margin, estimate.outlier_limit)

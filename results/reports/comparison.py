@@ -16,6 +16,7 @@ from longwatch.results.reports.text import (
     markdown_table,
     one_line,
     plain_table,
+    printable,
     reason_summary,
 )
 from longwatch.results.settings import category
@@ -38,7 +39,7 @@ def render_comparison(comparison: Comparison, output_format: str = "table", *, s
         if len(quiet) > _MAX_QUIET_ROWS:
             quiet = [row for row in quiet if row.verdict is not Verdict.UNCHANGED][:_MAX_QUIET_ROWS]
     labels = Labels([row.series for row in notable + quiet])
-    notes = list(comparison.notes)
+    notes = []
     if labels.shared:
         notes.append(f"In every row: {labels.shared}.")
     if any(map(_ratio_departs_from_medians, notable + quiet)):
@@ -48,6 +49,7 @@ def render_comparison(comparison: Comparison, output_format: str = "table", *, s
         )
     if num_hidden := len(rows) - len(notable) - len(quiet):
         notes.append(f"{num_hidden} more rows are not shown; --all lists them.")
+    notes += comparison.notes
     title = f"{comparison.base.short} → {comparison.head.short}"
     if output_format == "markdown":
         return _markdown(
@@ -55,7 +57,8 @@ def render_comparison(comparison: Comparison, output_format: str = "table", *, s
         )
     table = plain_table(_HEADER, [_cells(row, labels) for row in notable + quiet]) if notable or quiet else []
     heading = one_line(f"{title}  {comparison.head.subject}".rstrip())
-    return "\n".join([heading, "", *table, "", *map(one_line, notes), f"{headline(comparison)}. {_tally(comparison)}"])
+    remarks = [*map(one_line, notes), *[f"  {printable(comparison.command)}"] * bool(comparison.command)]
+    return "\n".join([heading, "", *table, "", *remarks, f"{headline(comparison)}. {_tally(comparison)}"])
 
 
 def headline(comparison: Comparison) -> str:
@@ -81,6 +84,8 @@ def _markdown(
 ) -> str:
     lines = [f"### Longwatch: {headline(comparison)}", "", f"{escape_markdown(title)}. {_tally(comparison)}", ""]
     lines += [f"- {escape_markdown(note)}" for note in notes] + [""] * bool(notes)
+    if comparison.command:
+        lines += [f"      {printable(comparison.command)}", ""]  # So far in, it is a code block of the last note.
     if notable:
         lines += [*markdown_table(_HEADER, notable), ""]
     if quiet:
@@ -154,4 +159,5 @@ def _json(comparison: Comparison) -> str:
         for row in comparison.rows
     ]
     summary = {"summary": headline(comparison), "counts": comparison.counts, "notes": comparison.notes}
-    return json.dumps({"base": comparison.base.hash, "head": comparison.head.hash, **summary, "rows": rows})
+    ends = {"base": comparison.base.hash, "head": comparison.head.hash}
+    return json.dumps({**ends, **summary, "command": comparison.command or None, "rows": rows})

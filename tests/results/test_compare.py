@@ -1,10 +1,14 @@
+import json
 import math
 import random
+import shlex
+from dataclasses import replace
 from statistics import median
 
 import pytest
-from stored_results import LATENCY, MACHINE, MEMORY, STEPS, commit, metric, noisy
+from stored_results import LATENCY, MACHINE, MEMORY, STEPS, ToyRepository, commit, metric, noisy
 
+from longwatch.cli import main
 from longwatch.results.compare import compare
 from longwatch.results.compare.estimate import Basis, Estimate
 from longwatch.results.compare.student import t_quantile
@@ -135,6 +139,80 @@ def test_on_a_machine_that_spikes_one_slow_run_of_one_cell_proves_nothing(stored
     for _ in range(num_runs):
         stored.history({one: [1.0, 1.5 if n < num_slowed else 1.0] for n, one in enumerate(cells)}, start=10)
     assert {row.series.id: row.verdict for row in stored.compare(10, 11).rows}[1] == verdict
+
+
+@pytest.mark.parametrize(("head", "verdict"), [(1.0, "inconclusive"), (1.6, "regressed")])
+def test_a_lucky_base_makes_no_regression_of_the_usual_level(stored, head, verdict):
+    stored.history({LATENCY: noisy([1.0] * 12 + [0.75, head])})
+    assert verdicts(stored.compare(12, 13)) == {"ttft": verdict}
+
+
+def test_commits_between_the_two_that_share_the_heads_level_do_not_excuse_it(stored):
+    stored.history({LATENCY: noisy([1.0] * 8 + [1.3] * 8)})
+    assert verdicts(stored.compare(5, 15)) == {"ttft": "regressed"}
+
+
+def short_cells(factors, samples=(1.4, 1.05, 1.0, 1.0, 0.95), **details):
+    """Two times for each of six cells, whose first sample is slow, as a short cell's is."""
+    times = [metric(name, n=n) for name in ("ttft", "tpot") for n in range(6)]
+    scaled = (tuple(factor * sample for sample in samples) for factor in factors)
+    return {one: Measurement(one, samples=some, details=details) for one, some in zip(times, scaled, strict=True)}
+
+
+@pytest.mark.parametrize("num_earlier", [0, 12])
+@pytest.mark.parametrize(
+    ("head", "num_regressed"),
+    [
+        (short_cells([2] * 12), 12),
+        (short_cells([2] * 6 + [1] * 6), 6),
+        (short_cells([4] + [1] * 11), 1),
+        (short_cells([1.9, 1.9, 1.2, 1.2, 1.3, 1] * 2), 0),  # The host is slow for a few seconds.
+        (short_cells([1] * 12, samples=(30, 1.1, 20, 25, 8)), 0),  # A neighbour, in a run that stored no wait.
+        (short_cells([2] * 12, cpu_wait=0.5), 0),
+        (short_cells([40] * 12, cpu_wait=1.0), 0),
+        (short_cells([10] * 12, cpu_wait=0.5), 12),
+    ],
+)
+def test_an_unsteady_machine_is_told_from_slower_code(stored, num_earlier, head, num_regressed):
+    for index in range(num_earlier):
+        stored.run(index, short_cells(noisy([1] * 12, 0.12, seed=index)))
+    stored.run(num_earlier, short_cells([1] * 12))
+    stored.run(num_earlier + 1, head)
+    counts = stored.compare(num_earlier, num_earlier + 1).counts
+    assert counts["regressed"] == num_regressed
+    assert counts["regressed"] + counts["inconclusive"] >= sum(median(one.samples) > 1.1 for one in head.values())
+
+
+def test_a_busy_base_does_not_excuse_a_head_that_is_slower_still(stored):
+    stored.run(0, short_cells([1] * 12, cpu_wait=1.0))
+    stored.run(1, short_cells([2] * 12, cpu_wait=0.0))
+    assert stored.compare().counts == {"regressed": 12}
+
+
+def test_our_own_peak_memory_is_known_to_repeat_so_one_run_shows_five_percent(stored):
+    ours = replace(MEMORY, benchmark="inference.peak_memory", name="ours", version="1")
+    stored.history({one: [(100e6,), (105e6,)] for one in (ours, MEMORY)})
+    assert verdicts(stored.compare()) == {"ours": "regressed", "peak_memory": "unchanged"}
+
+
+@pytest.mark.parametrize(("source", "has_suite"), [("asv", True), ("asv", False), ("load", True)])
+def test_what_stored_runs_cannot_tell_comes_with_the_way_to_settle_it(stored, tmp_path, capsys, source, has_suite):
+    repository = ToyRepository(tmp_path)
+    base, head = repository.commit("base"), repository.commit("head")
+    if has_suite:
+        (tmp_path / "asv.conf.json").write_text('{"project": "demo"}')
+    for one in (base, head):
+        stored.run(one, {LATENCY: around(1, 0.4), STEPS: 1}, source=source, profile="my profile.toml")
+    assert main(["compare", "HEAD~1", "--threshold", "7", "--format", "json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    if source == "asv" and has_suite:
+        flags = ["--bench", r"^(suite\.ttft)\b", "--profile", "my profile.toml", "--threshold", "7.0"]
+        assert shlex.split(report["command"]) == ["longwatch", "compare", base.short, head.short, "--run", *flags]
+        for output_format in ("table", "markdown"):
+            main(["compare", "HEAD~1", "--threshold", "7", "--format", output_format])
+            assert report["command"] in capsys.readouterr().out
+    else:
+        assert (report["command"], "Measure both commits again" in report["notes"][-1]) == (None, True)
 
 
 def test_an_earlier_real_change_does_not_pass_for_noise(stored):

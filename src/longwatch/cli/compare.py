@@ -1,5 +1,6 @@
 """`longwatch compare`."""
 
+import os
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -20,6 +21,7 @@ from longwatch.cli.options import (
 )
 from longwatch.cli.settings import warn_of_patterns
 from longwatch.results.errors import ResultsError
+from longwatch.results.store.location import hide_passwords
 
 
 def compare(
@@ -44,6 +46,7 @@ def compare(
 
     --profile, --model, --jobs, --shard and --machine apply to --run.
     """
+    from longwatch.results.compare.next_step import with_next_step
     from longwatch.results.compare.stored import compare_commits
     from longwatch.results.reports.comparison import render_comparison
     from longwatch.results.settings import Settings
@@ -61,7 +64,12 @@ def compare(
     else:
         store = Store.open(db, project)
         commits = resolve_pair(store, base, head, project_repository(store))
-        comparison = compare_commits(store, *commits, settings, bench)
+        # A report may be posted, so it holds no password, and no URL that the environment gives anyway.
+        flags = {
+            "threshold": threshold,
+            "db": None if db == os.environ.get("LONGWATCH_DB") else hide_passwords(db or ""),
+        }
+        comparison = with_next_step(compare_commits(store, *commits, settings, bench), store, flags)
     warn_of_patterns(db)
     print(render_comparison(comparison, output_format, show_all=show_all))
     if comparison.exit_code == 2:

@@ -1,0 +1,125 @@
+"""Looks for another cause than the code behind a change between stored runs.
+
+`estimate` takes noise to be bell-shaped. A shared machine's is not: a run is lucky, a neighbour takes a core, or the
+whole host slows down for a few seconds, and all the samples of a cell then agree on a wrong value.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+
+from longwatch.results.compare.estimate import Basis, Estimate, Evidence, level, relative_change, spread
+from longwatch.results.records import Observation
+from longwatch.results.settings import TIMED_KINDS
+
+DISTURBING_CPU_WAIT = 0.2  # in seconds a second
+_RECENT_COMMITS = 6
+_ENOUGH_RUNS = 3  # Their median resists a bad one.
+_MIN_CELLS = 3
+_SAMPLE_SIGMAS = 6
+# How far an unsteady host slows most cells of a run, and a single cell, unseen by the probe.
+_SLOW_RUN, _SLOW_CELL = math.log(1.5), math.log(2.5)
+_BUSY_LAG = math.log(1.35)
+_LAG_LEVERAGE = 15
+
+
+@dataclass(frozen=True)
+class _Times:
+    """A machine's sampled times. `changes` are those that the fastest samples bear out, by benchmark."""
+
+    changes: Mapping[str, Sequence[float]]
+    sample_sigma: float
+    lags: Sequence[float]  # On each side, how far the median sample is behind the fastest, on average.
+
+
+def with_caveats(
+    evidence: Mapping[int, Evidence], estimates: Mapping[int, Estimate], *, has_hindsight: bool
+) -> dict[int, Estimate]:
+    sampled: dict[Hashable, list[Evidence]] = defaultdict(list)
+    for one in filter(_is_sampled_time, evidence.values()):
+        sampled[one.series.machine.fingerprint].append(one)
+    times = {machine: _times(group) for machine, group in sampled.items()}
+    checked = {}
+    for series_id, one in evidence.items():
+        estimate = estimates[series_id]
+        if estimate.basis is not Basis.THRESHOLD:
+            if _is_sampled_time(one):
+                estimate = _beside_other_times(one, estimate, times[one.series.machine.fingerprint])
+            if caveat := _waited(one, estimate.change) or ("" if has_hindsight else _seen_before(one)):
+                estimate = estimate._replace(caveat=caveat)
+        checked[series_id] = estimate
+    return checked
+
+
+def _waited(evidence: Evidence, change: float) -> str:
+    slower = (evidence.base, evidence.head)[_slower_side(evidence, change)]
+    waits = [(one.details or {}).get("cpu_wait") for one in slower]
+    wait = median(one if isinstance(one, int | float) else 0 for one in waits)
+    # One thread is slowed by 1 / (1 - wait). Threads that spin for each other lose far more, hence the square.
+    if wait > DISTURBING_CPU_WAIT and (wait >= 1 or abs(change) < -2 * math.log(1 - wait)):
+        return f"the machine was busy: the slower run's threads waited {wait:.2f} s a second for a core"
+    return ""
+
+
+def _seen_before(evidence: Evidence) -> str:
+    """Most false alarms in public histories are a lucky base, and a head that is back at the usual level."""
+    history, own = evidence.history, {one.value for one in evidence.base}
+    places = [index for index, value in enumerate(history) if value in own]
+    # Where the base is not in the history, nothing says which of its values came earlier.
+    if not places or len(evidence.base) >= 2 * _ENOUGH_RUNS:
+        return ""
+    before, after = level(evidence.base), level(evidence.head)
+    earlier = history[: places[-1]][-_RECENT_COMMITS:]
+    is_seen = any(abs(value - after) < abs(after - before) / 2 for value in earlier)
+    return "a commit just before the base had the head's value too" if is_seen else ""
+
+
+def _beside_other_times(evidence: Evidence, estimate: Estimate, times: _Times) -> Estimate:
+    change, cells = _least_change(evidence), times.changes[evidence.series.benchmark]
+    lag = times.lags[_slower_side(evidence, estimate.change)]
+    if lag > _BUSY_LAG and abs(estimate.change) < _LAG_LEVERAGE * lag:
+        return estimate._replace(caveat="the machine looks busy: the slower run's samples are far apart")
+    if min(len(evidence.base), len(evidence.head)) >= _ENOUGH_RUNS:
+        return estimate
+    shared = median(cells if len(cells) >= _MIN_CELLS else [one for found in times.changes.values() for one in found])
+    reach = _SAMPLE_SIGMAS * times.sample_sigma
+    if shared * change > 0 and min(abs(shared), abs(change)) > min(reach, _SLOW_RUN):
+        return estimate._replace(is_shared=len(cells) >= _MIN_CELLS and abs(shared) > _SLOW_RUN)
+    if abs(change) > min(reach, _SLOW_CELL):
+        return estimate
+    return estimate._replace(caveat="the machine was too unsteady to tell")
+
+
+def _times(group: Sequence[Evidence]) -> _Times:
+    changes = defaultdict(list)
+    for one in group:
+        changes[one.series.benchmark].append(_least_change(one))
+    sigmas, lags = [], []
+    for side in (0, 1):
+        runs = [(one, run) for one in group for run in (one.base, one.head)[side]]
+        sigmas.append(median(spread(list(map(math.log, run.samples)))[0] for _, run in runs))
+        lag = fmean(abs(relative_change(_fastest(one, [run]), level([run]))) for one, run in runs)
+        lags.append(lag if len(group) >= 2 * _MIN_CELLS else 0)
+    return _Times(changes, max(sigmas), lags)
+
+
+def _least_change(evidence: Evidence) -> float:
+    """Other work only ever adds time, so a change in the code shows in the fastest samples too."""
+    medians = relative_change(level(evidence.base), level(evidence.head))
+    return median([0, medians, relative_change(_fastest(evidence, evidence.base), _fastest(evidence, evidence.head))])
+
+
+def _fastest(evidence: Evidence, runs: Sequence[Observation]) -> float:
+    return (max if evidence.series.higher_is_better else min)(sample for one in runs for sample in one.samples)
+
+
+def _slower_side(evidence: Evidence, change: float) -> int:
+    """0 for the base, and 1 for the head."""
+    return int((change > 0) != evidence.series.higher_is_better)
+
+
+def _is_sampled_time(evidence: Evidence) -> bool:
+    runs = (*evidence.base, *evidence.head)
+    return evidence.series.kind in TIMED_KINDS and all(len(one.samples) > 1 and min(one.samples) > 0 for one in runs)
