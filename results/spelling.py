@@ -95,11 +95,18 @@ def param_meaning(value: Any) -> Any:
     """The same for all spellings of a value. It is for matching alone, so here 128,256 may stand for a number."""
     if isinstance(value, bool) or (isinstance(value, str) and value.lower() in ("true", "false")):
         return str(value).lower()
-    if not isinstance(value, str):
+    if not isinstance(value, str | float):
         return value
-    if (number := _whole_number(value)) is not None:
+    if (number := _whole_number(text := str(value))) is not None:
         return number
-    return f"{_scientific(value):f}" if _SCIENTIFIC.fullmatch(value) else value
+    return f"{_scientific(text):f}" if _SCIENTIFIC.fullmatch(text) else re.sub(r"^(-?\d+),(\d+)$", r"\1.\2", text)
+
+
+def ambiguity(name: str, value: Any) -> str | None:
+    """What to tell the user of a value that cannot be matched with its number."""
+    if isinstance(value, str) and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value):
+        return f"{name} holds a number such as 8.000, which may mean 8 or 8000 and so stays text; drop the mark"
+    return None
 
 
 def _whole_number(text: str) -> int | None:

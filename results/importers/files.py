@@ -20,6 +20,7 @@ from longwatch.results.importers.source import BrokenFile, UnknownFormat, open_s
 from longwatch.results.project import folder_project
 from longwatch.results.records import Commit, Run
 from longwatch.results.reports.text import counted
+from longwatch.results.spelling import ambiguity
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
 from longwatch.results.store.undated import last_commit_id, place_undated
@@ -56,6 +57,8 @@ def import_paths(
     `say` is told of each file that is refused or left out, and of progress.
     """
     importer = _Importer(location, options, say)
+    for note in filter(None, (ambiguity(f"--param {name}", value) for name, value in options.params.items())):
+        say(note)
     # Millions of short-lived rows would set off collections that find nothing, for a tenth of the time.
     thresholds = gc.get_threshold()
     gc.set_threshold(1_000_000)

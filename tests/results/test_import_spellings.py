@@ -121,7 +121,7 @@ def test_series_that_format_0001_split_are_joined_and_their_file_adds_nothing(lw
         (10**6, ["1.000.000", "1,000,000", "1e6"]),
         ("true", ["true", "TRUE", "True"]),
         ("FALSE", ["FALSE", "false"]),
-        ("0.001", ["0.001", "1e-3", "1.00E-03"]),
+        ("0.001", ["0.001", "0,001", "1e-3", "1.00E-03"]),
     ],
 )
 def test_spellings_of_a_parameter_are_one_series(lw, stored, spellings):
@@ -129,6 +129,12 @@ def test_spellings_of_a_parameter_are_one_series(lw, stored, spellings):
     lw.load(lw.write("a.csv", HEADER.replace("\n", ",param:n\n") + rows))
     rows = lw.load(lw.write("b.jsonl", jsonl("v2", 1, "s")), "--param", f"n={spellings[-1]}")
     assert pick(rows, "params") == [({"n": stored},)] * (len(spellings) + 1)
+
+
+def test_a_number_in_json_finds_its_series_with_or_without_its_point(lw):
+    lw.load(lw.write("a.csv", HEADER.replace("\n", ",param:n,param:rate,param:on\n") + "v1,x,1,s,8000,0.5,TRUE\n"))
+    rows = lw.load(lw.write("b.jsonl", jsonl("v2", 1, "s", params={"n": 8000.0, "rate": 0.5, "on": True})))
+    assert [repr(row["params"]) for row in rows] == ["{'n': 8000, 'rate': '0.5', 'on': 'TRUE'}"] * 2
 
 
 def test_lists_versions_and_hashes_stay_text(lw):

@@ -1,6 +1,5 @@
 """A table of commit, benchmark, value and unit, with a few optional columns."""
 
-import re
 from collections.abc import Collection, Iterator
 from typing import Any
 from unicodedata import normalize
@@ -12,7 +11,7 @@ from longwatch.results.importers.formats.own_export import REQUIRED, read_metric
 from longwatch.results.importers.source import BrokenFile, Source
 from longwatch.results.importers.table import Table
 from longwatch.results.records import Measurement, Metric, Run, Status
-from longwatch.results.spelling import param_value, to_base_unit
+from longwatch.results.spelling import ambiguity, param_value, to_base_unit
 
 _RUN_COLUMNS = ("commit", "machine", "environment")
 _METRIC_COLUMNS = ("benchmark", "unit", "params", "kind", "higher_is_better", "version")
@@ -78,8 +77,7 @@ def _metric(record: Fields, param_names: dict[str, str], source: Source, context
     params = as_type(parse_json(record.get("params") or "{}", "params"), "params", dict)
     params |= {name: param_value(record[column]) for column, name in param_names.items() if record[column]}
     for column in param_names:
-        note = f"{column} holds a number such as 8.000, which may mean 8 or 8000 and so stays text; drop the mark"
-        if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", record[column]) and note not in source.notes:
+        if (note := ambiguity(column, record[column])) and note not in source.notes:
             source.notes.append(note)
     fields = {name: record.get(name) for name in _METRIC_COLUMNS}
     fields |= {"unit": unit, "params": params, "higher_is_better": record.get("higher_is_better") or None}
