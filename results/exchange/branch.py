@@ -17,7 +17,7 @@ from longwatch.results.errors import ResultsError
 from longwatch.results.exchange.merge import merge
 from longwatch.results.history.git import GitError, ask_git, run_git
 from longwatch.results.store import list_projects
-from longwatch.results.store.backend import LOCK_TIMEOUT_S, open_backend, stored_version
+from longwatch.results.store.backend import LOCK_TIMEOUT_S, explained_errors, open_backend, stored_version
 from longwatch.results.store.backup import back_up
 from longwatch.results.store.database import Database, open_copy
 from longwatch.results.store.sqlite import SqliteFile
@@ -100,7 +100,10 @@ class DataBranch:
         with replacing(path) as draft, draft.open("wb") as file:
             for name in names:
                 file.write(run_git("cat-file", "blob", f"{head}:{name}"))
-        return open_copy(SqliteFile(path, LOCK_TIMEOUT_S, f"the history on the branch {self.name}"))
+        theirs = SqliteFile(path, LOCK_TIMEOUT_S, shown_as=f"the history on the branch {self.name}")
+        with explained_errors(theirs):
+            theirs.check()
+        return open_copy(theirs)
 
 
 def _contents(database: Database) -> tuple[Any, ...]:

@@ -117,10 +117,7 @@ class Database:
 
 def open_copy(copy: Backend) -> Database:
     """A temporary copy, which is upgraded without the backup and the message that an original gets."""
-    version = stored_version(copy)
-    with explained_errors(copy):
-        copy.check()
-    if version != FORMAT_VERSION:
+    if (version := stored_version(copy)) != FORMAT_VERSION:
         with locked(copy, LOCK_TIMEOUT_S) as connection:
             _upgrade(connection, version)
     return Database(copy.path)

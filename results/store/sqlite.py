@@ -57,8 +57,8 @@ class SqliteFile:
 
     @property
     def is_read_only(self) -> bool:
-        places = (self._file, os.path.dirname(self._file))
-        return self._read_only or (os.path.isfile(self._file) and not all(os.access(one, os.W_OK) for one in places))
+        writable = (os.access(one, os.W_OK, effective_ids=True) for one in (self._file, os.path.dirname(self._file)))
+        return self._read_only or (os.path.isfile(self._file) and not all(writable))
 
     def connect(self, mode: str = "rw") -> sqlite3.Connection:
         # Even to read, SQLite makes a log and an index of it. Where it cannot, and no writer has, it must do without.

@@ -22,7 +22,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     try:
         draft.touch()
         if target.exists():
-            if not os.access(target, os.W_OK):
+            if not os.access(target, os.W_OK, effective_ids=True):
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
             with suppress(OSError):  # only root may give a file away
                 os.chown(draft, target.stat().st_uid, target.stat().st_gid)
