@@ -16,6 +16,7 @@ FROM_THE_TOP = rf"(?<![\w/.-])(?:{'|'.join(map(re.escape, SOURCE_FOLDERS))})/[\w
 NOT_OURS = {
     *("kernels/__init__.py", "tests/kernels/__init__.py"),  # which must never exist
     "benchmarks/workloads/prefill.py",  # which the reader writes
+    "engine/x.py",  # which stands for any file
     *("vllm/benchmarks/serve.py", "lib/endpoint_request_func.py"),
 }
 
@@ -41,6 +42,7 @@ def resolves(link, page):
 @cache
 def source_paths():
     files = [path for folder in SOURCE_FOLDERS for path in (ROOT / folder).rglob("*") if path.suffix != ".pyc"]
+    files += ROOT.glob("src/longwatch/*.py")
     # By their files alone, since a folder that was moved leaves its bytecode behind.
     return {path for file in files if file.is_file() for path in (file, *file.parents)}
 
