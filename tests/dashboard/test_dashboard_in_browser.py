@@ -23,6 +23,7 @@ from dashboard_history import (
     write_history,
 )
 from playwright.sync_api import expect, sync_playwright
+from stored_results import LATENCY, MEMORY, Results
 
 from longwatch.cli import main
 from longwatch.dashboard.access import Access
@@ -219,6 +220,31 @@ def test_a_first_run_fills_in_while_it_goes_on_and_triage_asks_for_the_token(con
         page.get_by_label("Token", exact=True).fill("secret")
         page.get_by_role("button", name="Accept alert").click()
         expect(page.get_by_text("Accepted 1")).to_be_visible()
+
+
+def test_the_dialog_accepts_only_the_kinds_that_it_lists_as_ticked(context, tmp_path):
+    stored = Results(tmp_path / "kinds.db", PROJECT)
+    stored.history({MEMORY: [1.0, 2.0], LATENCY: [1.0, "SIGSEGV"]})
+    with serving(stored.path) as address, visiting(context, address, "?kind=memory") as (page, problems):
+        page.get_by_role("button", name="Accept").click()
+        expect(page.get_by_label("Memory: 1 series, +100%")).to_be_checked()
+        expect(page.get_by_label("Failure: 1 series")).not_to_be_checked()
+
+        stored.run(1, {MEMORY: 6.0})
+        page.get_by_role("button", name="Accept alert").click()
+        expect(page.locator("#triage-error")).to_contain_text("New results have changed this alert")
+        assert "409" in problems.pop()
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.locator("article")).to_contain_text("+300%")
+        page.get_by_role("button", name="Accept", exact=True).click()
+        page.get_by_label("Note").fill("Ann agrees")
+        page.get_by_role("button", name="Accept alert").click()
+        expect(page.locator("article footer")).to_contain_text("for memory (1 series, 4.00×). Note: Ann agrees")
+
+        assert main(["accept", commit(1).hash, "--kind", "memory", "--note", "Bo too", "--db", str(stored.path)]) == 0
+        expect(page.locator("article footer")).to_contain_text(re.compile("Ann agrees.*UTC.*Bo too"))
+    states = {shift.category: shift.state for shift in stored.regressions().alerts[0].shifts}
+    assert states == {"failure": "confirmed", "memory": "accepted"}
 
 
 def test_the_report_draws_its_charts_from_the_one_file(context, database, tmp_path):

@@ -85,6 +85,22 @@ def test_a_malformed_decision_is_refused_and_stores_nothing(database, body, stat
     assert source(database).snapshot().store.triage() == []
 
 
+@pytest.mark.parametrize(
+    ("kinds", "status"),
+    [
+        ([{"kind": "latency", "count": 1, "size": 0.69}], 200),
+        ([{"kind": "latency", "count": 1, "size": 0.14}], 409),
+        ([{"kind": "latency", "count": 0, "size": 0.69}], 409),
+        ([{"kind": "memory", "count": 1, "size": 0.69}], 409),
+        ([], 400),
+        ("latency", 400),
+    ],
+)
+def test_a_decision_is_stored_only_if_the_alert_is_still_as_the_dialog_listed_it(database, kinds, status):
+    assert client(database).post("/triage", json=DECISION | {"kinds": kinds}).status_code == status
+    assert len(source(database).snapshot().store.triage()) == (status == 200)
+
+
 def test_a_note_cannot_become_a_formula_in_the_download(database):
     browser = client(database)
     browser.post("/triage", json=DECISION)
