@@ -33,10 +33,6 @@ def has_grown(shift: Shift, size: float) -> bool:
     return shift.size > size + math.log1p(shift.tolerance) * max(1, min(size, shift.size)) + 1e-12
 
 
-def is_within(place: int, good: int, bad: int, tolerance: int = 0) -> bool:
-    return good - tolerance < place <= bad + tolerance
-
-
 def position_tolerance(shift: Shift) -> int:
     """Measured commits by which the detector may move a step as it learns more. Exact findings stay put."""
     if shift.after is None or shift.series.kind in EXACT_KINDS:
@@ -91,14 +87,21 @@ class Coverage:
                 yield index, distance
 
     def _distance(self, record: Triage, shift: Shift) -> float:
-        """In measured commits, from the gap that the record names."""
-        order = self._store.commit_position
-        if record.commit in (shift.commit.hash, shift.blamed.hash):
+        """In measured commits, from the gap that the record names. A commit beside it in the graph is never near."""
+        graph, bad, good, here = self._store.graph, record.commit, record.last_good, shift.commit.hash
+        if bad in (here, shift.blamed.hash):
             return 0
-        if record.commit not in order or record.last_good not in order:
+        if bad not in graph.ancestors or good not in graph.ancestors:
             return math.inf
-        place = order[shift.commit.hash]
-        return max(order[record.last_good] + 1 - place, place - order[record.commit], 0)
+        if graph.between(good, bad) & graph.bit(here):
+            return 0
+        if not graph.between(good, here):
+            return (graph.between(here, good) & self._measured).bit_count() + 1
+        if graph.between(here, bad):
+            return math.inf
+        if shift.last_good and graph.between(shift.last_good.hash, bad):
+            return 0  # Its own gap, such as a merge's, holds that commit.
+        return (graph.between(bad, here) & self._measured).bit_count()
 
     def _recalled(self, record: Triage) -> dict[int, Seen]:
         """Format 0001 kept no sizes, so they come from the runs that were stored at the time."""
@@ -129,6 +132,10 @@ class Coverage:
                     then = values[one, shift.commit.hash] or values[one, record.commit]
                     same[index] = _as_it_was(shift, then if shift is first else ())
         return same
+
+    @cached_property
+    def _measured(self) -> int:
+        return sum(map(self._store.graph.bit, self._store.run_ids))
 
     @cached_property
     def _stored_at(self) -> dict[int, float]:

@@ -16,7 +16,9 @@ _PAUSES, _NUM_RECENT_PAUSES = 3, 20
 
 
 def with_endings(store: Store, shifts: list[Shift]) -> list[Shift]:
-    measured, quiet = store.measured, {shift.series.id for shift in shifts if shift.state.is_open}
+    measured = store.measured + [store.ancestry.commits[one] for one in store.graph.merged]
+    measured.sort(key=lambda one: (store.line_position[one.hash], store.commit_position[one.hash]))
+    quiet = {shift.series.id for shift in shifts if shift.state.is_open}
     # Most series are at the newest commits, and their histories need no reading.
     for commit in measured[: -_FEW - 1 : -1]:
         if quiet:

@@ -4,13 +4,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from longwatch.results.alerts.coverage import Coverage, as_seen, has_grown, is_within, position_tolerance
+from longwatch.results.alerts.coverage import Coverage, as_seen, has_grown
 from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Triage
 from longwatch.results.store import Store
-
-__all__ = ["MAX_NOTE_LENGTH", "apply_triage", "decide", "is_within", "position_tolerance"]
 
 MAX_NOTE_LENGTH = 2000
 

@@ -45,7 +45,8 @@ def _change(shift: Shift) -> str:
     if shift.after is None:
         return f"fails: {reason_summary(shift.reason)}"
     change = f"{format_change(shift.before, shift.after, shift.series.unit)} ({format_ratio(shift.ratio)})"
-    return "; ".join(filter(None, [shift.breach or change, *shift.past, shift.caveat]))
+    late = f"not measured until {shift.commit.short}" if shift.cause else ""
+    return "; ".join(filter(None, [shift.breach or change, *shift.past, shift.caveat, late]))
 
 
 def _slack(lines: Sequence[str], link: str, fields: Payload) -> Payload:

@@ -58,7 +58,7 @@ def test_a_series_that_joins_is_accepted_only_at_about_the_size_that_was_seen(st
     stored.history({LATENCY: noisy([1.0] * 12 + [1.15] * 6, 0.003)})
     assert main(["accept", sha(12)]) == 0
     for index, value in enumerate(noisy([1.0] * 12 + [level] * 6, 0.003)):
-        stored.run(index, {LATENCY: value}, Machine.from_hardware("other", {}))
+        stored.run(index, {LATENCY: value}, machine=Machine.from_hardware("other", {}))
     assert states(stored) == {sha(12): state}
 
 
@@ -80,6 +80,16 @@ def test_a_decision_does_not_pass_to_a_commit_of_another_branch(stored):
     assert main(["accept", "side0", "--branch", "side2"]) == 0
 
     assert [main(["regressions", "--branch", tip]) for tip in ("side2", sha(14))] == [0, 1]
+
+
+def test_a_decision_follows_an_alert_from_a_merge_to_the_merged_commit(stored):
+    side = Commit("side", parents=(sha(0),))
+    stored.writer.record_commits("demo", [commit(0), side])
+    stored.history({STEPS: [10] * 6})
+    stored.run(Commit("merge", parents=(sha(5), "side")), {STEPS: 12})
+    assert main(["accept", "merge"]) == 0
+    stored.run(side, {STEPS: 12})
+    assert states(stored) == {"side": "accepted"}
 
 
 def test_a_kind_is_accepted_or_reopened_alone(stored, capsys):
@@ -157,5 +167,5 @@ def test_what_the_release_accepted_and_sent_stays_so_and_covers_nothing_new(loca
     stored = Results(location, "test-data")
     series = next(one for one in stored.store.series.values() if one.benchmark == "newest")
     for index, value in enumerate(noisy([400] * 5, 0.003), 21):
-        stored.run(replace(commit(0), hash=f"v{index}"), {series: value}, series.machine)
+        stored.run(replace(commit(0), hash=f"v{index}"), {series: value}, machine=series.machine)
     assert (states(stored)["v20"], states(stored)["v21"], due()) == ("accepted", "confirmed", ["v21"])

@@ -161,6 +161,17 @@ def test_an_alert_that_grows_is_sent_again_once(stored, hook, is_accepted, later
     assert len({message["id"] for message in hook.messages}) == 1 + is_news
 
 
+def test_a_second_regression_that_joins_from_a_shard_is_news(stored, hook):
+    other = metric("steps", Kind.COUNTER, "count", size=2)
+    stored.history({STEPS: [100, 150, 150], other: [100, None, None]})
+    assert main(["notify"]) == 0
+    stored.run(3, {other: 210})
+
+    assert (main(["notify"]), commits_sent(hook)) == (0, [sha(1), sha(1)])
+
+    assert hook.messages[1]["text"].splitlines()[1].endswith(f"(2.10×); not measured until {sha(3)[:8]}")
+
+
 def test_the_text_gives_the_cause_and_makes_no_link_but_the_commits(stored, hook):
     phase = metric("phase.attention", Kind.PHASE)
     subject = "[fix](https://a.example) www.b.example <https://c.example|see>"
@@ -172,7 +183,8 @@ def test_the_text_gives_the_cause_and_makes_no_link_but_the_commits(stored, hook
     assert main(["notify", "--suspected"]) == 0
 
     [message] = hook.messages
-    assert all(part in message["text"] for part in ("attention grew by 1 s", f"between: {sha(1)[:8]}", "torch 2.0"))
+    for part in ("attention grew by 1 s", f"between: {sha(1)[:8]}", "torch 2.0"):
+        assert part in message["text"]
     assert re.findall(r"\w+://\S+|www\.|\]\(|<", message["text"]) == [slow.url]
     assert (message["subject"], message["rows"][0]["explanation"]["phase"]) == (subject, "attention")
 
