@@ -23,11 +23,11 @@ from dashboard_history import (
     write_history,
 )
 from playwright.sync_api import expect, sync_playwright
-from stored_results import LATENCY, MEMORY, Results
+from stored_results import LATENCY, Results
 
 from longwatch.cli import main
 from longwatch.dashboard.access import Access
-from longwatch.results.records import Cell, Measurement, Run, RunStatus
+from longwatch.results.records import Cell, Kind, Measurement, Metric, Run, RunStatus
 from longwatch.results.store.database import Database
 from longwatch.results.store.writer import Writer
 
@@ -224,13 +224,14 @@ def test_a_first_run_fills_in_while_it_goes_on_and_triage_asks_for_the_token(con
 
 def test_the_dialog_accepts_only_the_kinds_that_it_lists_as_ticked(context, tmp_path):
     stored = Results(tmp_path / "kinds.db", PROJECT)
-    stored.history({MEMORY: [1.0, 2.0], LATENCY: [1.0, "SIGSEGV"]})
+    memory = Metric("pool", unit="bytes", kind=Kind.COUNTER)
+    stored.history({memory: [1.0, 2.0], LATENCY: [1.0, "SIGSEGV"]})
     with serving(stored.path) as address, visiting(context, address, "?kind=memory") as (page, problems):
         page.get_by_role("button", name="Accept").click()
         expect(page.get_by_label("Memory: 1 series, +100%")).to_be_checked()
         expect(page.get_by_label("Failure: 1 series")).not_to_be_checked()
 
-        stored.run(1, {MEMORY: 6.0})
+        stored.run(1, {memory: 6.0})
         page.get_by_role("button", name="Accept alert").click()
         expect(page.locator("#triage-error")).to_contain_text("New results have changed this alert")
         assert "409" in problems.pop()
