@@ -96,6 +96,7 @@ jobs:
         if: ${{ !cancelled() && steps.pull.outcome == 'success' }}
         env:
           LONGWATCH_WEBHOOK_URL: ${{ secrets.LONGWATCH_WEBHOOK_URL }}
+          LONGWATCH_WEBHOOK_SERVICE: ${{ vars.LONGWATCH_WEBHOOK_SERVICE }}
         run: |
           status=0
           longwatch notify || status=$?

@@ -100,10 +100,11 @@ def _row(snapshot: Snapshot, view: View | None, alert: Alert, shift: Shift) -> N
     series, is_failure = shift.series, shift.after is None
     image = sparkline(snapshot.history(series.id), shift.commit.hash, shift.budget)
     change = reason_summary(shift.reason) if is_failure else format_change(shift.before, shift.after, series.unit)
+    certainty = _certainty(alert, shift)
     parts = [
         html.Span([html.B(breakable(_name(shift))), html.Small(snapshot.captions.of(series))], className="what"),
         html.Img(src=image, width=WIDTH, height=HEIGHT, alt=""),
-        html.Span([html.Span(change, title=change), html.Small(_certainty(alert, shift))], className="change"),
+        html.Span([html.Span(change, title=change), html.Small(certainty, title=certainty)], className="change"),
         html.Strong("Failed" if is_failure else percent(shift.ratio), className="size" if shift.state.is_open else ""),
     ]
     if view is None:

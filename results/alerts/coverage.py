@@ -42,12 +42,14 @@ def position_tolerance(shift: Shift) -> int:
 
 class Coverage:
     def __init__(self, store: Store, shifts: Sequence[Shift]) -> None:
+        """The caller may replace one of `shifts` by the same without its `cause`."""
         self._store, self._shifts = store, shifts
         self._of_series: dict[int, list[int]] = defaultdict(list)
         self._at_commit: dict[str, list[int]] = defaultdict(list)
         for index, shift in enumerate(shifts):
             self._of_series[shift.series.id].append(index)
-            self._at_commit[shift.blamed.hash].append(index)
+            for commit in {shift.commit.hash, shift.blamed.hash}:
+                self._at_commit[commit].append(index)
 
     def matches(self, record: Triage) -> dict[int, Match]:
         """By index in the shifts."""
@@ -62,9 +64,9 @@ class Coverage:
         factor = ALIKE if record.sizes is None else _JOINING_FACTOR
         for commit in {record.commit, *(shifts[index].blamed.hash for index in inside or matches)}:
             for index in self._at_commit[commit]:
-                sort = _sort(shifts[index])
-                if sort in largest and (shifts[index].series.id, sort) not in known:
-                    matches[index] = Match(largest[sort], has_grown(shifts[index], factor * _size(largest[sort])))
+                shift, sort = shifts[index], _sort(shifts[index])
+                if shift.blamed.hash == commit and sort in largest and (shift.series.id, sort) not in known:
+                    matches[index] = Match(largest[sort], has_grown(shift, factor * _size(largest[sort])))
         return matches
 
     def _followed(self, record: Triage, sizes: Iterable[Seen]) -> dict[int, Seen]:

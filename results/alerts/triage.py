@@ -43,14 +43,14 @@ def is_as_listed(alert: Alert, listed: Mapping[str, Sequence[float]]) -> bool:
 
 
 def apply_triage(store: Store, shifts: Iterable[Shift]) -> list[Shift]:
-    found, decisions = list(shifts), store.triage()
-    coverage, decided = Coverage(store, found if decisions else []), list(found)
-    for decision in decisions:
+    found = list(shifts)
+    coverage, decided = Coverage(store, found), list(found)
+    for decision in store.triage():
         for index, (seen, is_larger) in coverage.matches(decision).items():
             shift, undecided = decided[index], found[index].state
             if decision.accepted and is_larger and shift.cause and seen.series_id != shift.series.id:
                 # It joined from a later commit, and is too large to have the same cause.
-                decided[index] = replace(shift, cause=None)
+                found[index] = decided[index] = replace(found[index], cause=None)
                 continue
             shift = replace(shift, note=decision.note, decisions=(*shift.decisions, decision))
             if not decision.accepted or undecided is State.FIXED:

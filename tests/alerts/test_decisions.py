@@ -71,6 +71,19 @@ def test_of_two_regressions_in_an_accepted_gap_the_one_that_was_seen_stays_accep
     assert states(stored) == {sha(2): "accepted", sha(4): "confirmed"}
 
 
+def test_a_larger_change_from_a_late_shard_is_an_alert_with_decisions_of_its_own(stored):
+    late = metric("steps", Kind.COUNTER, "count", size=2)
+    stored.history({STEPS: [100, 150, 150], late: [100, None, None]})
+    assert main(["accept", sha(1)]) == 0
+    stored.run(3, {late: 210})
+    assert states(stored) == {sha(1): "accepted", sha(3): "confirmed"}
+
+    assert main(["accept", sha(3)]) == main(["reopen", sha(1)]) == 0
+    assert states(stored) == {sha(1): "confirmed", sha(3): "accepted"}
+    assert main(["accept", sha(1)]) == main(["reopen", sha(3)]) == 0
+    assert states(stored) == {sha(1): "accepted", sha(3): "confirmed"}
+
+
 def test_a_decision_does_not_pass_to_a_commit_of_another_branch(stored):
     stored.history({LATENCY: noisy([1.0] * 12, 0.003)})
     side = [Commit(f"side{index}", parents=(f"side{index - 1}" if index else sha(11),)) for index in range(3)]

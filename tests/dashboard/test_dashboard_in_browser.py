@@ -236,7 +236,7 @@ def test_the_dialog_accepts_only_the_kinds_that_it_lists_as_ticked(context, tmp_
         expect(page.locator("#triage-error")).to_contain_text("New results have changed this alert")
         assert "409" in problems.pop()
         page.get_by_role("button", name="Cancel").click()
-        expect(page.locator("article")).to_contain_text("+300%")
+        expect(page.locator("article")).to_contain_text("4.0×")
         page.get_by_role("button", name="Accept", exact=True).click()
         page.get_by_label("Note").fill("Ann agrees")
         page.get_by_role("button", name="Accept alert").click()

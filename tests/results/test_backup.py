@@ -72,6 +72,24 @@ def test_a_database_of_each_released_format_opens_whole_and_takes_new_results(lo
     assert [point.value for point in Store.open(location, "test-data").history(steps.id)] == [4, 5, 5, 6]
 
 
+@both_databases
+def test_what_the_release_measured_is_upgraded_whole(location, capsys):
+    data = Path(__file__).parents[1] / "released/data"
+    with closing(sqlite3.connect("old.db")) as connection:
+        connection.executescript((data / "database.sql").read_text("utf-8"))
+    back_up(open_backend("old.db"), str(location))
+    expected = [json.loads(line) for line in (data / "export.jsonl").read_text("utf-8").splitlines()]
+
+    assert main(["export"]) == 0
+
+    out, err = capsys.readouterr()
+    fields = ("commit", "benchmark", "params", "value", "samples")
+    assert [[json.loads(line)[name] for name in fields] for line in out.splitlines()] == [
+        [row[name] for name in fields] for row in expected
+    ]
+    assert "from format 0001" in err
+
+
 def test_every_table_survives_the_way_to_postgresql_and_back(location, postgres, capsys):
     before, url = contents(fixture(FORMAT_VERSIONS[-1], location)), postgres.url(unused_name())
     assert all(before.values())

@@ -139,6 +139,19 @@ def test_the_newest_decision_holds_although_an_older_one_is_merged_after_it(fold
     assert [results.regressions().alerts[0].state for results in (ours, theirs)] == [State.CONFIRMED] * 2
 
 
+def test_a_history_branch_in_the_first_format_is_pulled_and_pushed_to(clone, capsys):
+    clone.git("checkout", "--orphan", "longwatch-history")
+    with closing(sqlite3.connect("longwatch.db.0000")) as connection:
+        connection.executescript((Path(__file__).parent / "formats/0001-alerts.sql").read_text("utf-8"))
+    clone.git("add", "longwatch.db.0000"), clone.commit("Store"), clone.git("push", "origin", "longwatch-history")
+    clone.git("checkout", "main")
+
+    assert main(["pull"]) == main(["accept", "v15"]) == main(["push"]) == main(["pull", "--db", "../b.db"]) == 0
+
+    assert (main(["regressions", "--db", "../b.db"]), len(rows("../b.db"))) == (0, 63)
+    assert "Second thought" in capsys.readouterr().out
+
+
 def test_two_runners_that_push_at_once_lose_no_row_and_a_push_of_nothing_new_adds_no_commit(clone, monkeypatch):
     shard("../a.db", [SHORT], [], {SHORT: 1}), shard("../b.db", [LONG], [], {LONG: 3}, at=1)
     assert (main(["pull"]), Path("longwatch.db").exists()) == (0, False)

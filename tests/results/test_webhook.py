@@ -173,7 +173,7 @@ def test_a_second_regression_that_joins_from_a_shard_is_news(stored, hook):
 
 
 def test_the_text_gives_the_cause_and_makes_no_link_but_the_commits(stored, hook):
-    phase = metric("phase.attention", Kind.PHASE)
+    phase = metric("ttft.attention", Kind.PHASE)
     subject = "[fix](https://a.example) www.b.example <https://c.example|see>"
     stored.writer.record_commits("demo", [commit(0), commit(1)])
     stored.run(0, {LATENCY: 1.0, phase: 0.5}, packages={"torch": "2.0"})

@@ -1,4 +1,4 @@
--- Test data: the made-up values of 0001.sql, upgraded to format 0002. Never edit this file.
+-- Test data: the made-up values of 0001.sql, upgraded to format 0002, with one more decision and a delivery. Never edit this file.
 PRAGMA journal_mode = WAL;
 BEGIN TRANSACTION;
 CREATE TABLE cache (
@@ -8,7 +8,7 @@ CREATE TABLE cache (
 	CONSTRAINT pk_cache PRIMARY KEY (project_id, "key"),
 	CONSTRAINT fk_cache_project_id FOREIGN KEY(project_id) REFERENCES projects (id)
 );
-INSERT INTO "cache" VALUES(1,'analysis','{"method":"f722a326611cabf7103df8839a1018f6d261d0f07d9518dd8c86874a1f3cf6c9","commits":["b6589fc6ab0dc82cf12099d1c2d40ab994e8410c","da4b9237bacccdf19c0760cab7aec4a8359010b0","77de68daecd823babbb58edb1c8e14d7106e83bb","1b6453892473a467d07372d45eb05abc2031647a"],"line":["b6589fc6ab0dc82cf12099d1c2d40ab994e8410c","da4b9237bacccdf19c0760cab7aec4a8359010b0","77de68daecd823babbb58edb1c8e14d7106e83bb","1b6453892473a467d07372d45eb05abc2031647a"],"series":[[1,"5 latency (0.05, 0.1, 0.1, False, False, 0.0, False)",[],[]],[2,"3 counter (0.0, 0.0, 0.0, False, False, 0.0, False)",[["da4b9237bacccdf19c0760cab7aec4a8359010b0","b6589fc6ab0dc82cf12099d1c2d40ab994e8410c",4.0,5.0,1.0,false,null]],[]],[3,"1 memory (0.02, 0.05, 0.1, False, False, 0.0, False)",[],[["1b6453892473a467d07372d45eb05abc2031647a",null,"killed by SIGKILL\nlast words",null]]]]}');
+INSERT INTO "cache" VALUES(1,'notified 1b6453892473a467d07372d45eb05abc2031647a 1798282662.2773087','{"commit":"1b6453892473a467d07372d45eb05abc2031647a","last_good":"1b6453892473a467d07372d45eb05abc2031647a","metric_keys":[],"sent_at":1798282662.2773087,"sizes":[["75dcf78c5468c1ae 92317d1e5aab4af6e0106740f71f5703 checkout-py3.11","failure",null,null,null]]}');
 CREATE TABLE commits (
 	id INTEGER NOT NULL,
 	project_id INTEGER NOT NULL,
@@ -151,6 +151,7 @@ CREATE TABLE triage (
 	CONSTRAINT fk_triage_project_id FOREIGN KEY(project_id) REFERENCES projects (id)
 );
 INSERT INTO "triage" VALUES(1,1,'da4b9237bacccdf19c0760cab7aec4a8359010b0','b6589fc6ab0dc82cf12099d1c2d40ab994e8410c','[2]','Made-up note',1,1.79820917323029494288e+09,NULL);
+INSERT INTO "triage" VALUES(2,1,'da4b9237bacccdf19c0760cab7aec4a8359010b0','b6589fc6ab0dc82cf12099d1c2d40ab994e8410c','[2]','Another made-up note',1,1798282662.249,'[[2,"counter",4.0,5.0,null]]');
 CREATE INDEX ix_runs_commit ON runs (commit_id);
 CREATE INDEX ix_measurements_run ON measurements (run_id);
 CREATE INDEX ix_measurements_series ON measurements (series_id, run_id, value);
