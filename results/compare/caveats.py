@@ -21,8 +21,8 @@ _MIN_CELLS = 3
 _SAMPLE_SIGMAS = 6
 # How far an unsteady host slows most cells of a run, and a single cell, unseen by the probe.
 _SLOW_RUN, _SLOW_CELL = math.log(1.5), math.log(2.5)
-_BUSY_LAG = math.log(1.35)
-_LAG_LEVERAGE = 15
+# Runs beside other work mostly had a larger lag than this, and were slowed by up to so many times their lag.
+_BUSY_LAG, _LAG_LEVERAGE = math.log(1.35), 15
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class _Times:
     changes: Mapping[str, Sequence[float]]
     sample_sigma: float
     lags: Sequence[float]  # On each side, how far the median sample is behind the fastest, on average.
+    is_steady: bool  # Earlier runs never spiked, and agree better than a run's samples do.
 
 
 def with_caveats(
@@ -40,7 +41,7 @@ def with_caveats(
     sampled: dict[Hashable, list[Evidence]] = defaultdict(list)
     for one in filter(_is_sampled_time, evidence.values()):
         sampled[one.series.machine.fingerprint].append(one)
-    times = {machine: _times(group) for machine, group in sampled.items()}
+    times = {machine: _times(group, estimates) for machine, group in sampled.items()}
     checked = {}
     for series_id, one in evidence.items():
         estimate = estimates[series_id]
@@ -87,12 +88,12 @@ def _beside_other_times(evidence: Evidence, estimate: Estimate, times: _Times) -
     reach = _SAMPLE_SIGMAS * times.sample_sigma
     if shared * change > 0 and min(abs(shared), abs(change)) > min(reach, _SLOW_RUN):
         return estimate._replace(is_shared=len(cells) >= _MIN_CELLS and abs(shared) > _SLOW_RUN)
-    if abs(change) > min(reach, _SLOW_CELL):
+    if abs(change) > min(reach, _SLOW_CELL) or (estimate.basis is Basis.RUNS and times.is_steady):
         return estimate
     return estimate._replace(caveat="the machine was too unsteady to tell")
 
 
-def _times(group: Sequence[Evidence]) -> _Times:
+def _times(group: Sequence[Evidence], estimates: Mapping[int, Estimate]) -> _Times:
     changes = defaultdict(list)
     for one in group:
         changes[one.series.benchmark].append(_least_change(one))
@@ -102,7 +103,11 @@ def _times(group: Sequence[Evidence]) -> _Times:
         sigmas.append(median(spread(list(map(math.log, run.samples)))[0] for _, run in runs))
         lag = fmean(abs(relative_change(_fastest(one, [run]), level([run]))) for one, run in runs)
         lags.append(lag if len(group) >= 2 * _MIN_CELLS else 0)
-    return _Times(changes, max(sigmas), lags)
+    own = [estimates[one.series.id] for one in group]
+    known = [one for one in own if one.basis is Basis.RUNS]
+    has_spiked = any(one.outlier_limit for one in known)
+    is_steady = bool(known) and not has_spiked and median(one.error for one in known) < max(sigmas)
+    return _Times(changes, max(sigmas), lags, is_steady)
 
 
 def _least_change(evidence: Evidence) -> float:

@@ -183,6 +183,14 @@ def test_an_unsteady_machine_is_told_from_slower_code(stored, num_earlier, head,
     assert counts["regressed"] + counts["inconclusive"] >= sum(median(one.samples) > 1.1 for one in head.values())
 
 
+@pytest.mark.parametrize(("spike", "verdict"), [(1, "regressed"), (1.6, "inconclusive")])
+def test_a_history_without_spikes_outweighs_uneven_samples(stored, spike, verdict):
+    for index, factor in enumerate([1] * 12 + [1.35]):
+        factors = noisy([factor] * 11 + [spike if index == 3 else factor], seed=index)
+        stored.run(index, short_cells(factors, samples=(1.2, 1.05, 1.0, 1.0, 0.95)))
+    assert stored.compare(11, 12).counts == {verdict: 12}
+
+
 def test_a_busy_base_does_not_excuse_a_head_that_is_slower_still(stored):
     stored.run(0, short_cells([1] * 12, cpu_wait=1.0))
     stored.run(1, short_cells([2] * 12, cpu_wait=0.0))
