@@ -8,6 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import fmean, median
 
 from longwatch.results.compare.estimate import Basis, Estimate, Evidence, level, relative_change, spread
@@ -32,7 +33,7 @@ class _Times:
     changes: Mapping[str, Sequence[float]]
     sample_sigma: float
     lags: Sequence[float]  # On each side, how far the median sample is behind the fastest, on average.
-    is_steady: bool  # Earlier runs never spiked, and agree better than a run's samples do.
+    is_steady: bool  # Earlier runs never spiked, and agree far better than a run's samples do.
 
 
 def with_caveats(
@@ -103,10 +104,10 @@ def _times(group: Sequence[Evidence], estimates: Mapping[int, Estimate]) -> _Tim
         sigmas.append(median(spread(list(map(math.log, run.samples)))[0] for _, run in runs))
         lag = fmean(abs(relative_change(_fastest(one, [run]), level([run]))) for one, run in runs)
         lags.append(lag if len(group) >= 2 * _MIN_CELLS else 0)
-    own = [estimates[one.series.id] for one in group]
-    known = [one for one in own if one.basis is Basis.RUNS]
-    has_spiked = any(one.outlier_limit for one in known)
-    is_steady = bool(known) and not has_spiked and median(one.error for one in known) < max(sigmas)
+    known = [one for one in group if estimates[one.series.id].basis is Basis.RUNS]
+    has_spiked = any(estimates[one.series.id].outlier_limit for one in known)
+    steps = [abs(relative_change(*pair)) for one in known for pair in pairwise(one.history)]
+    is_steady = bool(steps) and not has_spiked and median(steps) < max(sigmas) / 2
     return _Times(changes, max(sigmas), lags, is_steady)
 
 
