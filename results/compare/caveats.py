@@ -6,13 +6,13 @@ whole host slows down for a few seconds, and all the samples of a cell then agre
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean, median
 
 from longwatch.results.compare.estimate import Basis, Estimate, Evidence, level, relative_change, spread
-from longwatch.results.records import Observation
+from longwatch.results.records import Machine, Observation
 from longwatch.results.settings import TIMED_KINDS
 
 DISTURBING_CPU_WAIT = 0.2  # in seconds a second
@@ -37,21 +37,26 @@ class _Times:
 
 
 def with_caveats(
-    evidence: Mapping[int, Evidence], estimates: Mapping[int, Estimate], *, has_hindsight: bool
+    evidence: Mapping[int, Evidence], estimates: Mapping[int, Estimate], probed: Set[Machine], *, has_hindsight: bool
 ) -> dict[int, Estimate]:
-    sampled: dict[Hashable, list[Evidence]] = defaultdict(list)
-    for one in filter(_is_sampled_time, evidence.values()):
-        sampled[one.series.machine.fingerprint].append(one)
+    """On `probed` machines our runner took the samples, and each repeats the same work.
+
+    Another tool's may be a server's requests, which differ widely on the quietest machine.
+    """
+    sampled: dict[Machine, list[Evidence]] = defaultdict(list)
+    for one in evidence.values():
+        if one.series.machine in probed and _is_sampled_time(one):
+            sampled[one.series.machine].append(one)
     times = {machine: _times(group, estimates) for machine, group in sampled.items()}
-    checked = {}
+    checked = dict(estimates)
     for series_id, one in evidence.items():
         estimate = estimates[series_id]
-        if estimate.basis is not Basis.THRESHOLD:
-            if _is_sampled_time(one):
-                estimate = _beside_other_times(one, estimate, times[one.series.machine.fingerprint])
-            if caveat := _waited(one, estimate.change) or ("" if has_hindsight else _seen_before(one)):
-                estimate = estimate._replace(caveat=caveat)
-        checked[series_id] = estimate
+        # A change within its error passes no test, and needs no caveat.
+        if estimate.basis is not Basis.THRESHOLD and abs(estimate.change) > estimate.error:
+            if one.series.machine in times and _is_sampled_time(one):
+                estimate = _beside_other_times(one, estimate, times[one.series.machine])
+            caveat = _waited(one, estimate.change) or ("" if has_hindsight else _seen_before(one))
+            checked[series_id] = estimate._replace(caveat=caveat or estimate.caveat)
     return checked
 
 

@@ -110,7 +110,8 @@ def compare(
     moves = {one: Move(series[one], level(sides.base), level(sides.head)) for one, sides in evidence.items()}
     machine_changes = _machine_changes(moves.values())
     noisy = {one: sides for one, sides in evidence.items() if sides.series.kind in NOISY_KINDS}
-    known = {**with_caveats(noisy, estimate_changes(noisy), has_hindsight=has_hindsight), **(estimates or {})}
+    probed = {one.machine for one in series.values() if one.kind is Kind.PROBE}
+    known = {**with_caveats(noisy, estimate_changes(noisy), probed, has_hindsight=has_hindsight), **(estimates or {})}
     tail = false_alarm_rate / max(len(noisy), 1)
 
     rows = _unpaired_rows([series[one] for one in rules if one not in moves], before, after)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import median
 
 import pytest
-from stored_results import LATENCY, MACHINE, MEMORY, STEPS, ToyRepository, commit, metric, noisy
+from stored_results import LATENCY, MACHINE, MEMORY, PROBE, STEPS, ToyRepository, commit, metric, noisy
 
 from longwatch.cli import main
 from longwatch.results.compare import compare
@@ -156,7 +156,8 @@ def short_cells(factors, samples=(1.4, 1.05, 1.0, 1.0, 0.95), **details):
     """Two times for each of six cells, whose first sample is slow, as a short cell's is."""
     times = [metric(name, n=n) for name in ("ttft", "tpot") for n in range(6)]
     scaled = (tuple(factor * sample for sample in samples) for factor in factors)
-    return {one: Measurement(one, samples=some, details=details) for one, some in zip(times, scaled, strict=True)}
+    found = {one: Measurement(one, samples=some, details=details) for one, some in zip(times, scaled, strict=True)}
+    return found | {PROBE: Measurement(PROBE, samples=(1.0,))}
 
 
 @pytest.mark.parametrize("num_earlier", [0, 12])
@@ -189,6 +190,13 @@ def test_a_history_without_spikes_outweighs_uneven_samples(stored, spike, verdic
         factors = noisy([factor] * 11 + [spike if index == 3 else factor], seed=index)
         stored.run(index, short_cells(factors, samples=(1.2, 1.05, 1.0, 1.0, 0.95)))
     assert stored.compare(11, 12).counts == {verdict: 12}
+
+
+def test_a_servers_requests_may_differ_widely_without_making_its_machine_look_busy(stored):
+    requests = tuple(noisy([1.0] * 200, sigma=0.5))
+    queued = tuple(sample if sample == min(requests) else 2 * sample for sample in requests)
+    stored.history({metric("median_ttft", rate=rate): [requests, queued] for rate in range(6)})
+    assert stored.compare().counts == {"regressed": 6}
 
 
 def test_a_busy_base_does_not_excuse_a_head_that_is_slower_still(stored):
