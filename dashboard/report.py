@@ -72,7 +72,7 @@ def _alerts(snapshot: Snapshot) -> list[Node]:
     note = f"The worst {_MAX_ALERTS} of {len(alerts):,}." if len(alerts) > _MAX_ALERTS else "Worst first."
     histories, worst = [], [alert.shifts[0] for alert in alerts[:_MAX_HISTORIES]]
     for series, commit in {shift.series: shift.commit for shift in worst}.items():
-        figure = history.series_figure(snapshot, View(), series, commit)
+        figure = history.series_figure(snapshot, View(), series, snapshot.shown_at(series.id, commit))
         figure["layout"]["dragmode"] = False
         chart = blocks.chart(str(series.id), figure, f"{metric_title(series)} over commits", 280)
         histories.append(blocks.card(chart, title=metric_title(series), note=snapshot.captions.of(series)))

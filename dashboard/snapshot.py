@@ -59,6 +59,9 @@ class Snapshot:
     def budget(self, series_id: int) -> Budget:
         return self.settings.rule(self.store.series[series_id]).budget
 
+    def shown_at(self, series_id: int, commit: Commit) -> Commit:
+        return self.store.first_holding(self.history(series_id), commit)
+
     def explanations(self, alert: Alert) -> dict[int, Explanation]:
         return self.remember(alert.commit, lambda: explain_alert(self.store, alert))
 

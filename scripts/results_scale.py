@@ -1,6 +1,6 @@
 """Times `import`, `compare` and `regressions` on a large history. The history is synthetic, and says so.
 
-python scripts/results_scale.py /tmp/scale.db --series 2000 --commits 1000
+python scripts/results_scale.py /tmp/scale.db --series 2000 --commits 1000 --merges
 
 It uses only the command line and the export format, so it also times other versions of Longwatch.
 """
@@ -36,12 +36,18 @@ NUM_BAD_COMMITS = 12
 NUM_MEASURED_AGAIN = 10
 
 
-def make_run(index: int, num_commits: int) -> tuple[Row, Row]:
+def parents_of(index: int, merges: bool) -> list[int]:
+    """With `merges`, of every ten commits three are on a branch, which forks three commits back and is then merged."""
+    steps = {6: [4], 9: [4, 1]}.get(index % 10, [1]) if merges else [1]
+    return [index - step for step in steps] if index else []
+
+
+def make_run(index: int, num_commits: int, parents: list[int]) -> tuple[Row, Row]:
     """The fields that a run's rows share, and its `run_info`."""
-    commit, parent = (sha1(str(one).encode()).hexdigest() for one in (index, index - 1))
+    commit, *hashes = (sha1(str(one).encode()).hexdigest() for one in (index, *parents))
     date = (datetime.now(UTC) - timedelta(hours=6 * (num_commits - index))).isoformat()
     shared = {"project": "synthetic", "machine": "synthetic", "commit": commit, "date": date, "run": uuid.uuid4().hex}
-    return shared, {"subject": f"Synthetic commit {index}", "parents": [parent] if index else [], "started_at": date}
+    return shared, {"subject": f"Synthetic commit {index}", "parents": hashes, "started_at": date}
 
 
 def make_series(num_series: int) -> list[tuple[Row, float, float]]:
@@ -56,16 +62,19 @@ def make_series(num_series: int) -> list[tuple[Row, float, float]]:
     return series[:num_series]
 
 
-def make_rows(num_series: int, num_commits: int) -> Iterator[Row]:
+def make_rows(num_series: int, num_commits: int, merges: bool) -> Iterator[Row]:
     rng, series = random.Random(0), make_series(num_series)
     bad_commits = [rng.randrange(num_commits) for _ in range(NUM_BAD_COMMITS)]
     steps = [rng.choice(bad_commits) if rng.random() < STEP_SHARE else num_commits for _ in series]
     normal = [rng.gauss(0, 1) for _ in range(50_000)]
+    ancestors: list[set[int]] = []
     for index in range(num_commits):
-        run, run_info = make_run(index, num_commits)
+        parents = parents_of(index, merges)
+        ancestors.append({index}.union(*(ancestors[one] for one in parents)))
+        run, run_info = make_run(index, num_commits, parents)
         first_row_only = {"run_info": run_info}
         for (metric, size, noise), step, draw in zip(series, steps, rng.choices(normal, k=num_series), strict=True):
-            value = size * (1.25 if index >= step else 1) * (1 + noise * draw)
+            value = size * (1.25 if step in ancestors[index] else 1) * (1 + noise * draw)
             samples = [value * (1 - noise / 2), value, value * (1 + noise / 2)]
             yield run | metric | {"value": value, "samples": samples} | first_row_only
             first_row_only = {}
@@ -82,21 +91,21 @@ def command_s(database: Path, *arguments: str, repeats: int = 1) -> float:
     return median(longwatch(*arguments, "--db", database).elapsed_s for _ in range(repeats))
 
 
-def build(database: Path, num_series: int, num_commits: int) -> None:
+def build(database: Path, num_series: int, num_commits: int, merges: bool) -> None:
     if database.exists():
         sys.exit(f"{database} exists; name a new file, or leave out the stage `build`")
-    elapsed_s = import_s(make_rows(num_series, num_commits), database)
+    elapsed_s = import_s(make_rows(num_series, num_commits, merges), database)
     peak_bytes = 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
     print(f"import: {num_series * num_commits / elapsed_s:,.0f} measurements a second, in {peak_bytes / 1e6:.0f} MB")
     print(f"size of the database: {database.stat().st_size / 2**20:.0f} MiB")
 
 
-def query(database: Path, num_commits: int) -> None:
+def query(database: Path, num_commits: int, merges: bool) -> None:
     for output_format in ("table", "json"):
         elapsed_s = command_s(database, "compare", "HEAD~1", "--format", output_format, repeats=5)
         print(f"compare, {output_format}: {elapsed_s:.2f} s")
     print(f"regressions, once analysed: {command_s(database, 'regressions', repeats=5):.2f} s")
-    import_s(list(make_rows(NUM_MEASURED_AGAIN, num_commits))[-NUM_MEASURED_AGAIN:], database)
+    import_s(list(make_rows(NUM_MEASURED_AGAIN, num_commits, merges))[-NUM_MEASURED_AGAIN:], database)
     print(f"regressions, after {NUM_MEASURED_AGAIN} series changed: {command_s(database, 'regressions'):.2f} s")
 
 
@@ -105,15 +114,16 @@ def main() -> None:
     parser.add_argument("database", type=Path)
     parser.add_argument("--series", type=int, default=2000)
     parser.add_argument("--commits", type=int, default=1000)
+    parser.add_argument("--merges", action="store_true", help="put three commits in ten on merged branches")
     stages = ["build", "analyse", "query"]
     parser.add_argument("--stages", nargs="+", choices=stages, default=stages)
     arguments = parser.parse_args()
     if "build" in arguments.stages:
-        build(arguments.database, arguments.series, arguments.commits)
+        build(arguments.database, arguments.series, arguments.commits, arguments.merges)
     if "analyse" in arguments.stages:
         print(f"regressions, first analysis: {command_s(arguments.database, 'regressions'):.1f} s")
     if "query" in arguments.stages:
-        query(arguments.database, arguments.commits)
+        query(arguments.database, arguments.commits, arguments.merges)
 
 
 if __name__ == "__main__":

@@ -98,7 +98,7 @@ def _name(shift: Shift) -> str:
 
 def _row(snapshot: Snapshot, view: View | None, alert: Alert, shift: Shift) -> Node:
     series, is_failure = shift.series, shift.after is None
-    image = sparkline(snapshot.history(series.id), shift.commit.hash, shift.budget)
+    image = sparkline(snapshot.history(series.id), snapshot.shown_at(series.id, shift.commit).hash, shift.budget)
     change = reason_summary(shift.reason) if is_failure else format_change(shift.before, shift.after, series.unit)
     certainty = _certainty(alert, shift)
     parts = [

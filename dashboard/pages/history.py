@@ -18,6 +18,7 @@ from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Kind, Point, Series
 from longwatch.results.reports.text import counted
 from longwatch.results.settings import UNJUDGED_KINDS, category
+from longwatch.results.store.revisions import line_notes
 from longwatch.results.sweeps.groups import machine_label
 from longwatch.results.sweeps.history import MACHINE, find_siblings, judge_history, other_versions
 from longwatch.results.units import format_params, format_value
@@ -46,16 +47,18 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     actions = [blocks.link_button("All series", view.link("history")), controls.download(view)]
     top = [blocks.heading(metric_title(series), " · ".join(about), actions), _toolbar(snapshot, view, series)]
     if not points:
-        advice = "It was measured only on another branch, or from a working tree."
+        advice = "It was measured only on other branches, merged or not, or from a working tree."
         return [
             *top,
             blocks.empty_state("No points on this branch", advice, blocks.link_button("Runs", view.link("runs"))),
         ]
     wanted = snapshot.commit(view.get("point"))
+    wanted = wanted and snapshot.shown_at(series.id, wanted)
     point = next((one for one in points if one.commit == wanted), points[-1])
     figure = series_figure(snapshot, view, series, point.commit)
     direction = "Higher" if snapshot.settings.rule(series).higher_is_better else "Lower"
     hint = [f"{direction} is better. Click a point for its details, or drag to zoom. "]
+    hint += [f"{note} " for note in line_notes(snapshot.store)]
     if view.get("from"):
         hint.append(html.A("Show all commits", href=view.changed(**{"from": None, "to": None})))
     chart = blocks.chart("history", figure, f"{metric_title(series)} over commits", 380)
@@ -104,7 +107,9 @@ def series_table(snapshot: Snapshot, view: View) -> Table:
 
 def series_figure(snapshot: Snapshot, view: View, series: Series, selected: Commit | None) -> Figure:
     points, overlay = snapshot.history(series.id), view.get("overlay")
-    levels, changes = judge_history(series, points, snapshot.settings.rule(series), snapshot.regressions)
+    levels, changes = judge_history(
+        series, points, snapshot.settings.rule(series), snapshot.regressions, snapshot.store
+    )
     annotations = [Annotation(commit, f"{percent(ratio)} {word}", *_LOOKS[word]) for commit, ratio, word in changes]
     if others := find_siblings(snapshot.store, series).get(overlay):
         name = machine_label if overlay == MACHINE else lambda one: describe({overlay: one.params[overlay]})

@@ -88,7 +88,8 @@ def _environment(view: View, run: Run) -> Node:
 def _alert(snapshot: Snapshot, series: Series, commit: Commit) -> Node:
     """The cause, where this point raised an alert."""
     for alert in snapshot.regressions.alerts:
-        if any(shift.commit == commit and shift.series.id == series.id for shift in alert.shifts):
+        own = [shift.commit for shift in alert.shifts if shift.series.id == series.id]
+        if bad := next((one for one in own if snapshot.shown_at(series.id, one) == commit), None):
             explanation = str(snapshot.explanations(alert).get(series.id) or "")
             pairs = [
                 ("State", blocks.tag(alert.state)),
@@ -103,7 +104,8 @@ def _alert(snapshot: Snapshot, series: Series, commit: Commit) -> Node:
             bisect = None
             if alert.unmeasured and alert.last_good:
                 bisect = controls.command(
-                    "bisect", alert.last_good.short, commit.short, "--bench", re.escape(series.benchmark)
+                    "bisect", alert.last_good.short, bad.short, "--bench", re.escape(series.benchmark)
                 )
-            return blocks.card(blocks.facts(pairs), bisect, title="Alert at this commit")
+            where = "this commit" if bad == commit else f"{bad.short}, on a branch that was merged by here"
+            return blocks.card(blocks.facts(pairs), bisect, title=f"Alert at {where}")
     return None

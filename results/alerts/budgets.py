@@ -21,9 +21,18 @@ def with_breaches(store: Store, settings: Settings, series: Iterable[Series], sh
         # Most series are within their budget today, and their histories need no reading.
         value = newest[one.id].value if one.id in newest else None
         if (value is None or rule.budget.passed(value) is not None) and (breach := _breach(store, one, rule)):
+            breach = _narrowed(store, breach, rule, shifts)
             step = merged.get((one, breach.commit.hash))
             merged[one, breach.commit.hash] = replace(breach, cause=step.cause) if step else breach
     return list(merged.values())
+
+
+def _narrowed(store: Store, breach: Shift, rule: Rule, shifts: Sequence[Shift]) -> Shift:
+    """Where the line crossed it at a merge, the commit of the merged branch that made the step."""
+    gap = store.graph.between(breach.last_good.hash, breach.commit.hash) if breach.last_good else 0
+    steps = [one for one in shifts if one.series == breach.series and gap & store.graph.bit(one.commit.hash)]
+    step = next((one for one in steps if rule.budget.passed(one.step_after) is not None), breach)
+    return replace(breach, commit=step.commit, last_good=step.last_good)
 
 
 def _breach(store: Store, series: Series, rule: Rule) -> Shift | None:

@@ -3,24 +3,26 @@
 import csv
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any, TextIO
 
 from longwatch.results.records import Run
 from longwatch.results.store import Store, list_projects
-from longwatch.results.store.database import Database
+from longwatch.results.store.database import Database, id_list
 
 COLUMNS = (
     *("project", "commit", "machine", "benchmark", "params", "value", "unit", "status", "samples", "reason", "details"),
     *("kind", "higher_is_better", "version", "suite", "name", "environment", "fingerprint", "date", "run", "run_info"),
+    "graph",
 )
 # In a CSV these columns hold JSON, or nothing for null.
-JSON_COLUMNS = ("params", "value", "samples", "details", "higher_is_better", "run_info")
+JSON_COLUMNS = ("params", "value", "samples", "details", "higher_is_better", "run_info", "graph")
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def export_rows(database: Database, project: str | None = None) -> Iterator[dict[str, Any]]:
-    """One row a measurement, run by run. Only a run's first row has its `run_info`, which can be long."""
+    """One row a measurement, run by run. Only a run's first row has its `run_info`, and a project's its `graph`."""
     database.check()
     stores = [Store(database, name) for name in ([project] if project else list_projects(database))]
     return (row for store in stores for row in _project_rows(store))
@@ -56,7 +58,7 @@ def _csv_field(column: str, value: Any) -> str:
 
 
 def _project_rows(store: Store) -> Iterator[dict[str, Any]]:
-    position = store.ancestry.position
+    position, graph = store.ancestry.position, _graph(store)
     for run in sorted(store.runs(), key=lambda run: (position[run.commit.hash], run.id)):
         run_info: dict[str, Any] | None = _run_info(run)
         for observation in store.observations(run_ids=[run.id]):
@@ -83,8 +85,23 @@ def _project_rows(store: Store) -> Iterator[dict[str, Any]]:
                 "date": _iso(run.commit.date),
                 "run": run.key,
                 "run_info": run_info,
+                "graph": graph,
             }
-            run_info = None
+            run_info = graph = None
+
+
+def _graph(store: Store) -> dict[str, Any] | None:
+    """The main branch, and the commits that no row tells of."""
+    sql = f"SELECT id FROM runs r WHERE id IN {id_list(store.run_machines)} AND EXISTS"
+    told = {run for (run,) in store.database.query(f"{sql} (SELECT 1 FROM measurements WHERE run_id = r.id)")}
+    commits = [
+        asdict(one) | {"date": _iso(one.date)}
+        for one in store.ancestry.ordered
+        if told.isdisjoint(store.run_ids.get(one.hash, ()))
+    ]
+    if branch := store.main_branch:
+        return asdict(branch) | {"past_tips": sorted(branch.past_tips), "commits": commits}
+    return {"commits": commits} if commits else None
 
 
 def _run_info(run: Run) -> dict[str, Any]:

@@ -161,6 +161,9 @@ class _Importer:
             self._refuse(f"{path}: {error.strerror or error}")
             return
         self.report.num_files += 1
+        for graph in source.graphs:
+            self.flush()
+            Writer(self.database()).record_commits(*graph)
         for note in source.notes:
             self._say(f"{path}: {note}")
 

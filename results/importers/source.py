@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from longwatch.results.errors import ResultsError
+from longwatch.results.history.main_branch import MainBranch
+from longwatch.results.records import Commit
 
 MAX_RECORD_CHARACTERS = 64 * 2**20
 TOO_LARGE = "a line or JSON document is over the limit of 64 MiB; split it, or write it as CSV or JSON Lines"
@@ -32,6 +34,8 @@ class Source:
         self.line = 1
         self.record_text = ""
         self.notes: list[str] = []
+        # What an export says of each project's unmeasured commits and main branch.
+        self.graphs: list[tuple[str, list[Commit], MainBranch | None]] = []
         self.lines = self._read_lines(text)
 
     def describe(self, fault: BrokenFile) -> str:

@@ -1,5 +1,6 @@
 """Reads one project's results."""
 
+import math
 import os
 import socket
 import time
@@ -239,6 +240,11 @@ class Store:
     def history(self, series_id: int) -> list[Point]:
         """A series' points along `line`, oldest first."""
         return self._points(series_id, self._line_runs, self.values(series_ids=[series_id]))
+
+    def first_holding(self, points: Sequence[Point], commit: Commit) -> Commit:
+        """Where a history shows a commit: one of a merged branch is shown by the first point after its merge."""
+        place = self.line_position.get(commit.hash, math.inf)
+        return next((one.commit for one in points if self.line_position[one.commit.hash] >= place), commit)
 
     def merged_points(self, series_id: int, hashes: Iterable[str]) -> list[Point]:
         """A series' points at some of the commits in `graph.merged`, oldest first."""

@@ -56,7 +56,7 @@ def line_notes(store: Store) -> list[str]:
     if graph.leaves_first_parents:
         notes.append("Most measured commits are on merged branches, so the history runs through those.")
     if count := len(graph.merged):
-        notes.append(f"On merged branches, and judged against their own ancestors: {count} of the measured commits.")
+        notes.append(f"On merged branches, so judged against their own ancestors: {count} of the measured commits.")
     if count := len(store.commits) - len(store.measured) - len(graph.merged):
         notes.append(f"Left out, because they are on other branches: {count} of the measured commits; see --branch.")
     return notes

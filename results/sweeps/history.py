@@ -20,7 +20,7 @@ class JudgedChange(NamedTuple):
 
 
 def judge_history(
-    series: Series, points: Sequence[Point], rule: Rule, regressions: Regressions
+    series: Series, points: Sequence[Point], rule: Rule, regressions: Regressions, store: Store
 ) -> tuple[Sequence[Level], list[JudgedChange]]:
     """The detector's levels and changes, with those that alerts found by comparing neighbours in a short history."""
     is_short = series.kind not in EXACT_KINDS and sum(point.value is not None for point in points) < POINTS_TO_DETECT
@@ -28,11 +28,15 @@ def judge_history(
     steps = {points[change.index].commit.hash: (change.before, change.after) for change in fit.changes}
     for shift in (shift for alert in regressions.alerts for shift in alert.shifts):
         if shift.series.id == series.id and shift.before is not None and shift.step_after is not None:
-            steps[shift.commit.hash] = shift.before, shift.step_after
-    excused = {(shift.series.id, shift.commit.hash) for one in regressions.machine_changes for shift in one.shifts}
+            shown = store.first_holding(points, shift.commit)
+            # One point can show several commits of merged branches, and then has the detector's whole step.
+            if shown == shift.commit or shown.hash not in steps:
+                steps[shown.hash] = shift.before, shift.step_after
+    moved = (shift for one in regressions.machine_changes for shift in one.shifts if shift.series.id == series.id)
+    excused = {store.first_holding(points, shift.commit).hash for shift in moved}
 
     def judge(commit: str, before: float, after: float) -> JudgedChange:
-        if (series.id, commit) in excused:
+        if commit in excused:
             return JudgedChange(commit, ratio_of(before, after), "machine")
         is_better = (after > before) == rule.higher_is_better
         return JudgedChange(commit, ratio_of(before, after), "better" if is_better else "worse")

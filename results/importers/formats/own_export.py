@@ -1,5 +1,6 @@
 """What `longwatch export` writes, as JSON Lines or CSV. Only the columns of `REQUIRED` have to be there."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from operator import itemgetter
@@ -8,6 +9,7 @@ from typing import Any
 import msgspec
 
 from longwatch.results.exchange.export import unguard_formula
+from longwatch.results.history.main_branch import MainBranch
 from longwatch.results.importers.context import Context, Piece, drain, in_batches
 from longwatch.results.importers.documents import parse_json, parse_samples
 from longwatch.results.importers.fields import (
@@ -56,7 +58,7 @@ def read(records: Iterable[Fields], source: Source, context: Context) -> Iterato
                 # A field of the wrong type, which the checks below name, or half a surrogate pair in the parameters.
                 metric_key = piece = metric = None
             if piece is None or field("run_info"):
-                run = _run(record, context)
+                run = _run(record, source, context)
                 piece = runs[run_key] = (run, runs[run_key][1] if run_key in runs else [])
             elif piece[0].commit.date is None and field("date"):
                 piece = runs[run_key] = _dated(piece, record)
@@ -89,7 +91,7 @@ def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece
                 continue
             record = _decode(columns, row) | {"value": read_value(text)}
             if piece is None or record.get("run_info"):
-                piece = runs[run_fields(row)] = (_run(record, context), piece[1] if piece else [])
+                piece = runs[run_fields(row)] = (_run(record, source, context), piece[1] if piece else [])
             if metric is None:
                 metric = metrics[metric_fields(row)] = read_metric(record, context)
             piece[1].append(_measurement(metric, parse_samples(samples), record))
@@ -99,7 +101,7 @@ def read_table(table: Table, source: Source, context: Context) -> Iterator[Piece
 def _decode(columns: list[str], row: list[str]) -> Fields:
     record: Fields = {name: unguard_formula(text) for name, text in zip(columns, row, strict=True) if text}
     return record | {
-        name: parse_json(record[name], name) for name in ("params", "details", "run_info") if name in record
+        name: parse_json(record[name], name) for name in ("params", "details", "run_info", "graph") if name in record
     }
 
 
@@ -132,19 +134,14 @@ def read_metric(record: Fields, context: Context) -> Metric:
     )
 
 
-def _run(record: Fields, context: Context) -> Run:
+def _run(record: Fields, source: Source, context: Context) -> Run:
     info = as_stored_object(record.get("run_info"), "run_info")
     label, date = get_text(record, "commit"), get_date(record, "date")
     key, fingerprint = get_text(record, "run", ""), get_text(record, "fingerprint", "")
     machine = context.machine(get_text(record, "machine", ""))
     run = context.run(
         get_text(info, "source", "import"),
-        replace(
-            Commit(label, date) if key else context.commit(label, date),
-            subject=str(info.get("subject") or ""),
-            parents=tuple(as_text(parent, "parents") for parent in get(info, "parents", list)),
-            url=_web_address(get_text(info, "url", "")),
-        ),
+        _described(Commit(label, date) if key else context.commit(label, date), info),
         Machine(fingerprint, machine.name, get(info, "hardware", dict)) if fingerprint else machine,
         environment=get_text(record, "environment", ""),
         status=get_choice(info, "status", RunStatus.COMPLETE).ended,
@@ -156,7 +153,25 @@ def _run(record: Fields, context: Context) -> Run:
         **{name: get_date(info, name) for name in ("started_at", "finished_at")},
     )
     project = context.options.project or get_text(record, "project", context.project)
+    if graph := get(record, "graph", dict):
+        commits = [as_type(one, "commits", dict) for one in get(graph, "commits", list)]
+        known = [_described(Commit(get_text(one, "hash"), get_date(one, "date")), one) for one in commits]
+        source.graphs.append((project, known, _main_branch(graph)))
     return replace(run, project=project, key=key or run.key)
+
+
+def _described(commit: Commit, fields: Fields) -> Commit:
+    parents = tuple(as_text(parent, "parents") for parent in get(fields, "parents", list))
+    url = _web_address(get_text(fields, "url", ""))
+    return replace(commit, subject=str(fields.get("subject") or ""), parents=parents, url=url)
+
+
+def _main_branch(graph: Fields) -> MainBranch | None:
+    tip, seen_at = get_text(graph, "tip", ""), graph.get("seen_at")
+    if seen_at is not None and not 0 <= as_type(seen_at, "seen_at", float) < math.inf:
+        raise wrong("seen_at", "a time in seconds", seen_at)
+    past_tips = frozenset(as_text(one, "past_tips") for one in get(graph, "past_tips", list))
+    return MainBranch(tip, seen_at, get_text(graph, "name", ""), past_tips) if tip else None
 
 
 def _dated(piece: Piece, record: Fields) -> Piece:
