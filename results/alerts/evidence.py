@@ -85,7 +85,7 @@ def _flips(step: Step, earlier: Sequence[float], later: Sequence[float]) -> str:
     """Whether the series has left the new level twice before, after about as long, or keeps leaving it now."""
     spells = [list(run) for is_new, run in groupby(earlier, lambda value: _share(step, value) > 0.5) if is_new]
     visits = sum(_OUTLAST * len(spell) > len(later) and _share(step, median(spell)) < 1.5 for spell in spells)
-    is_old = [_share(step, value) < 0.25 for value in later[-_NEARBY:]]
+    is_old = [_share(step, value) < 0.25 for value in later]
     keeps_leaving = not step.drift_end and sum(is_old) >= max(2, len(is_old) / 4)
     return "it flips between these two levels by itself" if visits >= 2 or keeps_leaving else ""
 

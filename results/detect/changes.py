@@ -13,6 +13,9 @@ from longwatch.results.detect.stairs import find_stairs
 
 MIN_CHANGE = 0.025
 SUSPECT_SIGMAS = 4.0
+SETTLING_SIGMAS = 3.0
+# The share of pairs of points, one from each side, that a step must put in order. Among two modes it orders 3 in 4.
+MIN_SEPARATION = 0.7
 POINTS_FOR_NOISE = 5
 POINTS_FOR_BAND = 10
 BLIND_CHANGE = 0.10  # Decides while a history is too short to show its noise.
@@ -134,7 +137,20 @@ def _prune(model: Model, bounds: list[int], smallest: float) -> list[int]:
         # A history's first level may rest on two points: no later run will ever add to them.
         if split - kept[-1] >= (MIN_SEGMENT if kept[-1] else MIN_SEGMENT - 1) and bounds[-1] - split >= MIN_SEGMENT:
             kept.append(split)
-    return _merge_small(model, [*kept, bounds[-1]], smallest)
+    bounds = _merge_small(model, [*kept, bounds[-1]], smallest)
+    while weak := next((one for one in range(1, len(bounds) - 1) if _is_weak(model, *bounds[one - 1 : one + 2])), 0):
+        bounds = _merge_small(model, bounds[:weak] + bounds[weak + 1 :], smallest)
+    return bounds
+
+
+def _is_weak(model: Model, start: int, split: int, stop: int) -> bool:
+    """Whether the fit has only followed one mode of several, or a history that was still settling."""
+    before, after = np.sort(model.points[start:split]), model.points[split:stop]
+    ranks = np.searchsorted(before, after, "left") + np.searchsorted(before, after, "right")
+    rising = float(ranks.sum()) / (2 * len(before) * len(after))
+    if max(rising, 1 - rising) < MIN_SEPARATION:
+        return True
+    return split < POINTS_FOR_BAND and abs(median(after) - median(before)) < SETTLING_SIGMAS * spread(after)
 
 
 def _merge_small(model: Model, bounds: list[int], smallest: float) -> list[int]:
