@@ -18,7 +18,6 @@ _RECENT = 100  # The points before a step that show what the series does by itse
 _NEARBY = 30  # The points on each side of a step that show its noise.
 _OUTLAST = 3  # A level is no mode once it has held this many times as long as it did before.
 _SWINGS = 3
-_CROWD = 100  # A step that shows in at most one series in so many is alone.
 _RUNS_TAIL = 0.01
 _DECILES_TO_SIGMA = 2.563
 
@@ -41,7 +40,7 @@ def weigh_steps(store: Store, series_id: int, points: Sequence[Point], steps: li
         if not step.is_worse(rule):
             continue
         first, nearby = max(start - _RECENT, 0), slice(max(start - _NEARBY, 0), start + _NEARBY)
-        noise = _spread(list(map(relative_change, levels[nearby], values[nearby])))
+        noise = _noise(step, levels[nearby], values[nearby])
         around = [one for one, at in zip(steps, starts, strict=True) if abs(at - start) <= _RECENT]
         caveat = _flips(step, values[first:start], values[start:stop]) or _swings(step, around)
         if length := _lost_gain(step, levels[first:start], max(math.log1p(rule.smallest), noise)):
@@ -57,7 +56,7 @@ def weigh_steps(store: Store, series_id: int, points: Sequence[Point], steps: li
 
 
 def weigh_together(findings: Mapping[int, Findings], rules: Mapping[int, Rule]) -> dict[int, Findings]:
-    """Holds each step against its noise. The fewer series show it, and the more could have, the higher the bar."""
+    """Holds each step against its noise. The bar rises where few series show a small step, and many could have."""
     witnesses = Counter(
         step.commit for one, found in findings.items() for step in found.steps if step.is_worse(rules[one])
     )
@@ -66,14 +65,15 @@ def weigh_together(findings: Mapping[int, Findings], rules: Mapping[int, Rule]) 
         if step.caveat or not step.noise:
             return step
         size, count = abs(_change(step)), witnesses[step.commit]
-        sigmas = 2 + (1 + math.log(len(findings)) / 4) / math.sqrt(count)
-        is_alone = count * _CROWD <= len(findings)
-        if is_alone and size < math.log1p(rule.tolerance):
-            sigmas *= 2
+        # Among many series some wander by chance, and seldom far.
+        crowd = math.log(len(findings) / count) / 2 * math.log1p(rule.tolerance) / size
+        sigmas = 2 + (1 + crowd) / math.sqrt(count)
         if size >= sigmas * step.noise:
             return step
         caveat = f"small beside its noise of {100 * step.noise:.2g}%"
-        return step._replace(caveat=caveat + f", and seen in only {count} of {len(findings)} series" * is_alone)
+        if size >= (2 + 1 / math.sqrt(count)) * step.noise:
+            caveat += f", for a step that only {count} of {len(findings):,} series show{'s' * (count == 1)}"
+        return step._replace(caveat=caveat)
 
     return {
         one: found._replace(steps=[weighed(step, rules[one]) for step in found.steps]) if found.steps else found
@@ -137,11 +137,13 @@ def _with_reruns(store: Store, series_id: int, step: Step, old: Sequence[Point],
     return step._replace(caveat=step.caveat or "its runs disagree too much to tell") if can_confirm else step
 
 
-def _spread(residuals: list[float]) -> float:
-    """A standard deviation that outliers do not move, but a second mode does. Wider where the points are few."""
-    residuals.sort()
-    cut = len(residuals) // 10
-    return (residuals[-1 - cut] - residuals[cut]) / _DECILES_TO_SIGMA * (1 + 2 / len(residuals))
+def _noise(step: Step, levels: Sequence[float], values: Sequence[float]) -> float:
+    """A standard deviation that a second mode moves, unless it is a better one. Wider where the points are few."""
+    sign = math.copysign(1, _change(step))
+    residuals = sorted(sign * one for one in map(relative_change, levels, values))
+    low, high = residuals[len(residuals) // 10], residuals[-1 - len(residuals) // 10]
+    middle = residuals[(len(residuals) - 1) // 2]
+    return min(high - low, 2 * (high - min(middle, 0))) / _DECILES_TO_SIGMA * (1 + 2 / len(residuals))
 
 
 def _change(step: Step) -> float:
