@@ -106,6 +106,15 @@ def test_a_step_is_found_among_two_kinds_of_runner():
     assert change.ratio == pytest.approx(1.15, rel=0.02)
 
 
+def test_a_history_that_is_still_settling_needs_a_taller_step():
+    wobble = np.resize([0.98, 1.0, 1.02, 0.99, 1.01], 80)
+    assert found(wobble * np.repeat([100, 104], [8, 72])) == []
+    assert found(wobble * np.repeat([100, 110], [8, 72])) == [(8, 1.1)]
+    assert [change.index for change in detect_changes(wobble * np.repeat([100, 104], [30, 50]))] == pytest.approx(
+        [30], abs=2
+    )
+
+
 def test_min_change_decides_what_is_too_small():
     values = noisy((100, 30), (101, 30), sigma=0.001)
     assert detect_changes(values) == []
@@ -228,6 +237,6 @@ def test_planted_changes_in_real_noise_are_found():
     }
     score = runpy.run_path(str(DATA / "score.py"))["score"](cases, flags)
     assert score["f1"] >= 0.93
-    assert score["false_alarms_per_100"] <= 3
+    assert score["false_alarms_per_100"] <= 2
     assert score["exact_index_share"] >= 0.9
     assert score["recall_late_step"] >= 0.65
