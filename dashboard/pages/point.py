@@ -106,6 +106,6 @@ def _alert(snapshot: Snapshot, series: Series, commit: Commit) -> Node:
                 bisect = controls.command(
                     "bisect", alert.last_good.short, bad.short, "--bench", re.escape(series.benchmark)
                 )
-            where = "this commit" if bad == commit else f"{bad.short}, on a branch that was merged by here"
+            where = "this commit" if bad == commit else f"{bad.short}, from a branch that this commit contains"
             return blocks.card(blocks.facts(pairs), bisect, title=f"Alert at {where}")
     return None

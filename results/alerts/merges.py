@@ -4,7 +4,9 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import combinations, pairwise
+from operator import and_
 from statistics import median
 
 from longwatch.results.alerts.findings import MAX_REASON, POINTS_TO_CONFIRM, Findings, Outage, Step
@@ -14,6 +16,7 @@ from longwatch.results.settings import EXACT_KINDS, NOISY_KINDS
 from longwatch.results.store import Store
 
 _WINDOW = 3  # Points on each side of a fork that stand for the level there.
+_POINTS_FOR_NOISE = 60
 _SIGMAS_TO_CHOOSE = 3
 _SIGMAS_TO_CHANGE = 5
 _MAX_UNDECIDED = 4
@@ -36,6 +39,10 @@ def narrow_findings(
     if not (merged := store.merged_points(series.id, hashes) if hashes else []):
         return found
     steps = found.steps
+    if after >= 0:  # With nothing to narrow, only the points around the forks matter.
+        shared = reduce(and_, (graph.ancestors[one.commit.hash] for one in merged))
+        fork = bisect_left(points, True, key=lambda one: not shared & graph.bit(one.commit.hash))
+        points = points[max(min(fork, len(points) - points[::-1].index(last)) - _POINTS_FOR_NOISE, 0) :]
     if series.kind in EXACT_KINDS or series.kind in NOISY_KINDS:
         line, others = (
             {one.commit.hash: one.value for one in some if one.value is not None} for some in (points, merged)
@@ -137,19 +144,21 @@ class _Search:
         graph, last = self._graph, self._line[-1]
         level = self._unscale(self._level(len(self._line) - 1))
         found: list[list[Step]] = []
-        for origin, whole in enumerate([*self._steps, Step(last, last, level, level)]):
+        for origin, whole in enumerate([*self._steps, Step(last, last, level, level, suspected=True)]):
             causes = sorted((one for one in self._causes if one.origin == origin), key=lambda one: one.suspects)
             parts, before, is_on_line = [], whole.before, origin < len(self._steps)
             for cause in causes:
                 commit = self._first_bad(cause, causes, whole)
                 after = self._unscale(self._scale(before) + cause.effect)
-                is_proven = self._is_exact or len(cause.shown_by) >= POINTS_TO_CONFIRM
+                # Merged commits count towards confirming a step that too few points of the line show.
+                is_new = not is_on_line or whole.commit in self._line[1 - POINTS_TO_CONFIRM :]
+                is_proven = self._is_exact or (is_new and len(cause.shown_by) + is_on_line >= POINTS_TO_CONFIRM)
                 part = whole._replace(
                     commit=commit,
                     last_before=whole.last_before if commit == whole.commit else self._last_good(commit, cause),
                     before=before,
                     after=whole.after if is_on_line and cause is causes[-1] else after,
-                    suspected=whole.suspected if is_on_line else not is_proven,
+                    suspected=whole.suspected and not is_proven,
                     suspects=[one.hash for one in graph.members(cause.suspects)],
                 )
                 parts.append(part)

@@ -82,6 +82,17 @@ def test_a_branch_that_forked_before_a_regression_neither_fixes_it_nor_blames_it
     assert history == pytest.approx([1] * 8 + [2] * 5, rel=0.02)
 
 
+def test_three_slow_commits_of_a_merged_branch_confirm_it_before_and_after_the_line_is_measured(team):
+    team.series = LATENCY
+    team.work(*[1] * 12)
+    team.git("checkout", "-b", "feature")
+    _, slow, *_ = team.work(1, 2, 2, 2)
+    merged = team.merge("feature")
+    assert team.alerts() == [(slow.hash, "confirmed")]
+    team.measure(merged, 2)
+    assert team.alerts() == [(slow.hash, "confirmed")]
+
+
 @pytest.mark.parametrize("bad", [15, "SIGSEGV"])
 def test_a_step_at_a_merge_moves_to_the_branch_with_its_acceptance_and_not_to_what_the_branch_mended(team, bad):
     team.work(10)
