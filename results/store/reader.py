@@ -239,7 +239,7 @@ class Store:
 
     def history(self, series_id: int) -> list[Point]:
         """A series' points along `line`, oldest first."""
-        return self._points(series_id, self._line_runs, self.values(series_ids=[series_id]))
+        return self._points(series_id, self._line_runs, None)
 
     def first_holding(self, points: Sequence[Point], commit: Commit) -> Commit:
         """Where a history shows a commit: one of a merged branch is shown by the first point after its merge."""
@@ -249,21 +249,25 @@ class Store:
     def merged_points(self, series_id: int, hashes: Iterable[str]) -> list[Point]:
         """A series' points at some of the commits in `graph.merged`, oldest first."""
         runs = {run: self.ancestry.position[one] for one in hashes for run in self.run_ids[one]}
-        return self._points(series_id, runs, self.values(run_ids=runs, series_ids=[series_id]))
+        return self._points(series_id, runs, runs)
 
-    def _points(self, series_id: int, position: dict[int, int], rows: list[tuple[int, int, float]]) -> list[Point]:
-        """`position` has the runs that count, each with its commit's place in the ancestry's order."""
+    def _points(self, series_id: int, position: dict[int, int], read: Iterable[int] | None) -> list[Point]:
+        """`position` has the runs that count, with their commits' places in the ancestry. `read` limits the query."""
         values: dict[int, list[float]] = {}
-        for _, run_id, value in rows:
-            if run_id in position:
+        troubled = set()
+        sql = f"SELECT run_id, value FROM measurements WHERE {self._selection(read, [series_id])}"
+        for run_id, value in self._query(sql):
+            if run_id not in position:
+                continue
+            if value is None:
+                troubled.add(position[run_id])
+            else:
                 values.setdefault(position[run_id], []).append(value)
         line, ok = self.ancestry.ordered, Status.OK
         points = {
             index: Point(line[index], ok, group[0] if len(group) == 1 else median(group), len(group))
             for index, group in values.items()
         }
-        sql = "SELECT run_id FROM measurements WHERE series_id = :series AND value IS NULL"
-        troubled = {position[run_id] for (run_id,) in self._query(sql, series=series_id) if run_id in position}
         if troubled:
             grouped = defaultdict(list)
             run_ids = [run_id for index in troubled for run_id in self.run_ids[line[index].hash]]
