@@ -86,7 +86,9 @@ def _seen_before(evidence: Evidence) -> str:
 def _beside_other_times(evidence: Evidence, estimate: Estimate, times: _Times) -> Estimate:
     change, cells = _least_change(evidence), times.changes[evidence.series.benchmark]
     lag = times.lags[_slower_side(evidence, estimate.change)]
-    if lag > _BUSY_LAG and abs(estimate.change) < _LAG_LEVERAGE * lag:
+    # Other work hits cells unevenly, so it does not explain a benchmark whose cells all agree.
+    is_even = len(cells) >= 2 * _MIN_CELLS and max(cells) - min(cells) < min(abs(median(cells)), math.log(2))
+    if lag > _BUSY_LAG and abs(estimate.change) < _LAG_LEVERAGE * lag and not is_even:
         return estimate._replace(caveat="the machine looks busy: the slower run's samples are far apart")
     if min(len(evidence.base), len(evidence.head)) >= _ENOUGH_RUNS:
         return estimate

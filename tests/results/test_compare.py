@@ -168,7 +168,7 @@ def short_cells(factors, samples=(1.4, 1.05, 1.0, 1.0, 0.95), **details):
         (short_cells([2] * 6 + [1] * 6), 6),
         (short_cells([4] + [1] * 11), 1),
         (short_cells([1.9, 1.9, 1.2, 1.2, 1.3, 1] * 2), 0),  # The host is slow for a few seconds.
-        (short_cells([1] * 12, samples=(30, 1.1, 20, 25, 8)), 0),  # A neighbour, in a run that stored no wait.
+        (short_cells([1, 3, 0.5] * 4, samples=(30, 1.1, 20, 25, 8)), 0),  # A neighbour, in a run that stored no wait.
         (short_cells([2] * 12, cpu_wait=0.5), 0),
         (short_cells([40] * 12, cpu_wait=1.0), 0),
         (short_cells([10] * 12, cpu_wait=0.5), 12),
@@ -197,6 +197,12 @@ def test_a_servers_requests_may_differ_widely_without_making_its_machine_look_bu
     queued = tuple(sample if sample == min(requests) else 2 * sample for sample in requests)
     stored.history({metric("median_ttft", rate=rate): [requests, queued] for rate in range(6)})
     assert stored.compare().counts == {"regressed": 6}
+
+
+def test_cells_whose_fastest_samples_all_doubled_count_though_their_samples_are_far_apart(stored):
+    for index in (0, 1):
+        stored.run(index, short_cells([1 + index] * 12, samples=(1.1, 1.05, 1.0, 1.0, 0.7)))
+    assert stored.compare().counts == {"regressed": 12}
 
 
 def test_a_busy_base_does_not_excuse_a_head_that_is_slower_still(stored):
