@@ -136,8 +136,9 @@ class _Search:
         self.num_surprises = 0
         # Newest first: what a branch broke and mended again is then cleared before it can be blamed.
         waiting = list(merged)[::-1]
-        while len(left := [one for one in waiting if not self._judge(one)]) < len(waiting):
-            waiting = left
+        for is_last in (False, True):
+            while len(left := [one for one in waiting if not self._judge(one, is_last)]) < len(waiting):
+                waiting = left
         self.num_surprises += len(waiting)
 
     def steps(self) -> list[list[Step]]:
@@ -186,7 +187,7 @@ class _Search:
         first, stop = max(self._bounds[stretch - 1], index - reach), min(self._bounds[stretch], index + reach + 1)
         return median(self._values[one] for one in self._line[first:stop])
 
-    def _judge(self, commit: str) -> bool:
+    def _judge(self, commit: str, is_last: bool) -> bool:
         """Learns what it can from one commit. False if that is nothing yet."""
         graph = self._graph
         held = graph.ancestors[commit]
@@ -204,6 +205,10 @@ class _Search:
         errors = [(abs(excess - sum(one.effect for one in some)), some) for some in _subsets(undecided)]
         error = min(error for error, _ in errors)
         if error > tolerance:
+            # Beyond all that the undecided causes can explain, the rest is new, whichever of them it holds.
+            rests = [excess - sum(one.effect for one in some) for _, some in errors]
+            if is_last and min(rests) * max(rests) > 0:
+                excess, undecided = min(rests, key=abs), []
             if not self._add_cause(commit, excess, undecided, tolerance):
                 return False
             self.num_surprises += 1

@@ -127,7 +127,10 @@ def check(seed, folder, *, with_git=False):
     alerts = stored.regressions().alerts
 
     evidence = graph.measured & ancestors[graph.tip]
-    named = set()
+    newest = graph.tip
+    while newest not in graph.measured:
+        newest = graph.parents[newest][0]
+    unseen, named = graph.culprits.keys() - ancestors[newest], set()
     for alert in alerts:
         commit, last_good = hashes.index(alert.commit.hash), hashes.index(alert.last_good.hash)
         gap = {hashes.index(one.hash) for one in alert.unmeasured}
@@ -137,7 +140,8 @@ def check(seed, folder, *, with_git=False):
         named |= held
         # A commit is ruled out by one that contains it and none of these culprits, or all of them and not it.
         possible = set(numbers)
-        for one in evidence:
+        # One with another culprit tells nothing until the line has shown how large that is.
+        for one in (one for one in evidence if not (unseen - held) & ancestors[one]):
             possible &= ancestors[one] if held <= ancestors[one] else possible
             possible -= set() if held & ancestors[one] else ancestors[one]
         assert gap <= possible, seed
