@@ -17,7 +17,7 @@ from longwatch.results.records import CellOutcome, Commit, Point, Run
 from longwatch.results.settings import Budget, Settings
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
-from longwatch.results.store.revisions import resolve
+from longwatch.results.store.revisions import on_current_branch, resolve
 
 T = TypeVar("T")
 
@@ -107,7 +107,7 @@ class SnapshotCache:
         with self._lock:
             kept = self._kept.get(store.project)
             if kept is None or kept[0] != version or time.monotonic() - kept[1] > _MAX_AGE_S:
-                kept = version, time.monotonic(), Snapshot(store, self._settings, self._stale_after)
+                kept = version, time.monotonic(), Snapshot(on_current_branch(store), self._settings, self._stale_after)
                 self._kept[store.project] = kept
             return kept[2]
 

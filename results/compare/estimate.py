@@ -189,15 +189,16 @@ def _measure_noise(evidence: Evidence) -> _Noise:
     if len(evidence.history) >= _MIN_HISTORY:
         sigma, degrees, spike = _history_spread(scaled(evidence.history))
         between.append((sigma, degrees))
-    elif _is_own_peak_memory(evidence):
+    elif _is_steady_peak_memory(evidence):
         between.append((MEMORY_SIGMA, MEMORY_DEGREES))
     change, counts = relative_change(before, after), (len(evidence.base), len(evidence.head))
     return _Noise(evidence.series, change, counts, *_pooled(between), spike, *_pooled(within), weight)
 
 
-def _is_own_peak_memory(evidence: Evidence) -> bool:
-    """As our suites take it: one reading of a fresh process. Of other tools' figures we know nothing."""
-    is_ours = evidence.series.benchmark == "inference.peak_memory" and evidence.series.version != ""
+def _is_steady_peak_memory(evidence: Evidence) -> bool:
+    """As our suites take it, on a built-in model. With a checkpoint it strays by several percent between processes."""
+    series = evidence.series
+    is_ours = series.name == "peak_memory" and str(series.params.get("model")).startswith("builtin:")
     return is_ours and all(len(one.samples) == 1 for one in (*evidence.base, *evidence.head))
 
 

@@ -51,6 +51,10 @@ class Repository:
         listed = ask_git(self.root, "rev-list", "--first-parent", *revisions, "--")
         return None if listed is None else listed.split()
 
+    def current_branch(self) -> str:
+        """Empty where HEAD is detached."""
+        return ask_git(self.root, "symbolic-ref", "--quiet", "--short", "HEAD") or ""
+
     def has_edits(self) -> bool:
         """Whether a tracked file differs from HEAD."""
         return bool(ask_git(self.root, "status", "--porcelain", "--untracked-files=no"))

@@ -24,7 +24,7 @@ class MainBranch:
 
 def find_main_branch(repository: Repository, stored: MainBranch | None) -> MainBranch | None:
     """As this clone sees it, whatever is checked out. None if it knows nothing to add to `stored`."""
-    checked_out = ask_git(repository.root, "symbolic-ref", "--quiet", "--short", "HEAD") or ""
+    checked_out = repository.current_branch()
     remote_default = ask_git(repository.root, "symbolic-ref", "--quiet", "--short", "refs/remotes/origin/HEAD")
     known = stored.name if stored else ""
     names = [configured_branch(repository.root), remote_default, "main", "master", known or checked_out]

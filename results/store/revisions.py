@@ -5,7 +5,7 @@ import re
 
 from longwatch.results.errors import ResultsError
 from longwatch.results.history.ancestry import Ancestry
-from longwatch.results.history.git import Repository
+from longwatch.results.history.git import Repository, ask_git
 from longwatch.results.project import folder_project
 from longwatch.results.records import Commit
 from longwatch.results.store.reader import Store
@@ -34,11 +34,23 @@ def project_repository(store: Store) -> Repository | None:
 
 
 def open_branch(location: str | None, project: str | None, branch: str | None) -> Store:
-    """A store whose history follows `branch`, which need not be measured itself, or else the main branch."""
+    """A store whose history follows `branch`, which need not be measured itself, or else `on_current_branch`."""
     store = Store.open(location, project)
-    if branch is None:
+    return on_current_branch(store) if branch is None else _on_branch(store, branch, project_repository(store))
+
+
+def on_current_branch(store: Store) -> Store:
+    """Follows the checked-out branch where that has results of its own, and otherwise the main branch."""
+    main = store.main_branch
+    elsewhere = store.run_ids.keys() - store.line_position.keys()
+    repository = project_repository(store) if elsewhere and main and main.name else None
+    if not (main and repository and repository.resolve("HEAD")) or repository.current_branch() == main.name:
         return store
-    repository = project_repository(store)
+    own = ask_git(repository.root, "rev-list", "--ignore-missing", "HEAD", f"^{main.tip}", "--") or ""
+    return store if elsewhere.isdisjoint(own.split()) else _on_branch(store, "HEAD", repository)
+
+
+def _on_branch(store: Store, branch: str, repository: Repository | None) -> Store:
     tip = resolve(store, branch, repository)
     # Git may know commits that the database does not. They count for this reading alone.
     from_git = repository.commits_spanning([*store.run_ids, tip.hash])[::-1] if repository else []
@@ -52,7 +64,9 @@ def open_branch(location: str | None, project: str | None, branch: str | None) -
 
 def line_notes(store: Store) -> list[str]:
     """What the line leaves out of the measured commits."""
-    graph, notes = store.graph, []
+    graph, main, notes = store.graph, store.main_branch, []
+    if main and main.name and store.tip and store.tip != main.tip:
+        notes.append(f"This is the history of {Commit(store.tip).short}, not of the stored {main.name}.")
     if graph.leaves_first_parents:
         notes.append("Most measured commits are on merged branches, so the history runs through those.")
     if count := len(graph.merged):

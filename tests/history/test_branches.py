@@ -129,6 +129,10 @@ def test_a_pull_request_raises_no_alert_on_the_main_branch(team, capsys, checked
     slow, *_ = team.work(2, 2, 2)
     team.git("checkout", *(trunk if word == "main" else word for word in checked_out))
     assert team.alerts() == []
+    code, commits, notes = regressions(capsys)
+    is_on_it = "feature" in checked_out
+    assert (code, commits, f"not of the stored {trunk}" in notes) == (is_on_it, [slow.hash] * is_on_it, is_on_it)
+    assert main(["notify", "--dry-run"]) == 0 and capsys.readouterr().out == ""
     code, commits, notes = regressions(capsys, "--branch", trunk)
     assert (code, commits) == (0, []) and "other branches: 3" in notes
     team.git("checkout", "feature")

@@ -211,10 +211,10 @@ def test_a_busy_base_does_not_excuse_a_head_that_is_slower_still(stored):
     assert stored.compare().counts == {"regressed": 12}
 
 
-def test_our_own_peak_memory_is_known_to_repeat_so_one_run_shows_five_percent(stored):
-    ours = replace(MEMORY, benchmark="inference.peak_memory", name="ours", version="1")
-    stored.history({one: [(100e6,), (105e6,)] for one in (ours, MEMORY)})
-    assert verdicts(stored.compare()) == {"ours": "regressed", "peak_memory": "unchanged"}
+@pytest.mark.parametrize(("model", "verdict"), [("builtin:tiny", "regressed"), ("some/checkpoint", "unchanged")])
+def test_one_run_shows_five_percent_more_memory_only_where_the_peak_is_known_to_repeat(stored, model, verdict):
+    stored.history({replace(MEMORY, params={"model": model}): [(100e6,), (105e6,)]})
+    assert verdicts(stored.compare()) == {"peak_memory": verdict}
 
 
 @pytest.mark.parametrize(("source", "has_suite"), [("asv", True), ("asv", False), ("load", True)])

@@ -53,11 +53,11 @@ def report(
     from longwatch.dashboard.snapshot import Snapshot
     from longwatch.measure.console import say
     from longwatch.results.settings import Settings
-    from longwatch.results.store import Store
+    from longwatch.results.store.revisions import open_branch
 
     if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
         raise ResultsError(f"--output {str(output)!r} is not the name of an HTML file; give one such as report.html")
-    snapshot = Snapshot(Store.open(db, project), Settings.load(), timedelta(hours=stale_after))
+    snapshot = Snapshot(open_branch(db, project, None), Settings.load(), timedelta(hours=stale_after))
     warn_of_patterns(db)
 
     from longwatch.dashboard.report import write_report  # Late, so that bad input need not wait for Dash.

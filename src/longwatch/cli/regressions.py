@@ -14,7 +14,11 @@ from longwatch.results.errors import ResultsError
 from longwatch.results.reports.text import one_line
 
 Branch = Annotated[
-    str | None, Option(metavar="REVISION", help="The branch to follow. Default: the project's main branch.")
+    str | None,
+    Option(
+        metavar="REVISION",
+        help="The branch to follow. Default: the current one if it has results, or else main.",
+    ),
 ]
 AlertCommit = Annotated[str, Argument(metavar="COMMIT", help="The commit that the alert names.")]
 Note = Annotated[str, Option(metavar="TEXT", help="Why, for whoever reads the alert next.")]
