@@ -95,7 +95,9 @@ def gap_and_packages(alert: Alert) -> list[str]:
     facts = []
     if alert.unmeasured:
         names = ", ".join(commit.short for commit in alert.unmeasured[:8]) + ", …" * (len(alert.unmeasured) > 8)
-        facts.append(f"The cause may also be in the {len(alert.unmeasured)} unmeasured between: {names}.")
+        # A drift may have begun at a measured commit too.
+        which = "" if any(shift.drift_end for shift in alert.shifts) else " unmeasured"
+        facts.append(f"The cause may also be in the {len(alert.unmeasured)}{which} between: {names}.")
     if alert.package_changes:
         facts.append(f"Package versions changed: {'; '.join(alert.package_changes)}.")
     return facts
