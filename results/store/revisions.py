@@ -2,10 +2,12 @@
 
 import math
 import re
+from contextlib import suppress
 
 from longwatch.results.errors import ResultsError
 from longwatch.results.history.ancestry import Ancestry
 from longwatch.results.history.git import Repository, ask_git
+from longwatch.results.history.main_branch import find_main_branch
 from longwatch.results.project import folder_project
 from longwatch.results.records import Commit
 from longwatch.results.store.reader import Store
@@ -42,12 +44,28 @@ def open_branch(location: str | None, project: str | None, branch: str | None) -
 def on_current_branch(store: Store) -> Store:
     """Follows the checked-out branch where that has results of its own, and otherwise the main branch."""
     main = store.main_branch
+    if main and main.seen_at is None:
+        return _off_a_side_branch(store, main.tip)
     elsewhere = store.run_ids.keys() - store.line_position.keys()
     repository = project_repository(store) if elsewhere and main and main.name else None
-    if not (main and repository and repository.resolve("HEAD")) or repository.current_branch() == main.name:
+    if not (main and repository and repository.resolve("HEAD")):
         return store
-    own = ask_git(repository.root, "rev-list", "--ignore-missing", "HEAD", f"^{main.tip}", "--") or ""
-    return store if elsewhere.isdisjoint(own.split()) else _on_branch(store, "HEAD", repository)
+    own = (ask_git(repository.root, "rev-list", "--ignore-missing", "HEAD", f"^{main.tip}", "--") or "").split()
+    if repository.current_branch() == main.name:
+        # A merge since the last run counts. A clone that still has abandoned commits does not.
+        is_ahead = main.past_tips.isdisjoint(own) and repository.merge_base("HEAD", main.tip) == main.tip
+        own = own if is_ahead else []
+    return store if elsewhere.isdisjoint(own) else _on_branch(store, "HEAD", repository)
+
+
+def _off_a_side_branch(store: Store, tip: str) -> Store:
+    """Format 0001 stored the tip of whatever was checked out. The next run mends that, and until then git does."""
+    repository = project_repository(store)
+    main = find_main_branch(repository, None) if repository and repository.resolve(tip) else None
+    if repository and main and main.name == repository.current_branch() and repository.merge_base(main.tip, tip) != tip:
+        with suppress(ResultsError):  # It may have no results at all.
+            return _on_branch(store, main.tip, repository)
+    return store
 
 
 def _on_branch(store: Store, branch: str, repository: Repository | None) -> Store:

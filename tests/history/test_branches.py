@@ -1,6 +1,8 @@
 """Histories in real git repositories, through the command line."""
 
 import json
+import sqlite3
+from contextlib import closing
 from itertools import permutations
 
 import pytest
@@ -138,6 +140,51 @@ def test_a_pull_request_raises_no_alert_on_the_main_branch(team, capsys, checked
     team.git("checkout", "feature")
     team.work(None)
     assert regressions(capsys, "--branch", "feature")[:2] == (1, [slow.hash])
+
+
+@pytest.mark.parametrize("how", ["--ff-only", "--no-ff"])
+def test_a_measured_branch_alerts_on_the_main_branch_as_soon_as_it_is_merged(team, capsys, how):
+    team.work(1, 1)
+    team.git("checkout", "-b", "feature")
+    slow, _ = team.work(2, 2)
+    team.git("checkout", "main")
+    assert team.alerts() == []
+    team.git("merge", how, "feature", "-m", "Merge feature")
+    assert regressions(capsys)[:2] == (1, [slow.hash])
+
+
+@pytest.mark.parametrize("replacement", [[], [1]])
+def test_a_main_branch_that_still_has_abandoned_commits_is_not_followed(team, capsys, replacement):
+    _, good, slow = team.work(1, 1, 2)
+    assert team.alerts() == [(slow.hash, "confirmed")]
+    team.git("reset", "--hard", good.hash)
+    team.work(*replacement)
+    assert team.alerts() == []
+    team.git("reset", "--hard", slow.hash)
+    assert regressions(capsys)[:2] == (0, [])
+
+
+def test_an_older_database_whose_last_run_was_on_a_side_branch_shows_the_checked_out_one(team, capsys):
+    team.work(1, 1)
+    team.git("branch", "feature")
+    [slow] = team.work(2)
+    team.git("checkout", "feature")
+    [slower] = team.work(3)
+    team.alerts()
+    with closing(sqlite3.connect(team.stored.path)) as connection, connection:
+        connection.execute("UPDATE projects SET tip = ?, tip_at = NULL, branch = NULL, past_tips = NULL", [slower.hash])
+    assert regressions(capsys)[:2] == (1, [slower.hash])
+    team.git("checkout", "main")
+    assert regressions(capsys)[:2] == (1, [slow.hash])
+
+
+def test_a_drift_does_not_call_measured_commits_unmeasured(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows = [f"v{index},parse,{(100 + index) * noise},ms" for index, noise in enumerate(noisy([1] * 30, 0.004))]
+    (tmp_path / "creep.csv").write_text("\n".join(["commit,benchmark,value,unit", *rows]))
+    assert main(["import", "creep.csv"]) == 0 and main(["regressions", "--format", "markdown"]) == 1
+    report = capsys.readouterr().out
+    assert "slow drift" in report and "The cause may also be" in report and "unmeasured" not in report
 
 
 @pytest.mark.parametrize(
