@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, redirect_stdout
 from typing import Any, Self
-from unittest.mock import patch
 
+from asv import util
 from asv.console import log
 from asv.environment import ExistingEnvironment
 from asv.plugin_manager import plugin_manager
@@ -24,7 +24,7 @@ from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment, 
 from longwatch.measure.runner.checkouts.project import AsvProject
 from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.orphans import no_orphans
-from longwatch.measure.runner.patching import with_variables
+from longwatch.measure.runner.patching import patched, with_variables
 from longwatch.measure.runner.plan import Task
 from longwatch.measure.runner.worker.messages import Outcome, Request, Selection
 from longwatch.measure.runner.worker.pool import Workers, check_selection
@@ -56,7 +56,7 @@ class Session:
         logging.getLogger("alembic").setLevel(logging.WARNING)  # asv prints every library's INFO records
         self._exits.enter_context(self.project.locked())
         self._exits.enter_context(no_orphans())
-        self._exits.enter_context(patch("asv.util.write_json", write_json))
+        self._exits.enter_context(patched(util, write_json=write_json))
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:

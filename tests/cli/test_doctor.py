@@ -49,7 +49,7 @@ def test_a_problem_exits_2_and_the_other_checks_still_run(location, capsys, monk
     assert main(["doctor", "--seconds", "0"]) == 2
 
     out = capsys.readouterr().out
-    assert f"problem  database  {location} is not a SQLite database\n" in out
+    assert f"problem  database  {location} is not a SQLite database, or its start is damaged\n" in out
     assert f"ok       engine    torch {metadata.version('torch')}" in out
     assert "Fix: set LONGWATCH_CACHE to a writable folder" in out
 
