@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any, Generic, NoReturn, Self, TypeVar
+from typing import Any, Generic, NoReturn, Self, TypeVar, cast
 
 Request = TypeVar("Request")
 Reply = TypeVar("Reply")
@@ -81,7 +81,7 @@ class Child(Generic[Request, Reply]):
                 os.dup2(output, 2)
                 _run(partial(serve, theirs), parent_pid)
         if not fork:
-            self._send(serve)
+            self.send(cast(Request, serve))  # the first message, which `run_spawned` takes
 
     def __enter__(self) -> Self:
         return self
@@ -90,7 +90,8 @@ class Child(Generic[Request, Reply]):
         self.close()
 
     def send(self, request: Request) -> None:
-        self._send(request)
+        with contextlib.suppress(ConnectionError):  # `receive` says how the child died
+            self._pipe.send(request)
 
     def receive(self, watch: Callable[[], None] = lambda: None) -> Reply:
         """The next message. `watch` is called twice a second meanwhile, and may raise to give up."""
@@ -125,10 +126,6 @@ class Child(Generic[Request, Reply]):
             self._kill()
         self._pipe.close()
         self._output.close()
-
-    def _send(self, message: object) -> None:
-        with contextlib.suppress(ConnectionError):  # `receive` says how the child died
-            self._pipe.send(message)
 
     def _has_ended(self, wait_options: int) -> bool:
         if self._exit_code is None:

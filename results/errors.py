@@ -1,6 +1,6 @@
 """What can go wrong with results. Each message is one line that names the cause and the fix."""
 
-import errno
+from longwatch.files import FULL_DISK_FIX, is_disk_full
 
 DAMAGED = "is damaged and was left as it is; restore a backup, or try sqlite3's .recover"
 
@@ -26,5 +26,4 @@ class LockedError(DatabaseError):
 
 def error_line(error: Exception) -> str:
     """The error's message on one line. The system's word for a full disk gets its fix."""
-    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return " ".join(str(error).split()) + ("; free some space and try again" if is_full else "")
+    return " ".join(str(error).split()) + (f"; {FULL_DISK_FIX}" if is_disk_full(error) else "")

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+FULL_DISK_FIX = "free some space and try again"
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -43,7 +45,10 @@ def write_whole(path: str | os.PathLike[str], text: str) -> None:
         draft.write_text(text, encoding="utf-8")
 
 
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
 def cause_and_fix(error: OSError, other_fix: str) -> str:
     """On a full disk, another name would not help."""
-    is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    return f"{error.strerror}; {'free some space and try again' if is_full else other_fix}"
+    return f"{error.strerror}; {FULL_DISK_FIX if is_disk_full(error) else other_fix}"

@@ -12,12 +12,12 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from longwatch.measure.installed import PACKAGE
 from longwatch.measure.runner.worker.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome
 from longwatch.results.history.git import Repository
 from longwatch.results.records import Kind, Measurement, Metric, Status
 from longwatch.results.settings import TIMED_KINDS
 
-_PACKAGE = "longwatch"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -49,8 +49,8 @@ def run_cell(
 
     suite = folder.load("suite")
     try:
-        if checkout and not (checkout.source / _PACKAGE).is_dir():
-            raise suite.Unsupported(f"this commit has no {_PACKAGE} package")
+        if checkout and not (checkout.source / PACKAGE).is_dir():
+            raise suite.Unsupported(f"this commit has no {PACKAGE} package")
         with _package_of(checkout):
             readings = folder.load("execution").execute(cell, suite.Bench(num_samples, wait_turn))
         cpu_wait = median(cpu_waits or [0])
@@ -81,7 +81,7 @@ def _package_of(checkout: Checkout | None) -> Iterator[None]:
 
 
 def _loaded_modules() -> list[str]:
-    return [name for name in list(sys.modules) if name.partition(".")[0] == _PACKAGE]
+    return [name for name in list(sys.modules) if name.partition(".")[0] == PACKAGE]
 
 
 def _prove_origin(checkout: Checkout) -> None:

@@ -70,7 +70,7 @@ def compare(
             "db": None if db == os.environ.get("LONGWATCH_DB") else hide_passwords(db or ""),
         }
         comparison = with_next_step(compare_commits(store, *commits, settings, bench), store, flags)
-    warn_of_patterns(db)
+    warn_of_patterns(db if run else store.database)
     print(render_comparison(comparison, output_format, show_all=show_all))
     if comparison.exit_code == 2:
         raise ResultsError("nothing to judge: no series has a value at both commits; measure both on one machine")

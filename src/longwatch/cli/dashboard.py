@@ -58,7 +58,7 @@ def report(
     if output.suffix.lower() not in (".html", ".htm") or output.is_dir():
         raise ResultsError(f"--output {str(output)!r} is not the name of an HTML file; give one such as report.html")
     snapshot = Snapshot(open_branch(db, project, None), Settings.load(), timedelta(hours=stale_after))
-    warn_of_patterns(db)
+    warn_of_patterns(snapshot.store.database)
 
     from longwatch.dashboard.report import write_report  # Late, so that bad input need not wait for Dash.
 

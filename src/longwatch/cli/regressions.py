@@ -49,7 +49,7 @@ def regressions(
 
     settings = Settings.load(threshold=threshold)
     store = open_branch(db, project, branch)
-    warn_of_patterns(db)
+    warn_of_patterns(store.database)
     found = find_regressions(store, settings, bench=bench, progress=_progress)
     if not found.num_series:
         raise ResultsError(f"nothing to judge: project {store.project} has no measurements that can alert")
@@ -107,7 +107,7 @@ def _decide(
     from longwatch.results.store.revisions import open_branch
 
     store = open_branch(db, project, branch)
-    warn_of_patterns(db)
+    warn_of_patterns(store.database)
     alert = find_alert(store, commit, _progress)
     decision = decide(store, alert, accepted=accepted, note=note, kinds=[kind.lower() for kind in kinds or ()])
     done = "Accepted" if accepted else "Reopened"
