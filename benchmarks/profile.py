@@ -11,7 +11,7 @@ from typing import Any
 
 from .cost import estimated_s
 from .suite import Param, Params, SettingsError, Suite
-from .suites import SUITES
+from .suites import ENGINE_PARAMS, SUITES
 
 BUILT_IN = Path(__file__).parent / "profiles"
 MAX_CELLS = 2000
@@ -91,11 +91,12 @@ def _expand(suite: Suite, grid: object, model: object, folder: Path) -> Iterator
     where = f"[[{suite.name}]]"
     if not isinstance(grid, dict):
         raise SettingsError(f"{suite.name} must be a table: write {where} on a line of its own.")
-    names = [param.name for param in suite.params]
+    params = (*suite.params, *(ENGINE_PARAMS if suite.longest_request else ()))
+    names = [param.name for param in params]
     shared = {"model": _model_name(grid.get("model", model), folder)} if suite.longest_request else {}
     _refuse_unknown_keys(grid, [*shared, *names], where)
     axes = []
-    for param in suite.params:
+    for param in params:
         values = grid.get(param.name, param.default)
         if values is None or values == []:
             raise SettingsError(f"{where} needs a value for {param.name}.")
@@ -103,7 +104,9 @@ def _expand(suite: Suite, grid: object, model: object, folder: Path) -> Iterator
     if math.prod(map(len, axes)) > MAX_CELLS:
         raise SettingsError(f"{where} has over {MAX_CELLS} cells: vary one setting a table.")
     for combination in itertools.product(*axes):
-        yield ProfileCell(suite, shared | dict(zip(names, combination, strict=True)))
+        chosen = zip(params, combination, strict=True)
+        named = {param.name: value for param, value in chosen if param in suite.params or value != param.default}
+        yield ProfileCell(suite, shared | named)
 
 
 def _model_name(model: object, folder: Path) -> str:

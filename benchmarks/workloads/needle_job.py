@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from statistics import fmean
 
 from ..suite import Bench, Params, Reading, Unsupported
-from ..suites import NEEDLE_DEPTHS
+from ..suites import NEEDLE_DEPTHS, engine_arguments
 from .needle.engine import ask, engine_options, warm_up
 from .needle.plan import Job, Question, Reply, Settings
 from .needle.prompts import round_prompts
@@ -17,7 +17,7 @@ def measure(params: Params, bench: Bench) -> dict[str, Reading]:
         raise Unsupported(f"this commit has no {settings.model}")
     questions = [Question(params["context_length"], depth, 0) for depth in NEEDLE_DEPTHS]
     job = Job(settings, questions, params["offload"] == "on")
-    llm = new_engine(settings.model, **engine_options(job))
+    llm = new_engine(settings.model, **engine_options(job), **engine_arguments(params))
     prompts = list(round_prompts(job, 0, llm.get_tokenizer()))
     warm_up(llm, job, prompts[0].token_ids)
     replies: list[Reply] = []

@@ -13,6 +13,7 @@ from longwatch.kernels.ops import load_backend
 
 from ..prose import prose
 from ..suite import Params, Reading, Unsupported, WrongOutput
+from ..suites import engine_arguments
 from .device import clock_s, peak_memory_bytes
 from .output_check import Shapes, output_error
 
@@ -21,12 +22,13 @@ _MAX_CHARACTERS_A_TOKEN = 8
 
 class Rig:
     def __init__(self, params: Params, max_length: int, pool_sequences: float, **options: Any) -> None:
-        """The engine takes the cell's model, attention, KV type and chunk size, and then `options`.
+        """The engine takes the cell's model, attention, KV type, chunk size and engine arguments, and then `options`.
 
         Its pool holds `pool_sequences` of `max_length` tokens. Left to itself, it would take most of a GPU.
         """
         names = {"attn_type": "attn_type", "kv_cache_dtype": "kv_cache_dtype", "chunk_size": "max_num_batched_tokens"}
         options |= {option: params[name] for name, option in names.items() if name in params}
+        options |= engine_arguments(params)
         block_size = inspect.signature(LLM).parameters["block_size"].default
         num_blocks = int(math.ceil(max_length / block_size) * max(pool_sequences, 1))
         self.llm = new_engine(params["model"], max_model_len=max_length, num_kv_blocks=num_blocks, **options)

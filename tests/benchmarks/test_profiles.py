@@ -37,6 +37,17 @@ def test_lists_multiply_within_a_table_and_repeated_cells_count_once(tmp_path):
     assert sizes == [(8, 1), (8, 2), (4, 1), (4, 2), (16, 1)]
 
 
+def test_an_engine_argument_is_named_only_where_it_is_not_the_default(tmp_path):
+    text = MODEL + "[[soak]]\nrequests_per_sample = 8\n"
+
+    (plain,) = read(tmp_path, text).cells
+    one, two = read(tmp_path, text + "tensor_parallel_size = [1, 2]").cells
+
+    assert one == plain and two.params == {**plain.params, "tensor_parallel_size": 2}
+    with pytest.raises(SettingsError, match="unknown key 'tensor_parallel_size'"):
+        read(tmp_path, "[[kernel_decode]]\ncontext_length = 8\ntensor_parallel_size = 2")
+
+
 def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     text = MODEL + "[inference]\ncontext_length = 8\n"
 
