@@ -12,7 +12,7 @@ from longwatch.kernels.indexer import Indexer
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex, Sparsity
-from longwatch.kernels.weight import Weight
+from longwatch.kernels.weight import Matrix, Weight
 
 BACKENDS = ("cpu", "triton", "reference")
 
@@ -46,8 +46,11 @@ class Backend(Protocol):
     def activation_dtype(self, dtype: torch.dtype) -> torch.dtype:
         """The type of the activations of a model that was asked to run in `dtype`."""
 
-    def pack_weight(self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Weight:
-        """Prepare weight [out, in] and bias [out], already on their device, for a model in `dtype`."""
+    def pack_weight(self, weight: Matrix, bias: Tensor | None, dtype: torch.dtype) -> Weight:
+        """Prepare weight [out, in] and bias [out], already on their device, for a model in `dtype`.
+
+        A quantised matrix stays packed. Only `linear` takes one, and multiplies by what its `dequantise` gives.
+        """
 
     def embed(self, token_ids: Tensor, weight: Weight) -> Tensor:
         """[T] -> those rows of the weight, [T, in]."""

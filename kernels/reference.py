@@ -11,7 +11,7 @@ from longwatch.kernels.fp8 import dequantise, quantise
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex, Sparsity
-from longwatch.kernels.weight import Weight
+from longwatch.kernels.weight import Matrix, Weight
 
 MAX_CAPTURED_ROWS = 0
 step_memory = nullcontext
@@ -25,7 +25,9 @@ def activation_dtype(dtype: torch.dtype) -> torch.dtype:
     return dtype
 
 
-def pack_weight(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Weight:
+def pack_weight(weight: Matrix, bias: Tensor | None, dtype: torch.dtype) -> Weight:
+    if not isinstance(weight, Tensor):
+        weight = weight.dequantise()
     return Weight(weight.to(dtype), None if bias is None else bias.to(dtype), len(weight))
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from longwatch.engine.errors import EngineError
 from longwatch.engine.models.model_source import ModelSource
+from longwatch.kernels.weight import Matrix
 
 
 class Checkpoint:
@@ -29,6 +30,13 @@ class Checkpoint:
 
     def __contains__(self, name: str) -> bool:
         return name in self._unread
+
+    def has_matrix(self, layer: str) -> bool:
+        return f"{layer}.weight" in self
+
+    def matrix(self, layer: str, out_features: int, in_features: int) -> Matrix:
+        """The matrix of a linear layer, such as "lm_head", in whichever format it is stored."""
+        return self.take(f"{layer}.weight", out_features, in_features)
 
     def take(self, name: str, *shape: int) -> Tensor:
         if name not in self._unread:

@@ -11,7 +11,7 @@ from longwatch.kernels.cpu.jit import Kernel
 from longwatch.kernels.cpu.product import product, product_bf16, product_f16
 from longwatch.kernels.cpu.simd import LANES, address_of, floats, load, store
 from longwatch.kernels.cpu.storage import BF16, F16, F32, KINDS, item_bytes, read_bf16_weights, read_f16_weights
-from longwatch.kernels.weight import Weight
+from longwatch.kernels.weight import Matrix, Weight
 
 # A work item is up to ROWS x PANELS. DEPTH of one panel fits the first-level cache, and of the rows the second.
 ROWS, PANELS, DEPTH = 144, 6, 288
@@ -30,8 +30,10 @@ class LinearJob(NamedTuple):
     bias: int  # 0 for none
 
 
-def pack_weight(weight: Tensor, bias: Tensor | None, dtype: torch.dtype) -> Weight:
+def pack_weight(weight: Matrix, bias: Tensor | None, dtype: torch.dtype) -> Weight:
     """Lay the weight out as [panels, in, LANES], so that a product reads it front to back."""
+    if not isinstance(weight, Tensor):
+        weight = weight.dequantise()
     out_features = len(weight)
     if dtype != torch.float32 or weight.dtype not in (torch.bfloat16, torch.float16):
         weight = weight.to(dtype)
