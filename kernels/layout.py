@@ -49,6 +49,9 @@ class Layout:
     # that cuts the context is a multiple of the key block.
     keys: range
     sparse_runs: Sequence[tuple[range, dict[int, Any] | None]] = ()  # each chunk's sparse tile starts and `carried`
+    # A sliding window: a query sees only the last so many keys, its own included. The tables need not cover the keys
+    # before a tile's first query's window. There are no sparse tiles then.
+    window: int | None = None
 
     def only_sparse(self, tiles: slice, stop: int) -> "Layout":
         """For probing with some of the sparse tiles, of which the furthest ends at `stop`."""

@@ -65,10 +65,16 @@ class Backend(Protocol):
         """Add multiplier * x to residual [T, N] in place, and return the normalised sum."""
 
     def rope(self, q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> None:
-        """Rotate q [T, H, D] and k [T, G, D] in place, pairing i with i + D/2. cos and sin are float32 [T, D/2]."""
+        """Rotate the first R of each head of q [T, H, D] and k [T, G, D] in place, pairing i with i + R/2.
+
+        cos and sin are float32 [T, R/2].
+        """
 
     def gated_silu(self, gate_up: Tensor) -> Tensor:
         """[T, 2N] -> silu(first half) * second half, [T, N]."""
+
+    def gated_gelu(self, gate_up: Tensor) -> Tensor:
+        """The same with GELU, in its tanh approximation."""
 
     def write_kv(self, k: Tensor, v: Tensor, kv: PagedKV, slots: Tensor) -> None:
         """Store k and v [T, G, D] in their slots, quantised if the cache is."""
@@ -98,6 +104,9 @@ class Backend(Protocol):
         Returns the output [T, H, D] and the float32 log-sum-exp of the scores [T, H], with which results over
         several `layout.keys` merge. A query that sees no key gets 0 and -inf.
         """
+
+    def apply_sinks(self, output: Tensor, log_sum: Tensor, sinks: Tensor) -> None:
+        """Scale attention's output in place, as if each softmax had one more logit, its head's of float32 sinks [H]."""
 
 
 def default_backend(device: torch.device) -> str:

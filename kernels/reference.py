@@ -41,7 +41,7 @@ def linear(x: Tensor, weight: Weight) -> Tensor:
 
 def rms_norm(x: Tensor, gain: Tensor, eps: float) -> Tensor:
     wide = x.float()
-    return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)).to(x.dtype) * gain
+    return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)).to(x.dtype).mul_(gain)
 
 
 def add_rms_norm(residual: Tensor, x: Tensor, multiplier: float, gain: Tensor, eps: float) -> Tensor:
@@ -50,7 +50,7 @@ def add_rms_norm(residual: Tensor, x: Tensor, multiplier: float, gain: Tensor, e
 
 def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> None:
     cos, sin = cos[:, None], sin[:, None]
-    for heads in (q, k):
+    for heads in (q[..., : 2 * cos.shape[-1]], k[..., : 2 * cos.shape[-1]]):
         low, high = heads.float().chunk(2, -1)
         heads.copy_(torch.cat([low * cos - high * sin, high * cos + low * sin], -1))
 
@@ -58,6 +58,11 @@ def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> None:
 def gated_silu(gate_up: Tensor) -> Tensor:
     gate, up = gate_up.chunk(2, -1)
     return functional.silu(gate) * up
+
+
+def gated_gelu(gate_up: Tensor) -> Tensor:
+    gate, up = gate_up.chunk(2, -1)
+    return functional.gelu(gate, approximate="tanh") * up
 
 
 def write_kv(k: Tensor, v: Tensor, kv: PagedKV, slots: Tensor) -> None:
@@ -102,12 +107,17 @@ def attention(
     return output, log_sum
 
 
+def apply_sinks(output: Tensor, log_sum: Tensor, sinks: Tensor) -> None:
+    output.mul_(torch.sigmoid(log_sum - sinks)[..., None])
+
+
 def _causal_logits(
     q: Tensor, kv: PagedKV, layout: Layout, scale: float, tile: list[int]
 ) -> tuple[Tensor, Tensor, Tensor]:
     """A tile's logits [H, queries, keys], with the values [keys, H, D] and the positions of those keys."""
     table, row, position, length = tile
-    visible = range(layout.keys.start, min(layout.keys.stop, position + length))
+    window = layout.window or position + length
+    visible = range(max(layout.keys.start, position - window + 1), min(layout.keys.stop, position + length))
     key_positions = visible.start + torch.arange(len(visible), device=q.device)
     blocks, offsets = layout.block_tables[table + key_positions // kv.block_size], key_positions % kv.block_size
 
@@ -118,8 +128,9 @@ def _causal_logits(
         return vectors.float().repeat_interleave(q.shape[1] // kv.num_kv_heads, 1)
 
     logits = scale * torch.einsum("qhd,khd->hqk", q[row : row + length].float(), read(kv.keys, kv.key_scales))
-    future = key_positions > torch.arange(position, position + length, device=q.device)[:, None]
-    return logits.masked_fill(future, -torch.inf), read(kv.values, kv.value_scales), key_positions
+    distances = torch.arange(position, position + length, device=q.device)[:, None] - key_positions
+    hidden = (distances < 0) | (distances >= window)
+    return logits.masked_fill(hidden, -torch.inf), read(kv.values, kv.value_scales), key_positions
 
 
 def _kept(index: SparseIndex, tile: int, key_positions: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -59,7 +59,7 @@ class Setup:
 
 
 MAIN = Setup("bfloat16", "fp8_e4m3", 128)
-OTHER_FP8 = Setup("float16", "fp8_e5m2", 24, "dense|write")
+OTHER_FP8 = Setup("float16", "fp8_e5m2", 24, "dense_prefill$|write")
 MATRICES = {
     "main": [MAIN, OTHER_FP8],
     # Also each prefill tiling where it needs most shared memory.
@@ -100,6 +100,8 @@ class OfflineCard(Target):
     def dispatch(self, kernel: Any, grid: tuple[int], args: tuple[Any, ...], options: dict[str, int]) -> None:
         name = kernel.__name__ + ("+add" if kernel.__name__ == "normalise_rows" and args[1] is not None else "")
         name += "+logits" if name == "score_blocks" and args[kernel.arg_names.index("key_block")] == 1 else ""
+        name += "+gelu" if name == "gate_rows" and args[-1] else ""
+        name += "+window" if any(getattr(arg, "window", 0) for arg in args) else ""
         if re.search(self.wanted, name):
             binary = kernel.run(*args, grid=grid, warmup=True, **options)
             self.binaries.setdefault(name, {})[binary.hash] = binary
@@ -137,8 +139,11 @@ def run_layer(card: Target, setup: Setup, step: list[tuple[int, int, int]]) -> N
         backend.score_key_blocks(q, kv, layout, 0.1, sparsity, scores, card)
         backend.score_key_blocks(q, kv, layout, 0.1, logits, empty_scores(layout, 32, logits, 1), card)
         index = SparseIndex.from_mask(sparsity.key_block, scores[:, :, 0] < 0)
-    backend.attention(q, kv, layout, 0.1, index, card)
-    backend.gated_silu(torch.empty(tokens, 2 * 14336, dtype=dtype), card)
+    backend.apply_sinks(*backend.attention(q, kv, layout, 0.1, index, card), torch.empty(32), card)
+    windowed = build_layout([replace(chunk, sparse=range(0)) for chunk in chunks], BLOCK_SIZE)
+    backend.attention(q, kv, replace(windowed, window=1024), 0.1, None, card)
+    for gate in (backend.gated_silu, backend.gated_gelu):
+        gate(torch.empty(tokens, 2 * 14336, dtype=dtype), card)
 
 
 def compile_binaries(arch: int, setup: Setup) -> OfflineCard:

@@ -6,7 +6,7 @@ from torch import Tensor
 from longwatch.kernels.cpu.buffers import empty, step_memory
 from longwatch.kernels.cpu.decode import attend_singles
 from longwatch.kernels.cpu.matmul import embed, linear, pack_weight
-from longwatch.kernels.cpu.pointwise import add_rms_norm, gated_silu, rms_norm, rope, write_kv
+from longwatch.kernels.cpu.pointwise import add_rms_norm, apply_sinks, gated_gelu, gated_silu, rms_norm, rope, write_kv
 from longwatch.kernels.cpu.prefill import attend_tiles, score_key_blocks
 from longwatch.kernels.cpu.recording import MAX_CAPTURED_ROWS, capture
 from longwatch.kernels.layout import Layout
@@ -22,6 +22,7 @@ def activation_dtype(dtype: torch.dtype) -> torch.dtype:
 def attention(
     q: Tensor, kv: PagedKV, layout: Layout, scale: float, index: SparseIndex | None = None
 ) -> tuple[Tensor, Tensor]:
+    assert layout.window is None
     out, log_sum = empty(*q.shape), empty(*q.shape[:2])
     if layout.dense.count:
         attend_tiles(q, kv, layout, scale, layout.dense, None, out, log_sum)

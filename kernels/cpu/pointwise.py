@@ -1,4 +1,4 @@
-"""The operations that treat each token on its own: norms, RoPE, the activation and the KV write."""
+"""The operations that treat each token on its own: norms, RoPE, the activations, sinks and the KV write."""
 
 import math
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ from longwatch.kernels.fp8 import MIN_SCALE
 from longwatch.kernels.paged import PagedKV
 
 ELEMENT_WORK = 8  # an element here takes about as long as so many multiply-adds of a product
+GELU_LINEAR = math.sqrt(8 / math.pi)
+GELU_CUBIC = 0.044715 * GELU_LINEAR
 
 
 def token_stride(heads: Tensor) -> int:
@@ -87,14 +89,16 @@ class RopeJob(NamedTuple):
     num_kv_heads: int
     cos: int
     sin: int
-    half: int
+    half: int  # of the rotated part of a head
+    head_dim: int
 
 
 def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> None:
     num_tokens, num_heads, head_dim = q.shape
-    assert cos.shape == sin.shape == (num_tokens, head_dim // 2)
+    half = cos.shape[1]
+    assert cos.shape == sin.shape == (num_tokens, half) and 2 * half <= head_dim
     queries, keys = (q.data_ptr(), token_stride(q), num_heads), (k.data_ptr(), token_stride(k), k.shape[1])
-    _rope(RopeJob(*queries, *keys, _address(cos), _address(sin), head_dim // 2), num_tokens, q.numel() * ELEMENT_WORK)
+    _rope(RopeJob(*queries, *keys, _address(cos), _address(sin), half, head_dim), num_tokens, q.numel() * ELEMENT_WORK)
 
 
 @Kernel
@@ -102,9 +106,9 @@ def _rope(job: RopeJob, token: int, scratch: Any) -> None:
     half = job.half
     for head in range(job.num_heads + job.num_kv_heads):
         if head < job.num_heads:
-            x = floats(job.q) + (token * job.q_stride + head * 2 * half)
+            x = floats(job.q) + (token * job.q_stride + head * job.head_dim)
         else:
-            x = floats(job.k) + (token * job.k_stride + (head - job.num_heads) * 2 * half)
+            x = floats(job.k) + (token * job.k_stride + (head - job.num_heads) * job.head_dim)
         for i in range(0, half, LANES):
             cos = read(floats(job.cos) + (token * half + i), half - i)
             sin = read(floats(job.sin) + (token * half + i), half - i)
@@ -117,12 +121,21 @@ class SiluJob(NamedTuple):
     out: int
     gate_up: int
     width: int
+    as_gelu: int
 
 
 def gated_silu(gate_up: Tensor) -> Tensor:
+    return _launch_gate(gate_up, as_gelu=False)
+
+
+def gated_gelu(gate_up: Tensor) -> Tensor:
+    return _launch_gate(gate_up, as_gelu=True)
+
+
+def _launch_gate(gate_up: Tensor, as_gelu: bool) -> Tensor:
     num_tokens, width = gate_up.shape[0], gate_up.shape[1] // 2
     out = empty(num_tokens, width)
-    _silu(SiluJob(out.data_ptr(), _address(gate_up), width), num_tokens, gate_up.numel() * ELEMENT_WORK)
+    _silu(SiluJob(out.data_ptr(), _address(gate_up), width, int(as_gelu)), num_tokens, gate_up.numel() * ELEMENT_WORK)
     return out
 
 
@@ -132,8 +145,36 @@ def _silu(job: SiluJob, token: int, scratch: Any) -> None:
     row = floats(job.gate_up) + token * 2 * width
     for i in range(0, width, LANES):
         gate, up = read(row + i, width - i), read(row + (width + i), width - i)
-        divisor = splat(1) + exp(splat(0) - maximum(splat(-88), gate))
+        logit = gate
+        if job.as_gelu:  # (1 + tanh(x)) / 2 is the sigmoid of 2x
+            logit = gate * fma(gate * gate, splat(GELU_CUBIC), splat(GELU_LINEAR))
+        divisor = splat(1) + exp(splat(0) - maximum(splat(-88), logit))
         write(floats(job.out) + (token * width + i), gate / divisor * up, width - i)
+
+
+class SinksJob(NamedTuple):
+    output: int
+    log_sum: int
+    sinks: int
+    num_heads: int
+    head_dim: int
+
+
+def apply_sinks(output: Tensor, log_sum: Tensor, sinks: Tensor) -> None:
+    num_tokens, num_heads, head_dim = output.shape
+    assert log_sum.shape == (num_tokens, num_heads) and sinks.shape == (num_heads,)
+    job = SinksJob(_address(output), _address(log_sum), _address(sinks), num_heads, head_dim)
+    _apply_sinks(job, num_tokens, output.numel() * ELEMENT_WORK)
+
+
+@Kernel
+def _apply_sinks(job: SinksJob, token: int, scratch: Any) -> None:
+    for head in range(job.num_heads):
+        row, size = token * job.num_heads + head, job.head_dim
+        share = splat(1 / (1 + math.exp(floats(job.sinks)[head] - floats(job.log_sum)[row])))
+        x = floats(job.output) + row * size
+        for i in range(0, size, LANES):
+            write(x + i, read(x + i, size - i) * share, size - i)
 
 
 class WriteJob(NamedTuple):

@@ -20,7 +20,7 @@ from longwatch.kernels.reference import (
 from longwatch.kernels.sparse import SparseIndex
 from longwatch.kernels.triton.decode import attend_decode
 from longwatch.kernels.triton.plan import spec_of
-from longwatch.kernels.triton.pointwise import add_rms_norm, gated_silu, rms_norm, rope
+from longwatch.kernels.triton.pointwise import add_rms_norm, apply_sinks, gated_gelu, gated_silu, rms_norm, rope
 from longwatch.kernels.triton.prefill import attend_tiles
 from longwatch.kernels.triton.score import score_key_blocks
 from longwatch.kernels.triton.target import Target, target_of
@@ -33,7 +33,7 @@ def attention(
     """A launch for each kind of tile that the step holds."""
     assert scale > 0, "the kernels take a row's maximum before they scale it"
     target = target or target_of(q.device)
-    spec = spec_of(target, q, kv)
+    spec = spec_of(target, q, kv, layout.window)
     results = q.new_empty(q.shape), q.new_empty(q.shape[:2], dtype=torch.float32)
     if layout.dense.count:
         attend_tiles(target, spec, q, kv, layout, float(scale), None, results)

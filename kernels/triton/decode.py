@@ -29,7 +29,8 @@ def attend_decode(
     """Fill the decode tiles' rows of the results."""
     tiles, tiling = layout.decode, group_tiling(target, spec, MIN_SIDE)
     keys_stop = min(layout.keys.stop, tiles.max_stop)
-    splits = min(MAX_SPLITS, max(1, ceil_div(keys_stop - layout.keys.start, SPLIT_KEYS)))
+    num_keys = min(keys_stop - layout.keys.start, layout.window or keys_stop)
+    splits = min(MAX_SPLITS, max(1, ceil_div(num_keys, SPLIT_KEYS)))
     parts = ceil_div(spec.num_heads // spec.num_kv_heads, tiling.rows)
     batch = min(tiles.count, max(1, WORKSPACE_BYTES // (4 * spec.num_heads * splits * spec.head_dim)))
     partials = q.new_empty((batch, spec.num_heads, splits, spec.head_dim), dtype=torch.float32)
@@ -89,7 +90,10 @@ def decode_split(
     queries, factors = load_queries(q, q_stride, tl.load(fields + 1), heads, real, scale, spec)
     cache = (keys, values, key_scales, value_scales, block_tables + tl.load(fields), kv_head)
 
-    context_stop = tl.minimum(keys_stop, tl.load(fields + 2).to(tl.int32) + 1)
+    position = tl.load(fields + 2).to(tl.int32)
+    context_stop = tl.minimum(keys_stop, position + 1)
+    if spec.window:
+        keys_start = tl.maximum(keys_start, position - spec.window + 1)
     size = (tl.maximum(context_stop - keys_start - 1, 0) // (split_keys * max_splits) + 1) * split_keys
     first = keys_start + split * size
     stop = tl.minimum(context_stop, first + size)

@@ -30,6 +30,7 @@ class AttentionSpec:
     widen_once: bool  # pass widened fp8 through shared memory, on cards where the compiler would not
     operands: str  # the type of both matrix products' operands: fp16, bf16 or fp32
     precision: str  # how float32 operands are multiplied
+    window: int  # 0 for a layer that sees all keys
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def stride_multiple(*heads: Tensor) -> int:
     return gcd(16, heads[0].shape[2], *(t.stride(0) for t in heads))
 
 
-def spec_of(target: Target, q: Tensor, kv: PagedKV) -> AttentionSpec:
+def spec_of(target: Target, q: Tensor, kv: PagedKV, window: int | None = None) -> AttentionSpec:
     _, num_heads, head_dim = q.shape
     if head_dim > MAX_HEAD_DIM:
         raise ValueError(
@@ -92,6 +93,7 @@ def spec_of(target: Target, q: Tensor, kv: PagedKV) -> AttentionSpec:
         operands == "fp16" and target.arch // 10 in (8, 12) and not target.interpreted,
         operands,
         "tf32x3" if operands == "fp32" and target.arch >= 80 else "ieee",
+        window or 0,
     )
 
 

@@ -1,6 +1,6 @@
 """The operations between the matrix products, each in one launch and one pass over memory."""
 
-from math import gcd
+from math import gcd, pi, sqrt
 
 import torch
 import triton
@@ -11,6 +11,7 @@ from longwatch.kernels.triton.plan import ceil_div, power_of_two, stride_multipl
 from longwatch.kernels.triton.target import Target, target_of
 
 _ELEMENTS = 1024  # for one program, unless a single row is longer
+_GELU_FACTOR = tl.constexpr(sqrt(8 / pi))
 
 
 def rms_norm(x: Tensor, gain: Tensor, eps: float, target: Target | None = None) -> Tensor:
@@ -26,21 +27,42 @@ def add_rms_norm(
 
 def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, target: Target | None = None) -> None:
     num_tokens, num_heads, head_dim = q.shape
-    padded_half = power_of_two(head_dim // 2)
+    half = cos.shape[1]
+    padded_half = power_of_two(half)
     rows = max(1, _ELEMENTS // padded_half)
     (target or target_of(q.device)).launch(
         rotate_heads,
         ceil_div(num_tokens * num_heads, rows) + ceil_div(num_tokens * k.shape[1], rows),
         *(q, q.stride(0), k, k.stride(0), cos.contiguous(), sin.contiguous(), num_tokens),
-        *(num_heads, k.shape[1], head_dim // 2, padded_half, rows, gcd(stride_multiple(q, k), head_dim // 2)),
+        *(num_heads, k.shape[1], head_dim, half, padded_half, rows, gcd(stride_multiple(q, k), half)),
     )
 
 
 def gated_silu(gate_up: Tensor, target: Target | None = None) -> Tensor:
+    return _gate(gate_up, False, target)
+
+
+def gated_gelu(gate_up: Tensor, target: Target | None = None) -> Tensor:
+    return _gate(gate_up, True, target)
+
+
+def apply_sinks(output: Tensor, log_sum: Tensor, sinks: Tensor, target: Target | None = None) -> None:
+    assert output.is_contiguous() and log_sum.is_contiguous()
+    _, num_heads, head_dim = output.shape
+    padded = power_of_two(head_dim)
+    rows = _ELEMENTS // padded
+    (target or target_of(output.device)).launch(
+        weigh_sinks,
+        ceil_div(log_sum.numel(), rows),
+        *(output, log_sum, sinks, log_sum.numel(), num_heads, head_dim, padded, rows),
+    )
+
+
+def _gate(gate_up: Tensor, as_gelu: bool, target: Target | None) -> Tensor:
     num_tokens, width = len(gate_up), gate_up.shape[1] // 2
     output = gate_up.new_empty((num_tokens, width))
     (target or target_of(gate_up.device)).launch(
-        gate_rows, num_tokens * ceil_div(width, _ELEMENTS), gate_up.contiguous(), output, width, _ELEMENTS
+        gate_rows, num_tokens * ceil_div(width, _ELEMENTS), gate_up.contiguous(), output, width, _ELEMENTS, as_gelu
     )
     return output
 
@@ -100,6 +122,7 @@ def rotate_heads(
     num_tokens: tl.int64,
     num_heads: tl.constexpr,
     num_kv_heads: tl.constexpr,
+    head_dim: tl.constexpr,
     half: tl.constexpr,
     padded_half: tl.constexpr,
     rows: tl.constexpr,
@@ -109,10 +132,10 @@ def rotate_heads(
     program = tl.program_id(0).to(tl.int64)
     q_programs = (num_tokens * num_heads + rows - 1) // rows
     if program < q_programs:
-        _rotate(q, q_stride, cos, sin, program, num_tokens, num_heads, half, padded_half, rows, multiple)
+        _rotate(q, q_stride, cos, sin, program, num_tokens, num_heads, head_dim, half, padded_half, rows, multiple)
     else:
         program -= q_programs
-        _rotate(k, k_stride, cos, sin, program, num_tokens, num_kv_heads, half, padded_half, rows, multiple)
+        _rotate(k, k_stride, cos, sin, program, num_tokens, num_kv_heads, head_dim, half, padded_half, rows, multiple)
 
 
 @triton.jit
@@ -124,6 +147,7 @@ def _rotate(
     program: tl.tensor,
     num_tokens: tl.tensor,
     num_heads: tl.constexpr,
+    head_dim: tl.constexpr,
     half: tl.constexpr,
     padded_half: tl.constexpr,
     rows: tl.constexpr,
@@ -133,7 +157,7 @@ def _rotate(
     tokens = numbers // num_heads
     lanes = tl.arange(0, padded_half)[None, :]
     mask = (tokens < num_tokens) & (lanes < half)
-    pointers = heads + tl.multiple_of(tokens * stride + numbers % num_heads * (2 * half), [multiple, multiple]) + lanes
+    pointers = heads + tl.multiple_of(tokens * stride + numbers % num_heads * head_dim, [multiple, multiple]) + lanes
     low = tl.load(pointers, mask, 0.0).to(tl.float32)
     high = tl.load(pointers + half, mask, 0.0).to(tl.float32)
     cosines = tl.load(cos + tokens * half + lanes, mask, 0.0)
@@ -143,11 +167,36 @@ def _rotate(
 
 
 @triton.jit
-def gate_rows(gate_up: tl.tensor, output: tl.tensor, width: tl.constexpr, step: tl.constexpr) -> None:
+def gate_rows(
+    gate_up: tl.tensor, output: tl.tensor, width: tl.constexpr, step: tl.constexpr, as_gelu: tl.constexpr
+) -> None:
     parts: tl.constexpr = (width + step - 1) // step
     row = (tl.program_id(0) // parts).to(tl.int64)
     lanes = tl.program_id(0) % parts * step + tl.arange(0, step)
     mask = lanes < width
     gate = tl.load(gate_up + row * (2 * width) + lanes, mask, 0.0).to(tl.float32)
     up = tl.load(gate_up + row * (2 * width) + width + lanes, mask, 0.0).to(tl.float32)
-    tl.store(output + row * width + lanes, gate / (1.0 + tl.exp(-gate)) * up, mask)
+    logit = gate
+    if as_gelu:  # (1 + tanh(x)) / 2 is the sigmoid of 2x
+        logit = _GELU_FACTOR * gate * (1.0 + 0.044715 * gate * gate)
+    tl.store(output + row * width + lanes, gate / (1.0 + tl.exp(-logit)) * up, mask)
+
+
+@triton.jit(do_not_specialize=("num_rows",))
+def weigh_sinks(
+    output: tl.tensor,
+    log_sums: tl.tensor,
+    sinks: tl.tensor,
+    num_rows: tl.int64,
+    num_heads: tl.constexpr,
+    head_dim: tl.constexpr,
+    padded: tl.constexpr,
+    rows: tl.constexpr,
+) -> None:
+    """A row is one head of one token."""
+    numbers = tl.program_id(0).to(tl.int64) * rows + tl.arange(0, rows)[:, None]
+    lanes = tl.arange(0, padded)[None, :]
+    real = numbers < num_rows
+    share = 1.0 / (1.0 + tl.exp(tl.load(sinks + numbers % num_heads) - tl.load(log_sums + numbers, real, 0.0)))
+    pointers, mask = output + numbers * head_dim + lanes, real & (lanes < head_dim)
+    tl.store(pointers, tl.load(pointers, mask, 0.0).to(tl.float32) * share, mask)

@@ -87,10 +87,23 @@ def dense_prefill(
     # Whole turns of keys that every query sees need no mask. Shown that they are aligned, the compiler fetches
     # neighbouring scales together.
     aligned: tl.constexpr = min(spec.block_size & -spec.block_size, tiling.keys)
-    plain_keys = tl.where(keys_start % aligned == 0, tl.maximum(tl.minimum(stop, first) - keys_start, 0), 0)
-    plain_stop = keys_start + plain_keys // tiling.keys * tiling.keys
+    plain_start = keys_start
     state = start_state(tiling.rows, spec)
-    for start in range(keys_start, plain_stop, tiling.keys):
+    if spec.window:
+        # The turns that the window's edge crosses. They lie where they would without a window, whatever the chunks.
+        lowest = tl.maximum(first - spec.window + 1, keys_start)
+        edge_stop = tl.maximum(first + tiling.rows - spec.window, keys_start)
+        plain_start += tl.cdiv(edge_stop - keys_start, tiling.keys) * tiling.keys
+        edge_start = lowest - (lowest - keys_start) % tiling.keys
+        for start in tl.range(edge_start, tl.minimum(plain_start, stop), tiling.keys, num_stages=1):
+            positions = start + lanes
+            present = (positions >= lowest) & (positions < stop)
+            distances = query_positions[:, None] - positions[None, :]
+            visible = present[None, :] & (distances >= 0) & (distances < spec.window)
+            state = attend(state, queries, factors, cache, positions, present, visible, spec)
+    plain_keys = tl.where(keys_start % aligned == 0, tl.maximum(tl.minimum(stop, first) - plain_start, 0), 0)
+    plain_stop = plain_start + plain_keys // tiling.keys * tiling.keys
+    for start in range(plain_start, plain_stop, tiling.keys):
         state = attend(state, queries, factors, cache, start // aligned * aligned + lanes, None, None, spec)
     for start in tl.range(plain_stop, stop, tiling.keys, num_stages=1):
         positions = start + lanes

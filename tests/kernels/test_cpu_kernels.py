@@ -60,11 +60,14 @@ def test_norms_rope_and_activation_equal_the_reference(width):
     x, addend, gain = torch.randn(9, width) * 30, torch.randn(9, width), torch.randn(width)
     assert_close(cpu.rms_norm(x, gain, 1e-5), reference.rms_norm(x, gain, 1e-5))
     assert_close(cpu.gated_silu(x * 2), reference.gated_silu(x * 2))
+    assert_close(cpu.gated_gelu(x / 10), reference.gated_gelu(x / 10))
     angles, fused = torch.randn(9, width // 2), torch.randn(9, 8, width)
     results = []
     for backend in (cpu, reference):
         residual, heads = x.clone(), fused.clone()
         backend.rope(heads[:, :4], heads[:, 4:6], angles.cos(), angles.sin())
+        backend.rope(heads[:, 6:7], heads[:, 7:], angles[:, :2].cos(), angles[:, :2].sin())  # partial
+        backend.apply_sinks(heads, fused[..., 0].contiguous(), fused[0, :, 1].contiguous())
         results.append((backend.add_rms_norm(residual, addend, 0.3, gain, 1e-5), residual, heads))
     assert_close(*results)
 

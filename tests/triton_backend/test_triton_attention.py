@@ -30,6 +30,18 @@ def test_a_window_may_start_inside_a_block(device):
     torch.testing.assert_close(ours, expected, atol=2e-2, rtol=2e-2)
 
 
+@pytest.mark.parametrize("window", [1, 21, 200])
+def test_a_sliding_window_equals_the_reference_and_reads_nothing_behind_it(device, window):
+    step = Step.random(replace(PAIR, group=1, sparsity=DENSE), device, [(0, 30, 30), (270, 70, 339), (300, 1, 3)])
+    layout = replace(step.layout(), window=window)
+    expected = reference.attention(step.q.float(), step.kv, layout, 0.1)
+    for chunk in step.chunks:
+        for position in range(chunk.positions.start - window + 1):
+            step.kv.value_scales[chunk.block_table[position // 16], :, position % 16] = torch.nan
+    ours = backend.attention(step.q, step.kv, layout, 0.1)
+    torch.testing.assert_close(ours, expected, atol=2e-2, rtol=2e-2, check_dtype=False)
+
+
 @pytest.mark.parametrize("cache", ["auto", "fp8_e4m3", "fp8_e5m2"])
 def test_nan_in_unused_slots_changes_no_bit(device, cache):
     step = Step.random(replace(PAIR, cache=cache), device, [(0, 1, 1), (0, 5, 5), (6, 1, 3), (8, 9, 17)])

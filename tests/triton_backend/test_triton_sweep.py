@@ -96,12 +96,12 @@ def assert_rounds_alike(ours, expected):
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @seeded
-@given(num_tokens=st.integers(1, 40))
-def test_rope_equals_the_reference_and_leaves_v_alone(device, shape, num_tokens):
+@given(num_tokens=st.integers(1, 40), divisor=st.sampled_from([2, 4]))
+def test_whole_and_partial_rope_equal_the_reference_and_leave_v_alone(device, shape, num_tokens, divisor):
     torch.manual_seed(num_tokens)
     ours = shape.projection(num_tokens, device)
     expected = [part.clone() for part in ours]
-    angles = 100 * torch.rand(num_tokens, shape.head_dim // 2, device=device)
+    angles = 100 * torch.rand(num_tokens, shape.head_dim // divisor, device=device)
     backend.rope(*ours[:2], angles.cos(), angles.sin())
     reference.rope(*expected[:2], angles.cos(), angles.sin())
     assert_rounds_alike(torch.cat(ours[:2], 1), torch.cat(expected[:2], 1))
@@ -125,3 +125,13 @@ def test_norms_and_the_gate_equal_the_reference(device, dtype, width, num_tokens
 
     gate_up = torch.cat([10 * x, residual], 1)
     assert_rounds_alike(backend.gated_silu(gate_up), reference.gated_silu(gate_up))
+    assert_rounds_alike(backend.gated_gelu(gate_up), reference.gated_gelu(gate_up))
+
+
+def test_sinks_equal_one_more_logit_in_the_softmax(device):
+    torch.manual_seed(0)
+    logits, values, sinks = (torch.randn(size, device=device) for size in ((50, 3, 7), (7, 24), (3,)))
+    output = logits.softmax(-1) @ values
+    backend.apply_sinks(output, logits.logsumexp(-1), sinks)
+    weights = torch.cat([logits, sinks[:, None].expand(50, 3, 1)], -1).softmax(-1)
+    assert_rounds_alike(output, weights[..., :-1] @ values)
