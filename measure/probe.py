@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from longwatch.measure.process import call
+from longwatch.process import call
 from longwatch.results.records import Kind, Measurement, Metric
 
 VERSION = "1"

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from longwatch.measure.doctor.finding import Finding, problem, warning
-from longwatch.measure.process import ChildFailed, call
+from longwatch.process import ChildFailed, call
 
 
 def check_engine() -> Iterator[Finding]:

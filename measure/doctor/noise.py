@@ -5,9 +5,9 @@ import time
 from contextlib import ExitStack
 
 from longwatch.measure.doctor.fixed_work import time_fixed_work
-from longwatch.measure.process import Child, ChildFailed
 from longwatch.measure.runner.side_by_side.rounds import MAX_ROUNDS, MIN_SAMPLING_S
 from longwatch.measure.runner.worker.fork_server import MAX_SAMPLES
+from longwatch.process import Child, ChildFailed
 from longwatch.results.errors import ResultsError
 
 # The samples of two processes, in seconds.

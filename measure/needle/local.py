@@ -11,7 +11,7 @@ from longwatch.benchmarks.workloads.needle.prompts import round_prompts
 from longwatch.engine.errors import EngineError
 from longwatch.measure.needle.estimate import Trial
 from longwatch.measure.needle.records import Record, make_record
-from longwatch.measure.process import Child, ChildFailed
+from longwatch.process import Child, ChildFailed
 
 
 class JobFailed(Exception):

@@ -9,7 +9,7 @@ import numpy as np
 
 from longwatch.benchmarks.workloads.resident_memory import peak_resident_bytes
 from longwatch.measure.peers.engines import ENGINES, Prompts, Setup
-from longwatch.measure.process import Child, ChildFailed
+from longwatch.process import Child, ChildFailed
 
 
 class PeerFailure(Exception):

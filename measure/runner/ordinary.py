@@ -6,9 +6,9 @@ from typing import Any
 
 from asv import runner, util
 
-from longwatch.measure.process import OUTPUT_TAIL_BYTES, describe_exit
 from longwatch.measure.runner.patching import patched
 from longwatch.measure.runner.plan import Task, only
+from longwatch.process import OUTPUT_TAIL_BYTES, describe_exit
 from longwatch.results.records import Measurement, Metric, Status
 
 NOT_BUILT = "the commit could not be built"

@@ -10,7 +10,7 @@ from functools import partial
 import psutil
 import pytest
 
-from longwatch.measure.process import Child, ChildFailed, call
+from longwatch.process import Child, ChildFailed, call
 
 both_ways = pytest.mark.parametrize("fork", [False, True], ids=["spawned", "forked"])
 
@@ -90,7 +90,7 @@ def test_an_error_of_the_watcher_is_not_taken_for_the_childs():
 def test_a_busy_child_dies_with_a_killed_parent(fork):
     work = "import os, time; print(os.getpid(), flush=True); time.sleep(300)"
     program = (
-        "from functools import partial; from longwatch.measure.process import call;"
+        "from functools import partial; from longwatch.process import call;"
         f"call(partial(exec, {work!r}, {{}}), fork={fork}, shows_output=True)"
     )
     with subprocess.Popen([sys.executable, "-c", program], stderr=subprocess.PIPE) as parent:

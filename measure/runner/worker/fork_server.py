@@ -8,9 +8,9 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
-from longwatch.measure.process import Child, ChildFailed
 from longwatch.measure.runner.worker.cell_process import run_cell
 from longwatch.measure.runner.worker.messages import BenchmarkFolder, Outcome, Progress, Request, Selection
+from longwatch.process import Child, ChildFailed
 from longwatch.results.records import Cell, Metric, Status
 
 # Warm-up may compile some kernels, and the first full-length sample the rest.

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from functools import partial
 
 from longwatch.measure.console import say
-from longwatch.measure.process import Child, ChildFailed, call
 from longwatch.measure.runner.worker import fork_server
 from longwatch.measure.runner.worker.messages import BenchmarkFolder, Outcome, Progress, Request, Selection
+from longwatch.process import Child, ChildFailed, call
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Status
 
