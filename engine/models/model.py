@@ -7,6 +7,7 @@ from torch import Tensor
 
 from longwatch.engine.errors import EngineError
 from longwatch.engine.models.model_source import ModelSource
+from longwatch.engine.models.shard import ONE_RANK, Shard
 from longwatch.engine.models.weights import Linear, Weights
 from longwatch.engine.phases import PhaseClock
 from longwatch.kernels.ops import Backend
@@ -15,9 +16,11 @@ Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # (layer, q, k, v) -> 
 
 
 class Model:
-    def __init__(self, source: ModelSource, backend: Backend, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(
+        self, source: ModelSource, backend: Backend, dtype: torch.dtype, device: torch.device, shard: Shard = ONE_RANK
+    ) -> None:
         self.config, self._backend = source.config, backend
-        self._weights = Weights(source, backend, dtype, device)
+        self._weights = Weights(source, backend, dtype, device, shard)
         frequencies, self._rope_gain = _rope_frequencies(source)
         self._frequencies = frequencies.to(device)
 
@@ -30,7 +33,8 @@ class Model:
     def prepare(self, token_ids: Tensor, positions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The embedded tokens, and RoPE's cos and sin."""
         angles = positions.float()[:, None] * self._frequencies  # [T, D/2]
-        residual = self._backend.embed(token_ids, self._weights.embedding) * self.config.embedding_multiplier
+        rows = self._weights.vocab.look_up(token_ids, lambda ids: self._backend.embed(ids, self._weights.embedding))
+        residual = rows * self.config.embedding_multiplier
         return residual, angles.cos() * self._rope_gain, angles.sin() * self._rope_gain
 
     def run_layers(
@@ -39,7 +43,8 @@ class Model:
         """None wants every row. Compute only through the back end here, or `replay.py` cannot speed decoding up."""
         config, ops, eps = self.config, self._backend, self.config.norm_eps
         x = ops.rms_norm(residual, self._weights.first_gain, eps)
-        head_counts = [config.num_heads, config.num_kv_heads, config.num_kv_heads]
+        heads, kv, inner, hidden = self._weights.q, self._weights.kv, self._weights.inner, self._weights.hidden
+        head_counts = [len(split.own) // config.head_dim for split in (heads, kv, kv)]
 
         def linear(x: Tensor, weights: Linear) -> Tensor:
             clock.lap("other")
@@ -58,14 +63,15 @@ class Model:
                 x, residual = x[wanted], residual[wanted]
                 if not len(wanted):
                     return residual
-            x = ops.add_rms_norm(residual, linear(x, layer.out), config.residual_multiplier, layer.mlp_gain, eps)
-            x = linear(ops.gated_silu(linear(x, layer.gate_up)), layer.down)
+            x = hidden.gather(linear(heads.gather(x), layer.out))
+            x = ops.add_rms_norm(residual, x, config.residual_multiplier, layer.mlp_gain, eps)
+            x = hidden.gather(linear(inner.gather(ops.gated_silu(linear(x, layer.gate_up))), layer.down))
             x = ops.add_rms_norm(residual, x, config.residual_multiplier, layer.next_gain, eps)
         return x
 
     def logits(self, hidden: Tensor) -> Tensor:
         """float32 [rows, vocabulary]."""
-        logits = self._backend.linear(hidden, self._weights.head).float()
+        logits = self._weights.vocab.gather(self._backend.linear(hidden, self._weights.head)).float()
         return logits if self.config.logits_divisor == 1 else logits / self.config.logits_divisor
 
 
