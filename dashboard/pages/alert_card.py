@@ -12,6 +12,7 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node
 from longwatch.dashboard.widgets.blocks import breakable, commit_link, link_button, tag
 from longwatch.dashboard.wording import day, metric_title, percent
+from longwatch.results.alerts.phases import first_explanation
 from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.reports.regressions import describe_decision
 from longwatch.results.reports.text import counted, reason_summary
@@ -129,8 +130,7 @@ def _certainty(alert: Alert, shift: Shift) -> str:
 
 
 def _remarks(snapshot: Snapshot, alert: Alert, shown: Sequence[Shift]) -> list[tuple[str, str]]:
-    explanations = snapshot.explanations(alert)
-    cause = next((text for shift in shown if (text := str(explanations.get(shift.series.id) or ""))), "")
+    cause = first_explanation(shown, snapshot.explanations(alert))
     caveat = alert.shifts[0].caveat if alert.state is State.SUSPECTED else ""
     remarks = [
         ("Unconfirmed", caveat),

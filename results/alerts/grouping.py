@@ -13,6 +13,7 @@ from longwatch.results.alerts.analysis import Progress, analyse
 from longwatch.results.alerts.budgets import with_breaches
 from longwatch.results.alerts.endings import with_endings
 from longwatch.results.alerts.findings import Findings
+from longwatch.results.alerts.phases import phase_moves
 from longwatch.results.alerts.shifts import ALIKE, Alert, MachineChange, Shift, State, shifts_of
 from longwatch.results.alerts.triage import apply_triage
 from longwatch.results.compare.estimate import machine_change, relative_change
@@ -92,15 +93,18 @@ def find_alert(store: Store, revision: str, progress: Progress = iter) -> Alert:
 def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:
     """By series id. Reads the runs around the alert, so call it only for alerts that are shown."""
     shifted = {
-        shift.series.id: Move(shift.series, shift.before, shift.step_after, regressed=True)
+        shift.series.id: Move(shift.series, shift.before, shift.after, regressed=True)
         for shift in alert.shifts
-        if shift.before is not None and shift.step_after is not None
+        if shift.before is not None and shift.after is not None
     }
-    related = [one.id for one in related_series([move.series for move in shifted.values()], store.series.values())]
+    related = related_series([move.series for move in shifted.values()], store.series.values())
     if not related or alert.last_good is None:
         return explain(shifted.values())
-    before, after = (_values(store, related, hashes) for hashes in _sides(store, alert.last_good, alert))
-    others = []
+    earlier, later = _sides(store, alert.last_good, alert)
+    is_repaired = any(shift.first_after is not None for shift in alert.shifts)  # its level may lie far ahead
+    others = list(phase_moves(store, [*shifted.values()], related, earlier[::-1], later if is_repaired else later[:3]))
+    series_ids = [one.id for one in related if one.kind is not Kind.PHASE]
+    before, after = (_values(store, series_ids, hashes) for hashes in (earlier, later[:3]))
     for one in before.keys() & after.keys():
         # Counters are exact, and the neighbouring commits' own changes must not blur them.
         is_exact = store.series[one].kind in EXACT_KINDS
@@ -111,13 +115,13 @@ def explain_alert(store: Store, alert: Alert) -> dict[int, Explanation]:
 
 
 def _sides(store: Store, good: Commit, alert: Alert) -> tuple[list[str], list[str]]:
-    """Up to three measured commits before an alert, and from it on. On a merged branch, just its own two."""
+    """Up to three measured commits before an alert, and all that have it. On a merged branch, just its own two."""
     measured, shift = [commit.hash for commit in store.measured], alert.shifts[0]
     bad = shift.drift_end or alert.commit
     if good.hash not in measured or bad.hash not in measured:
         return [good.hash], [bad.hash]
     end = store.line_position[shift.fixed_in.hash] if shift.fixed_in else math.inf
-    later = [one for one in measured[measured.index(bad.hash) + 1 :][:2] if store.line_position[one] < end]
+    later = [one for one in measured[measured.index(bad.hash) + 1 :] if store.line_position[one] < end]
     return measured[: measured.index(good.hash) + 1][-3:], [bad.hash, *later]
 
 

@@ -40,6 +40,7 @@ class Explanation:
     phases: tuple[Move, ...]
     counters: tuple[Move, ...]
     scaling: dict[str, str]
+    growth: float = 0.0  # of the series itself, between the two values that are shown beside this
 
     @property
     def phase(self) -> str | None:
@@ -49,9 +50,8 @@ class Explanation:
         parts = []
         if self.phase:
             first = self.phases[0]
-            share = first.growth / sum(max(move.growth, 0) for move in self.phases)
             amount = format_value(first.growth, first.series.unit)
-            parts.append(f"{_PHASE_WORDS.get(self.phase, self.phase)} grew by {amount} ({share:.0%} of the growth)")
+            parts.append(f"{_PHASE_WORDS.get(self.phase, self.phase)} grew by {amount}{self._share(first)}")
         parts += [
             f"{move.series.name or move.series.benchmark} {format_change(move.before, move.after, move.series.unit)}"
             for move in self.counters
@@ -60,6 +60,15 @@ class Explanation:
             if axes := [axis for axis, found in self.scaling.items() if found == trend]:
                 parts.append(f"{words} {' and '.join(axes)}")
         return "; ".join(parts)
+
+    def _share(self, phase: Move) -> str:
+        if self.growth <= 0:
+            return ""
+        share = phase.growth / self.growth
+        # Phases have medians of their own, so one can pass the whole by a little while no other shrinks.
+        if share > 1.05:
+            return f" (more than the whole growth of {format_value(self.growth, phase.series.unit)})"
+        return f" ({min(share, 1):.0%} of the growth)"
 
 
 def phase_name(series: Series) -> str:
@@ -87,7 +96,7 @@ def explain(moves: Iterable[Move]) -> dict[int, Explanation]:
         trends = {} if move.series.kind is Kind.THROUGHPUT else _trends(move.series, curves)
         if phases or counters or trends:
             ranked = tuple(sorted(phases, key=lambda one: -one.growth))
-            explanations[move.series.id] = Explanation(ranked, counters, trends)
+            explanations[move.series.id] = Explanation(ranked, counters, trends, move.growth)
     return explanations
 
 
@@ -102,6 +111,19 @@ def related_series(regressed: Collection[Series], candidates: Iterable[Series]) 
         or (curves and one.benchmark in benchmarks and any(key in curves for _, key, _ in _curves(one)))
     }
     return sorted(found.difference(regressed), key=lambda one: one.id)
+
+
+def phases_of(latencies: Iterable[Series], candidates: Iterable[Series]) -> dict[Series, list[Series]]:
+    """Of each latency that has any."""
+    cells: dict[Hashable, list[Series]] = defaultdict(list)
+    for one in candidates:
+        if one.kind is Kind.PHASE:
+            cells[_cell_key(one)].append(one)
+    return {
+        latency: phases
+        for latency in latencies
+        if (phases := [one for one in cells[_cell_key(latency)] if _explains(one, latency)])
+    }
 
 
 def _explains(phase: Series, latency: Series) -> bool:

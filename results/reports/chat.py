@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from longwatch.results.alerts.phases import first_explanation
 from longwatch.results.alerts.shifts import Alert, Shift
 from longwatch.results.compare.explain import Explanation
 from longwatch.results.reports.regressions import gap_and_packages
@@ -24,7 +25,7 @@ def alert_lines(
     project: str, alert: Alert, shifts: Sequence[Shift], explanations: Mapping[int, Explanation], has_grown: bool
 ) -> list[str]:
     what = f"{alert.state} regression in {', '.join(alert.categories)}"
-    why = next((text for shift in shifts if (text := str(explanations.get(shift.series.id) or ""))), "")
+    why = first_explanation(shifts, explanations)
     lines = [
         f"{project}: {'grown, ' * has_grown}{what} at {alert.commit.short} {alert.commit.subject}".rstrip(),
         *(f"• {format_metric(shift.series)}: {_change(shift)}" for shift in shifts[:_MAX_SERIES]),

@@ -1,7 +1,10 @@
+import re
+
 import pytest
 from stored_results import LATENCY, STEPS, metric, noisy
 
 from longwatch.results.alerts import explain_alert
+from longwatch.results.alerts.phases import first_explanation
 from longwatch.results.records import Kind
 
 
@@ -71,3 +74,48 @@ def test_counters_explain_a_row_even_when_bench_leaves_them_out(stored):
 
 def test_a_single_length_says_nothing_about_scaling(explanations):
     assert explanations({metric("ttft", context_length=1000): (1.0, 2.0)}) == {}
+
+
+@pytest.mark.parametrize(
+    "later_s",
+    [
+        pytest.param([14, 13.5, 14.5, 19, 20, 19, 21, 18, 19, 20, 19], id="the first nights are quicker"),
+        pytest.param([40] * 6 + [19] * 6, id="it is partly repaired"),
+    ],
+)
+def test_an_alerts_phase_agrees_with_the_values_that_it_shows(stored, later_s):
+    totals = noisy([5] * 12 + later_s, 0.002)
+    stored.history(
+        {
+            LATENCY: totals,
+            metric("ttft.scheduling", Kind.PHASE): [1 + 0.8 * (total - 5) for total in totals],
+            metric("ttft.other", Kind.PHASE): [4 + 0.2 * (total - 5) for total in totals],
+        }
+    )
+    (alert,) = (one for one in stored.regressions().alerts if one.commit.subject == "Change 12")
+    (shift,) = alert.shifts
+
+    amount, percent = re.findall(r"[\d.]+", str(explain_alert(stored.store, alert)[shift.series.id]))
+
+    assert float(amount) == pytest.approx(0.8 * (shift.after - shift.before), rel=0.02)
+    assert int(percent) == pytest.approx(80, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("linear_s", "share"), [((0.5, 0.2), "more than the whole growth of 50"), ((0.3, 0.3), "60% of the growth")]
+)
+def test_a_phases_share_is_of_the_latencys_growth_and_not_of_the_phases(explanations, linear_s, share):
+    attention_s = (0.5, 1.3 if linear_s[1] < linear_s[0] else 0.8)
+    phases = {metric("ttft.attention", Kind.PHASE): attention_s, metric("ttft.linear", Kind.PHASE): linear_s}
+
+    assert f"({share}" in str(explanations({LATENCY: (1.0, 1.503), **phases})[1])
+
+
+def test_an_explanation_of_another_series_than_the_first_names_it(stored):
+    steps = {LATENCY: (1, 9), metric("tpot"): (1, 2), metric("tpot.linear", Kind.PHASE): (0.5, 1.5)}
+    stored.history({one: [old] * 8 + [new] * 4 for one, (old, new) in steps.items()})
+    (alert,) = stored.regressions().alerts
+
+    text = first_explanation(alert.shifts, explain_alert(stored.store, alert))
+
+    assert text == "in suite.tpot (1 s → 2 s), linear layers grew by 1 s (100% of the growth)"
