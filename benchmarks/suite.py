@@ -37,6 +37,8 @@ class Metric:
     higher_is_better: bool = False
     # For a counter: whether, in this cell, a rounding in the data can move it a little.
     depends_on_data: Callable[[Params], bool] = lambda params: False
+    # For a latency that covers only part of a sample: the workload's function that `longwatch explain` looks inside.
+    timed_in: str = ""
 
 
 @dataclass(frozen=True)

@@ -49,8 +49,8 @@ INFERENCE = Suite(
         Param("output_tokens", 16),
     ),
     metrics=(
-        _TIME_TO_FIRST_TOKEN,
-        Metric("time_per_output_token", "seconds", "latency"),
+        Metric("time_to_first_token", "seconds", "latency", timed_in="_prefill"),
+        Metric("time_per_output_token", "seconds", "latency", timed_in="_decode"),
         _PEAK_MEMORY,
         Metric("kv_bytes", "bytes", "counter"),
         _STEPS,
@@ -205,15 +205,15 @@ QUALITY = Suite(
 )
 
 _FP8_BY_DEFAULT = Param("kv_cache_dtype", "fp8", KV_CACHE_DTYPES)
-_TORCH_TIME = Metric("torch_time", "seconds", "latency")
+_TORCH_TIME = Metric("torch_time", "seconds", "latency", timed_in="in_torch")
 
 KERNEL_PREFILL = Suite(
     name="kernel_prefill",
     revision=1,
     params=(Param("context_length"), _FP8_BY_DEFAULT),
     metrics=(
-        Metric("dense_time", "seconds", "latency"),
-        Metric("sparse_time", "seconds", "latency"),
+        Metric("dense_time", "seconds", "latency", timed_in="dense"),
+        Metric("sparse_time", "seconds", "latency", timed_in="sparse"),
         _TORCH_TIME,
         Metric("dense_flop_rate", "FLOP/s", "throughput", higher_is_better=True),
         Metric("sparse_flop_rate", "FLOP/s", "throughput", higher_is_better=True),
@@ -230,7 +230,7 @@ KERNEL_DECODE = Suite(
     revision=1,
     params=(Param("context_length"), Param("batch_size", 1), _FP8_BY_DEFAULT),
     metrics=(
-        Metric("time", "seconds", "latency"),
+        Metric("time", "seconds", "latency", timed_in="ours"),
         _TORCH_TIME,
         Metric("byte_rate", "bytes/s", "throughput", higher_is_better=True),
         _OUTPUT_ERROR,

@@ -22,22 +22,18 @@ def _sample(rig: Rig, prompts: list[list[int]], num_steps: int, max_tokens: int)
     llm = rig.llm
     llm.reset_prefix_cache()
     at_start, started_s = llm.stats(), rig.clock_s()
-    request_ids = [rig.submit(prompt, max_tokens) for prompt in prompts]
-    first: dict[str, Any] = {}
-    while len(first) < len(request_ids):
-        first |= {request_id: output for request_id, output in rig.step().items() if num_generated(output)}
+    first = _prefill(rig, prompts, max_tokens)
     prefill_s = rig.clock_s() - started_s
     require_cold(first.values())
     due = {request_id: num_generated(output) + num_steps for request_id, output in first.items()}
 
     at_first_token, started_s = llm.stats(), rig.clock_s()
-    for _ in range(num_steps):
-        last = rig.step()
+    last = _decode(rig, num_steps)
     decode_s = rig.clock_s() - started_s
     at_end = llm.stats()
     if {request_id: num_generated(output) for request_id, output in last.items()} != due:
         raise WrongOutput(f"in {num_steps} decode steps, not every request gained {num_steps} tokens")
-    for request_id in request_ids:
+    for request_id in first:
         if not last[request_id].finished:
             llm.abort_request(request_id)
     return {
@@ -46,3 +42,18 @@ def _sample(rig: Rig, prompts: list[list[int]], num_steps: int, max_tokens: int)
         **latency("time_to_first_token", prefill_s, at_start, at_first_token),
         **latency("time_per_output_token", decode_s, at_first_token, at_end, num_steps),
     }
+
+
+def _prefill(rig: Rig, prompts: list[list[int]], max_tokens: int) -> dict[str, Any]:
+    """Each request's latest output, once all have a token."""
+    request_ids = [rig.submit(prompt, max_tokens) for prompt in prompts]
+    first: dict[str, Any] = {}
+    while len(first) < len(request_ids):
+        first |= {request_id: output for request_id, output in rig.step().items() if num_generated(output)}
+    return first
+
+
+def _decode(rig: Rig, num_steps: int) -> dict[str, Any]:
+    for _ in range(num_steps):
+        last = rig.step()
+    return last

@@ -60,13 +60,16 @@ def measure_prefill(params: Params, bench: Bench) -> dict[str, Reading]:
         for q, layout in sparse_steps:
             backend.attention(q, kv, layout, SCALE, index(q, layout))
 
+    def in_torch() -> None:
+        _torch_prefill(heads)
+
     sparse_starts = sparsity.positions(length)
     dense_steps, sparse_steps = steps(range(0)), steps(sparse_starts)
     causal_pairs = NUM_HEADS * length * (length + 1) // 2
     pairs = causal_pairs - NUM_HEADS * sum(sparsity.tile * (2 * at + sparsity.tile + 1) // 2 for at in sparse_starts)
     pairs += sum(int(kept.count_pairs(sparsity.tile)) for step in sparse_steps if (kept := index(*step)))
 
-    runs = {"dense": dense, "sparse": sparse, "torch": lambda: _torch_prefill(heads)}
+    runs = {"dense": dense, "sparse": sparse, "torch": in_torch}
     times = _time_in_turns(runs, shapes.device, bench)
     return {
         **{f"{name}_time": Reading(samples) for name, samples in times.items()},
@@ -91,12 +94,14 @@ def measure_decode(params: Params, bench: Bench) -> dict[str, Reading]:
     k = torch.stack([heads.k.transpose(0, 1) for heads in batch])
     v = torch.stack([heads.v.transpose(0, 1) for heads in batch])
 
-    runs = {
-        "ours": lambda: shapes.backend.attention(q, kv, layout, SCALE),
+    def ours() -> None:
+        shapes.backend.attention(q, kv, layout, SCALE)
+
+    def in_torch() -> None:
         # A group's heads as the queries of one head, so that torch too reads K and V once.
-        "torch": lambda: scaled_dot_product_attention(q.unflatten(1, (NUM_KV_HEADS, -1)), k, v),
-    }
-    times = _time_in_turns(runs, shapes.device, bench)
+        scaled_dot_product_attention(q.unflatten(1, (NUM_KV_HEADS, -1)), k, v)
+
+    times = _time_in_turns({"ours": ours, "torch": in_torch}, shapes.device, bench)
     read_bytes = batch_size * length * sum(tensor[0, :, 0].nbytes for tensor in kv.tensors)
     return {
         "time": Reading(times["ours"]),

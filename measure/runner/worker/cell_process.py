@@ -13,7 +13,7 @@ from statistics import median
 from typing import Any
 
 from longwatch.measure.installed import PACKAGE
-from longwatch.measure.runner.worker.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome
+from longwatch.measure.runner.worker.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome, Request
 from longwatch.results.history.git import Repository
 from longwatch.results.records import Kind, Measurement, Metric, Status
 from longwatch.results.settings import TIMED_KINDS
@@ -29,7 +29,7 @@ def run_cell(
     folder: BenchmarkFolder,
     cell: Any,
     num_samples: int,
-    metrics: tuple[Metric, ...],
+    request: Request,
     checkout: Checkout | None,
     pipe: "Connection[bool | Outcome, bool]",
 ) -> None:
@@ -47,14 +47,17 @@ def run_cell(
         started[:] = [(time.monotonic(), _queued_s())]
         return wants_sample
 
-    suite = folder.load("suite")
+    suite, metrics = folder.load("suite"), request.metrics
     try:
         if checkout and not (checkout.source / PACKAGE).is_dir():
             raise suite.Unsupported(f"this commit has no {PACKAGE} package")
         with _package_of(checkout):
-            readings = folder.load("execution").execute(cell, suite.Bench(num_samples, wait_turn))
+            execute, bench = folder.load("execution").execute, suite.Bench(num_samples, wait_turn)
+            readings, profiles = (
+                request.profiler(execute, cell, bench) if request.profiler else (execute(cell, bench), ())
+            )
         cpu_wait = median(cpu_waits or [0])
-        outcome = Outcome(list(_measurements(metrics, readings, cpu_wait)), cpu_wait)
+        outcome = Outcome(list(_measurements(metrics, readings, cpu_wait)), cpu_wait, profiles=profiles)
     except suite.Unsupported as error:
         outcome = Outcome.without_values(metrics, Status.SKIPPED, str(error))
     except Exception as error:

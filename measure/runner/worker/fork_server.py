@@ -52,7 +52,7 @@ def serve(folder: BenchmarkFolder, pipe: "Connection[Progress | list[Outcome], R
         request = pipe.recv()
         preload(request.cell.params.get("model"))
         cell = replace(profile.cells[0], suite=suites[request.cell.suite], params=request.cell.params)
-        run = functools.partial(run_cell, folder, cell, profile.num_samples, request.metrics)
+        run = functools.partial(run_cell, folder, cell, profile.num_samples, request)
         pipe.send(_measure(request, run, profile, pipe.send))
 
 

@@ -2,17 +2,20 @@
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from longwatch.results.records import Cell, Measurement, Metric, Status
 
 # Where a checkout has `.git`, a copy of one has this file, by which a cell proves whose code it measured.
 COMMIT_FILE = "COMMIT"
+
+# Given `execute(cell, bench)` and those two arguments, it returns the readings and its profiles.
+Profiler = Callable[[Callable[[Any, Any], Any], Any, Any], tuple[Any, Sequence[Any]]]
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Request:
     metrics: tuple[Metric, ...]
     checkouts: tuple[Checkout | None, ...]
     min_sampling_s: float = 0  # a quick cell takes extra samples to fill it
+    profiler: Profiler | None = None
 
     @property
     def cell(self) -> Cell:
@@ -75,6 +79,7 @@ class Outcome:
     measurements: list[Measurement]
     cpu_wait: float = 0  # how long its threads waited for a core, in seconds a second
     is_lost: bool = False  # the worker died, perhaps through no fault of the cell
+    profiles: Sequence[Any] = ()  # what the request's profiler found
 
     @classmethod
     def without_values(cls, metrics: Iterable[Metric], status: Status, reason: str, *, is_lost: bool = False) -> Self:
