@@ -1,4 +1,4 @@
-"""The dashboard's main views as one HTML file that loads nothing."""
+"""The dashboard's main views, or a flame graph, as one HTML file that loads nothing."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,11 +13,13 @@ from longwatch.dashboard.pages.alert_card import alert_card
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import ASSETS, Node, blocks
+from longwatch.dashboard.widgets.hotspots import flame_card, functions_table
 from longwatch.dashboard.widgets.tables import plain_table
 from longwatch.dashboard.wording import metric_title, minute
 from longwatch.files import cause_and_fix, write_whole
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
+from longwatch.results.hotspots import Hotspots
 from longwatch.results.records import Status
 
 _MAX_ALERTS = 20
@@ -32,7 +34,20 @@ for (const chart of document.querySelectorAll("[data-figure]")) Plotly.newPlot(c
 
 
 def write_report(snapshot: Snapshot, output: Path) -> None:
-    page = render_report(snapshot)
+    _write(render_report(snapshot), output)
+
+
+def write_flame_graph(hotspots: Hotspots, output: Path) -> None:
+    content = [
+        blocks.heading("What grew", hotspots.title),
+        *map(blocks.notice, (hotspots.conclusion, *hotspots.notes)),
+        flame_card("flame", hotspots),
+        functions_table(hotspots),
+    ]
+    _write(_page(hotspots.benchmark, content), output)
+
+
+def _write(page: str, output: Path) -> None:
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
         write_whole(output, page)
@@ -42,7 +57,6 @@ def write_report(snapshot: Snapshot, output: Path) -> None:
 
 def render_report(snapshot: Snapshot) -> str:
     project = snapshot.store.project
-    bar = html.Header(html.Div(html.Span("Longwatch", className="brand"), className="frame"), className="bar")
     content = [
         blocks.heading(project, f"Performance report of {minute(datetime.now(UTC))}."),
         *overview.status(snapshot, None),
@@ -53,6 +67,11 @@ def render_report(snapshot: Snapshot) -> str:
         *needle.report_section(snapshot),
         *_unfinished_cells(snapshot),
     ]
+    return _page(project, content)
+
+
+def _page(title: str, content: list[Node]) -> str:
+    bar = html.Header(html.Div(html.Span("Longwatch", className="brand"), className="frame"), className="bar")
     body = to_html([bar, html.Main(content, className="frame stack")])
     styles = "".join(path.read_text(encoding="utf-8") for path in sorted(ASSETS.glob("*.css")))
     plotly = get_plotlyjs() if "data-figure=" in body else ""
@@ -60,7 +79,7 @@ def render_report(snapshot: Snapshot) -> str:
         '<!DOCTYPE html><html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(project)} · Longwatch</title><style>{styles}</style></head>"
+        f"<title>{escape(title)} · Longwatch</title><style>{styles}</style></head>"
         f"<body>{body}<script>{plotly}</script><script>{_SCRIPT}</script></body></html>"
     )
 

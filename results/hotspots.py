@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from longwatch.results.units import format_change
+from longwatch.results.units import format_change, format_params
 
 # These bound a stored record to about 100 KB.
 MAX_HOTSPOTS = 20
@@ -21,6 +21,11 @@ class Hotspot:
     base: float
     head: float
     unit: str
+    library: str = ""  # the library's function in which the line's cost grew, if it did not grow in the line itself
+
+    @property
+    def growth(self) -> float:
+        return self.head - self.base
 
     @property
     def place(self) -> str:
@@ -61,6 +66,16 @@ class Hotspots:
     @property
     def culprit(self) -> Hotspot | None:
         return self.functions[0] if self.functions and self.is_clear else None
+
+    @property
+    def title(self) -> str:
+        cell = f"{self.benchmark}({format_params(self.params)})" if self.params else self.benchmark
+        return f"{self.base_commit[:8]} → {self.head_commit[:8]}  {cell}"
+
+    @property
+    def conclusion(self) -> str:
+        what = "A sample's time" if self.unit == "seconds" else "Allocated memory"
+        return f"{what} under the profiler: {format_change(self.base, self.head, self.unit)}; {self}."
 
     def __str__(self) -> str:
         """One line of plain text, which holds names from the measured code: escape it."""
