@@ -12,6 +12,9 @@ from longwatch.results.encoding import to_json
 
 Params = Mapping[str, Any]
 
+# A time is disturbed if its threads waited longer than this for a core, in seconds a second.
+DISTURBING_CPU_WAIT = 0.1
+
 
 class Status(StrEnum):
     OK = "ok"
@@ -193,15 +196,23 @@ class Observation(NamedTuple):
     reason: str = ""
     details: Params | None = None
 
+    @property
+    def is_disturbed(self) -> bool:
+        return cpu_wait_of(self.details) > DISTURBING_CPU_WAIT
+
 
 class Point(NamedTuple):
-    """A series at one commit: the median over its executions, or why there is none."""
+    """A series at one commit: the median over its executions, or why there is none.
+
+    Disturbed executions count only where there is no other, and the point then `is_disturbed`.
+    """
 
     commit: Commit
     status: Status
     value: float | None
     num_executions: int = 1
     reason: str = ""
+    is_disturbed: bool = False
 
 
 @dataclass(frozen=True)
@@ -234,6 +245,18 @@ class Triage:
     note: str
     created_at: datetime
     sizes: tuple[Seen, ...] | None = None
+
+
+def cpu_wait_of(details: Params | None) -> float:
+    """An imported file may hold anything under that name."""
+    wait = (details or {}).get("cpu_wait")
+    return wait if isinstance(wait, int | float) else 0
+
+
+def least_disturbed(observations: Iterable[Observation]) -> list[Observation]:
+    """The executions that succeeded, without the disturbed ones if any other is left."""
+    succeeded = [one for one in observations if one.value is not None]
+    return [one for one in succeeded if not one.is_disturbed] or succeeded
 
 
 def by_series(observations: Iterable[Observation]) -> dict[int, list[Observation]]:

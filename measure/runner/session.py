@@ -28,9 +28,8 @@ from longwatch.measure.runner.patching import patched, with_variables
 from longwatch.measure.runner.plan import Task
 from longwatch.measure.runner.worker.messages import Outcome, Request, Selection
 from longwatch.measure.runner.worker.pool import Workers, check_selection
-from longwatch.results.compare.caveats import DISTURBING_CPU_WAIT
 from longwatch.results.errors import ResultsError
-from longwatch.results.records import Measurement, Run, Status
+from longwatch.results.records import DISTURBING_CPU_WAIT, Measurement, Run, Status
 from longwatch.results.store import Store
 
 PLAIN_RUN = "asv"  # the source of runs that measure commits one after another
@@ -142,7 +141,7 @@ def installed_packages(selection: Selection | None) -> dict[str, str]:
 
 def warn_if_disturbed(outcomes: Sequence[Outcome]) -> None:
     if (cpu_wait := max(outcome.cpu_wait for outcome in outcomes)) > DISTURBING_CPU_WAIT:
-        say(f"    Warning: threads waited {cpu_wait:.2f} s a second for a core. Other work disturbs these times.")
+        say(f"    Warning: threads waited {cpu_wait:.2f} s a second for a core, so these times count as disturbed.")
 
 
 def say_if_not_ok(label: str, measurement: Measurement) -> None:

@@ -152,7 +152,7 @@ def _values(points: Iterable[Point]) -> list[float]:
 def _outages(points: Sequence[Point]) -> list[Outage]:
     outages: list[Outage] = []
     last_good, is_failing = None, False
-    for commit, status, _, _, reason in points:
+    for commit, status, _, _, reason, _ in points:
         if status is Status.OK:
             if is_failing:
                 outages[-1] = outages[-1]._replace(fixed_in=commit.hash)

@@ -12,10 +12,9 @@ from itertools import pairwise
 from statistics import fmean, median
 
 from longwatch.results.compare.estimate import Basis, Estimate, Evidence, level, relative_change, spread
-from longwatch.results.records import Machine, Observation
+from longwatch.results.records import DISTURBING_CPU_WAIT, Machine, Observation, cpu_wait_of
 from longwatch.results.settings import TIMED_KINDS
 
-DISTURBING_CPU_WAIT = 0.2  # in seconds a second
 _RECENT_COMMITS = 6
 _ENOUGH_RUNS = 3  # Their median resists a bad one.
 _MIN_CELLS = 3
@@ -55,19 +54,24 @@ def with_caveats(
         if estimate.basis is not Basis.THRESHOLD and abs(estimate.change) > estimate.error:
             if one.series.machine in times and _is_sampled_time(one):
                 estimate = _beside_other_times(one, estimate, times[one.series.machine])
-            caveat = _waited(one, estimate.change) or ("" if has_hindsight else _seen_before(one))
-            checked[series_id] = estimate._replace(caveat=caveat or estimate.caveat)
+            estimate = estimate._replace(caveat=("" if has_hindsight else _seen_before(one)) or estimate.caveat)
+        checked[series_id] = _with_disturbance(one, estimate)
     return checked
 
 
-def _waited(evidence: Evidence, change: float) -> str:
-    slower = (evidence.base, evidence.head)[_slower_side(evidence, change)]
-    waits = [(one.details or {}).get("cpu_wait") for one in slower]
-    wait = median(one if isinstance(one, int | float) else 0 for one in waits)
+def _with_disturbance(evidence: Evidence, estimate: Estimate) -> Estimate:
+    """Waiting only adds time, so a change stands where the slower run did not wait long enough to explain it."""
+    waits = [median(cpu_wait_of(one.details) for one in side) for side in (evidence.base, evidence.head)]
+    if max(waits) <= DISTURBING_CPU_WAIT:
+        return estimate
+    wait, note = waits[_slower_side(evidence, estimate.change)], describe_wait(max(waits))
     # One thread is slowed by 1 / (1 - wait). Threads that spin for each other lose far more, hence the square.
-    if wait > DISTURBING_CPU_WAIT and (wait >= 1 or abs(change) < -2 * math.log(1 - wait)):
-        return f"the machine was busy: the slower run's threads waited {wait:.2f} s a second for a core"
-    return ""
+    is_explained = wait >= 1 or abs(estimate.change) < -2 * math.log(1 - wait) + estimate.error
+    return estimate._replace(disturbance=note, caveat=note if is_explained else estimate.caveat)
+
+
+def describe_wait(cpu_wait: float) -> str:
+    return f"the machine was busy: threads waited {cpu_wait:.2f} s a second for a core"
 
 
 def _seen_before(evidence: Evidence) -> str:

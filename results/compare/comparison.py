@@ -18,7 +18,18 @@ from longwatch.results.compare.estimate import (
 )
 from longwatch.results.compare.explain import Explanation, Move, explain
 from longwatch.results.compare.verdict import Verdict, judge
-from longwatch.results.records import Cell, Commit, Kind, Observation, Series, Status, by_series, outcome, ratio_of
+from longwatch.results.records import (
+    Cell,
+    Commit,
+    Kind,
+    Observation,
+    Series,
+    Status,
+    by_series,
+    least_disturbed,
+    outcome,
+    ratio_of,
+)
 from longwatch.results.settings import NOISY_KINDS, TIMED_KINDS, UNJUDGED_KINDS, Rule, Settings, describe_breach
 
 FALSE_ALARM_RATE = 0.02  # For a whole comparison, however many series it has.
@@ -45,6 +56,7 @@ class Row(NamedTuple):
     is_new_failure: bool = False
     explanation: Explanation | None = None
     budget: float | None = None
+    is_disturbed: bool = False  # Threads waited for a core, which leaves it inconclusive.
 
     @property
     def is_alarm(self) -> bool:
@@ -98,12 +110,12 @@ def compare(
     for a caller who knows more, such as which executions were interleaved. A caller who `has_hindsight` sees the later
     commits, and itself tells a lucky base from a change.
     """
-    settings = settings or Settings()
+    settings, history = settings or Settings(), history or {}
     before, after = by_series(base_observations), by_series(head_observations)
     rules = {one: settings.rule(series[one]) for one in before.keys() | after.keys() if one in series}
     rules = {one: rule for one, rule in sorted(rules.items()) if not rule.ignore}
     evidence = {
-        one: Evidence(series[one], _succeeded(before[one]), _succeeded(after[one]), (history or {}).get(one, ()))
+        one: Evidence(series[one], least_disturbed(before[one]), least_disturbed(after[one]), history.get(one, ()))
         for one in rules
         if _status(before, one) is Status.OK and _status(after, one) is Status.OK
     }
@@ -137,7 +149,8 @@ def with_budgets(comparison: Comparison, settings: Settings) -> Comparison:
     """A head past its budget regresses, whatever the base was. Apart from `compare`, which only asks what changed."""
     rows = []
     for row in comparison.rows:
-        if row.head is not None and (limit := settings.rule(row.series).budget.passed(row.head)) is not None:
+        limit = None if row.is_disturbed else settings.rule(row.series).budget.passed(row.head)
+        if row.head is not None and limit is not None:
             note = describe_breach(row.head, limit, row.series.unit)
             if row.verdict is Verdict.INCOMPARABLE:
                 note += f"; {row.note}"
@@ -174,7 +187,10 @@ def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine
     if ratio is not None and is_positive and estimate.basis is not Basis.THRESHOLD:
         factor = math.exp(min(half_width, 20))
         interval = (ratio / factor, ratio * factor)
-    return Row(series, verdict, base, head, ratio, interval, estimate.basis, note)
+    row = Row(series, verdict, base, head, ratio, interval, estimate.basis, note)
+    if estimate.disturbance and (estimate.caveat or verdict in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE)):
+        return row._replace(verdict=Verdict.INCONCLUSIVE, note=estimate.disturbance, is_disturbed=True)
+    return row
 
 
 def _unpaired_rows(unpaired: list[Series], before: Side, after: Side) -> list[Row]:
@@ -245,10 +261,6 @@ def _machine_notes(changes: Mapping[str, float], rows: Sequence[Row]) -> tuple[s
 
 def _status(side: Side, series_id: int) -> Status | None:
     return outcome(side[series_id])[0] if series_id in side else None
-
-
-def _succeeded(observations: Sequence[Observation]) -> list[Observation]:
-    return [one for one in observations if one.value is not None]
 
 
 def _name(series: Series) -> Hashable:

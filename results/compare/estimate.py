@@ -47,7 +47,8 @@ class Estimate(NamedTuple):
 
     `guessed_error` stands for the noise between runs where that was not measured. A change up to `outlier_limit` is
     of a size that this machine produces by itself now and then. A `caveat` names another likely cause than the code.
-    A change `is_shared` where it is large and its benchmark's other cells show it too.
+    A change `is_shared` where it is large and its benchmark's other cells show it too. With a `disturbance`,
+    threads waited for a core on one side or both, and no change that is found small proves that there is none.
     """
 
     change: float
@@ -58,6 +59,7 @@ class Estimate(NamedTuple):
     outlier_limit: float = 0.0
     caveat: str = ""
     is_shared: bool = False
+    disturbance: str = ""
 
 
 class Evidence(NamedTuple):

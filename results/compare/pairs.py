@@ -4,18 +4,37 @@ import math
 from collections.abc import Sequence
 from statistics import fmean, stdev
 
+from longwatch.results.compare.caveats import describe_wait
 from longwatch.results.compare.estimate import MEMORY_DEGREES, MEMORY_SIGMA, Basis, Estimate, relative_change
-from longwatch.results.records import Observation
+from longwatch.results.records import Observation, cpu_wait_of
 
 _TRIM = 0.2
 # Pairs within one process share its luck, so each process is worth only so many degrees of freedom.
 _DEGREES_A_ROUND = 6
+_MIN_QUIET_ROUNDS = 3
+# A machine that is still not quiet after so many rounds never is, as under a CPU quota.
+ROUNDS_TO_OUTWAIT = 6
 
 Round = tuple[Observation, Observation]
 
 
 def paired_estimate(rounds: Sequence[Round], *, samples_are_paired: bool, is_memory: bool) -> Estimate | None:
-    """None where the rounds say nothing about noise yet. Each round is a fresh process on each side."""
+    """None where the rounds say nothing about noise yet. Each round is a fresh process on each side.
+
+    Disturbed rounds are left out. Only where they never end do they count: the commits took turns under the same load.
+    """
+    quiet = [pair for pair in rounds if not any(one.is_disturbed for one in pair)]
+    if len(quiet) >= _MIN_QUIET_ROUNDS:
+        rounds = quiet
+    if len(quiet) == len(rounds) or len(rounds) >= ROUNDS_TO_OUTWAIT:
+        return _estimate(rounds, samples_are_paired, is_memory)
+    estimate = _estimate(quiet or rounds, samples_are_paired, is_memory)
+    note = describe_wait(max(cpu_wait_of(one.details) for pair in rounds for one in pair))
+    # One quiet round can show that nothing changed, and it takes several to blame a commit.
+    return estimate and estimate._replace(caveat=note, disturbance="" if quiet else note)
+
+
+def _estimate(rounds: Sequence[Round], samples_are_paired: bool, is_memory: bool) -> Estimate | None:
     if samples_are_paired and all(len(base.samples) == len(head.samples) > 2 for base, head in rounds):
         return _from_samples([list(map(relative_change, base.samples, head.samples)) for base, head in rounds])
     changes = [relative_change(base.value or 0, head.value or 0) for base, head in rounds]

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -9,16 +10,17 @@ from dataclasses import replace
 from importlib import invalidate_caches
 from multiprocessing.connection import Connection
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from longwatch.measure.installed import PACKAGE
-from longwatch.measure.runner.worker.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome, Request
+from longwatch.measure.runner.worker.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome, Pause, Request
 from longwatch.results.history.git import Repository
 from longwatch.results.records import Kind, Measurement, Metric, Status
-from longwatch.results.settings import TIMED_KINDS
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# With less work, a wait is as likely to fall in our own book-keeping as in the sample, and too rare to move a median.
+_MIN_WORK_S = 0.001
+_MAX_SPIN_S = 0.25
 
 
 class WrongCode(Exception):
@@ -31,20 +33,22 @@ def run_cell(
     num_samples: int,
     request: Request,
     checkout: Checkout | None,
-    pipe: "Connection[bool | Outcome, bool]",
+    pipe: "Connection[Pause | Outcome, bool]",
 ) -> None:
-    """Before each sample it says whether Numba has compiled, and is told whether an extra sample is wanted."""
+    """Before each sample it sends a `Pause`, and is told whether an extra sample is wanted."""
     _steady_the_allocator()
     has_compiled = _watch_compiler()
     # Of the samples alone: warming up shares the cores with the other commit's process by design.
-    cpu_waits: list[float] = []
-    started: list[tuple[float, float]] = []
+    cpu_wait: Callable[[], float] | None = None
 
     def wait_turn() -> bool:
-        cpu_waits.extend((_queued_s() - queued_s) / (time.monotonic() - at) for at, queued_s in started)
-        pipe.send(has_compiled())
+        nonlocal cpu_wait
+        pause = has_compiled(), cpu_wait() if cpu_wait else None
+        if len(request.checkouts) > 1:
+            _let_threads_rest()
+        pipe.send(pause)
         wants_sample = pipe.recv()
-        started[:] = [(time.monotonic(), _queued_s())]
+        cpu_wait = _watch_cpu_wait()
         return wants_sample
 
     suite, metrics = folder.load("suite"), request.metrics
@@ -56,8 +60,7 @@ def run_cell(
             readings, profiles = (
                 request.profiler(execute, cell, bench) if request.profiler else (execute(cell, bench), ())
             )
-        cpu_wait = median(cpu_waits or [0])
-        outcome = Outcome(list(_measurements(metrics, readings, cpu_wait)), cpu_wait, profiles=profiles)
+        outcome = Outcome(list(_measurements(metrics, readings)), profiles=profiles)
     except suite.Unsupported as error:
         outcome = Outcome.without_values(metrics, Status.SKIPPED, str(error))
     except Exception as error:
@@ -99,11 +102,10 @@ def _prove_origin(checkout: Checkout) -> None:
         raise WrongCode(f"the checkout {root} is at {commit}, not {checkout.commit}")
 
 
-def _measurements(metrics: tuple[Metric, ...], readings: Mapping[str, Any], cpu_wait: float) -> Iterator[Measurement]:
+def _measurements(metrics: tuple[Metric, ...], readings: Mapping[str, Any]) -> Iterator[Measurement]:
     for metric in metrics:
         reading = readings[metric.name]
-        details = {"cpu_wait": round(cpu_wait, 3)} if metric.kind in TIMED_KINDS else None
-        yield Measurement(metric, samples=tuple(map(float, reading.samples)), details=details)
+        yield Measurement(metric, samples=tuple(map(float, reading.samples)))
         for phase, samples in reading.phases.items():
             part = replace(metric, benchmark=f"{metric.benchmark}.{phase}", name=f"{metric.name}.{phase}")
             yield Measurement(replace(part, kind=Kind.PHASE), samples=tuple(map(float, samples)))
@@ -122,6 +124,18 @@ def _steady_the_allocator() -> None:
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
+def _watch_cpu_wait() -> Callable[[], float]:
+    """How long the threads have waited for a core since now, in seconds a second."""
+    queued_s, started_s, worked_s = _queued_s(), time.monotonic(), time.process_time()
+
+    def cpu_wait() -> float:
+        if time.process_time() - worked_s < _MIN_WORK_S:
+            return 0.0
+        return max(_queued_s() - queued_s, 0) / (time.monotonic() - started_s)
+
+    return cpu_wait
+
+
 def _queued_s() -> float:
     """How long this process's threads have been ready to run without a core. 0 where the system does not say."""
     nanoseconds = 0
@@ -129,6 +143,15 @@ def _queued_s() -> float:
         with contextlib.suppress(OSError):  # the thread has ended
             nanoseconds += int(path.read_text().split()[1])
     return nanoseconds / 1e9
+
+
+def _let_threads_rest() -> None:
+    """OpenMP's threads spin for a while after their work, and would take a core from the other commit's sample."""
+    deadline_s, own = time.monotonic() + _MAX_SPIN_S, str(threading.get_native_id())
+    for path in Path("/proc/self/task").glob("*/stat"):
+        with contextlib.suppress(OSError):  # the thread has ended
+            while path.parent.name != own and b") R " in path.read_bytes() and time.monotonic() < deadline_s:
+                time.sleep(0.001)
 
 
 def _watch_compiler() -> Callable[[], bool]:

@@ -9,9 +9,11 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from longwatch.measure.runner.worker.cell_process import run_cell
-from longwatch.measure.runner.worker.messages import BenchmarkFolder, Outcome, Progress, Request, Selection
+from longwatch.measure.runner.worker.messages import BenchmarkFolder, Outcome, Pause, Progress, Request, Selection
+from longwatch.measure.runner.worker.retakes import Retakes
 from longwatch.process import Child, ChildFailed
 from longwatch.results.records import Cell, Metric, Status
+from longwatch.results.settings import TIMED_KINDS
 
 # Warm-up may compile some kernels, and the first full-length sample the rest.
 MAX_RESTARTS = 2
@@ -48,30 +50,34 @@ def serve(folder: BenchmarkFolder, pipe: "Connection[Progress | list[Outcome], R
     profile = folder.load("selection").selected_profile(folder.variables)
     suites, preload = folder.load("suites").SUITES, folder.load("workloads.libraries").preload
     preload()
+    was_ever_quiet = True
     while True:
         request = pipe.recv()
         preload(request.cell.params.get("model"))
         cell = replace(profile.cells[0], suite=suites[request.cell.suite], params=request.cell.params)
         run = functools.partial(run_cell, folder, cell, profile.num_samples, request)
-        pipe.send(_measure(request, run, profile, pipe.send))
+        outcomes, was_ever_quiet = _measure(request, run, profile, pipe.send, was_ever_quiet)
+        pipe.send(outcomes)
 
 
 class _Execution:
     """A cell's process, as the worker follows it."""
 
-    def __init__(self, child: Child[bool, bool | Outcome], metrics: tuple[Metric, ...]) -> None:
+    def __init__(self, child: Child[bool, Pause | Outcome], metrics: tuple[Metric, ...]) -> None:
         self.child, self._metrics = child, metrics
         self.has_compiled = False
+        self.cpu_wait: float | None = None
         self.outcome: Outcome | None = None
 
     def wait(self) -> None:
         """Until the process wants its next turn, ends or runs out of time."""
+        self.cpu_wait = None
         try:
             message = self.child.receive()
         except ChildFailed as error:
             message = Outcome.without_values(self._metrics, Status.FAILED, error.cause)
-        if isinstance(message, bool):
-            self.has_compiled = message
+        if isinstance(message, tuple):
+            self.has_compiled, self.cpu_wait = message
             return
         if message.measurements[0].status is Status.FAILED:
             message = Outcome.without_values(self._metrics, Status.FAILED, f"{message.reason}\n{self.child.output()}")
@@ -80,9 +86,14 @@ class _Execution:
 
 
 def _measure(
-    request: Request, run: Callable[..., None], profile: Any, report: Callable[[Progress], None]
-) -> list[Outcome]:
-    """One process a checkout. They warm up together and then take turns, so that noise falls on all alike."""
+    request: Request, run: Callable[..., None], profile: Any, report: Callable[[Progress], None], was_ever_quiet: bool
+) -> tuple[list[Outcome], bool]:
+    """One process a checkout. They warm up together and then take turns, so that noise falls on all alike.
+
+    It also returns whether any turn was undisturbed.
+    """
+    is_timed = not request.profiler and any(metric.kind in TIMED_KINDS for metric in request.metrics)
+    limit_s = profile.timeout_s / 3 if is_timed else 0  # retakes must never make a cell time out
     restarts_left = MAX_RESTARTS
     while True:
         with ExitStack() as stack:
@@ -94,16 +105,21 @@ def _measure(
             for execution in executions:
                 execution.wait()
             turn, started = 0, time.monotonic()
+            retakes = Retakes(profile.num_samples, limit_s, was_ever_quiet)
             # The compiler's time and memory are not the cell's. Its output is now on disk, so start afresh.
             while not (restarts_left and any(execution.has_compiled for execution in executions)):
                 running = [execution for execution in executions if execution.outcome is None]
                 if not running:
-                    return [execution.outcome for execution in executions if execution.outcome]
+                    outcomes = [retakes.sift(one.outcome, side) for side, one in enumerate(executions) if one.outcome]
+                    return outcomes, bool(retakes.quiet_turns)
                 turn += 1
                 if turn <= profile.num_samples:
                     report(Progress(turn, profile.num_samples))
                 wants_sample = turn <= MAX_SAMPLES and time.monotonic() - started < request.min_sampling_s
+                wants_sample = wants_sample or retakes.wants_sample()
                 for execution in running:
                     execution.child.send(wants_sample)
                     execution.wait()
+                if any(execution.cpu_wait is not None for execution in running):
+                    retakes.note([execution.cpu_wait or 0 for execution in executions])
         restarts_left -= 1

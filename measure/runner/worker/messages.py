@@ -67,6 +67,11 @@ class Request:
         return self.metrics[0].cell
 
 
+# A cell's process waits for its turn: whether Numba has compiled, and the `cpu_wait` of the sample just taken, if any.
+# A plain tuple, since no class of ours can be pickled while the commit's package is loaded.
+Pause = tuple[bool, float | None]
+
+
 class Progress(NamedTuple):
     sample: int
     num_samples: int
