@@ -2,7 +2,7 @@
 
 import os
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 import torch
@@ -10,6 +10,7 @@ import torch
 from longwatch.engine.checks import check_choice, check_int
 from longwatch.engine.errors import EngineError
 from longwatch.engine.models.architecture import ModelConfig
+from longwatch.engine.models.shard import ONE_RANK, Shard
 from longwatch.kernels.fp8 import FORMATS, Fp8Format
 from longwatch.kernels.ops import BACKENDS, default_backend
 from longwatch.kernels.paged import PagedKV
@@ -30,6 +31,25 @@ class EngineConfig:
     block_size: int
     max_model_len: int
     max_num_batched_tokens: int
+    tensor_parallel_size: int = 1
+    shard: Shard = ONE_RANK  # whose view this is: see `of_rank`
+
+    def of_rank(self, shard: Shard) -> "EngineConfig":
+        """What one rank's cache sees: a model with that rank's heads only, on that rank's device."""
+        heads, kv_heads = (split.own for split in shard.split_heads(self.model))
+        return replace(
+            self,
+            model=replace(self.model, num_heads=len(heads), num_kv_heads=len(kv_heads)),
+            sparsity=self.sparsity and replace(self.sparsity, own_heads=heads),
+            device=torch.device("cuda", self.device.index + shard.rank) if self.device.type == "cuda" else self.device,
+            tensor_parallel_size=1,
+            shard=shard,
+        )
+
+    @property
+    def num_stored_heads(self) -> int:
+        """The KV heads of all ranks. With more ranks than KV heads, each rank has a copy of one."""
+        return max(self.model.num_kv_heads, self.tensor_parallel_size)
 
     @property
     def kv_dtype(self) -> torch.dtype | Fp8Format:
@@ -37,10 +57,10 @@ class EngineConfig:
 
     @property
     def block_bytes(self) -> int:
-        """One block of all layers, scales included."""
+        """One block of all layers and ranks, scales included."""
         model = self.model
         vector_bytes = model.head_dim + 4 if self.kv_cache_dtype in FORMATS else model.head_dim * self.dtype.itemsize
-        return 2 * model.num_layers * model.num_kv_heads * self.block_size * vector_bytes
+        return 2 * model.num_layers * self.num_stored_heads * self.block_size * vector_bytes
 
     def empty_kv(self, num_blocks: int) -> PagedKV:
         """One layer's blocks, on the device."""
@@ -87,6 +107,17 @@ def choose_dtype(dtype: str | torch.dtype, model: ModelConfig, device: torch.dev
         return DTYPES.get(name, torch.float32)
     has_bfloat16 = torch.cuda.get_device_capability(device)[0] >= 8
     return DTYPES.get(name, torch.bfloat16 if has_bfloat16 and model.checkpoint_dtype != "float16" else torch.float16)
+
+
+def check_num_ranks(size: int, model: ModelConfig, device: torch.device) -> int:
+    if check_int("tensor_parallel_size", size) > model.num_heads:
+        raise EngineError(f"tensor_parallel_size={size} is more than the model's {model.num_heads} heads: lower it.")
+    if device.type == "cuda" and device.index + size > torch.cuda.device_count():
+        raise EngineError(
+            f"tensor_parallel_size={size} needs that many GPUs from {device} on, but torch sees "
+            f"{torch.cuda.device_count()} in all: lower it, or use device='cpu'."
+        )
+    return int(size)
 
 
 def choose_max_length(max_model_len: int | None, model: ModelConfig, extend_context: bool) -> int:

@@ -18,6 +18,7 @@ from tqdm import tqdm
 from longwatch.engine import config as settings
 from longwatch.engine.checks import check_choice, check_flag, check_int, check_optional_int
 from longwatch.engine.core.block_pool import BlockPool
+from longwatch.engine.core.executor import Executor
 from longwatch.engine.core.generation import Generation
 from longwatch.engine.core.kv_cache import KVCache
 from longwatch.engine.core.memory import check_weights_fit, check_whole_prompt_fits, plan_memory
@@ -67,6 +68,7 @@ class LLM:
         num_host_blocks: int | None = None,
         offload_window: int = 8192,
         capacity_policy: str = "max_utilization",
+        tensor_parallel_size: int = 1,
         seed: int | None = None,
         time_phases: bool = False,
         verbose: bool = True,
@@ -98,19 +100,26 @@ class LLM:
             block_size=policy.block_size,
             max_model_len=settings.choose_max_length(max_model_len, source.config, extend_context),
             max_num_batched_tokens=budget,
+            tensor_parallel_size=settings.check_num_ranks(tensor_parallel_size, source.config, chosen_device),
         )
         self._tokenizer = source.load_tokenizer()
         tokenizer_eos = None if self._tokenizer is None else self._tokenizer.eos_token_id
         self._eos_token_ids = source.eos_token_ids | (set() if tokenizer_eos is None else {tokenizer_eos})
         check_weights_fit(config)
-        kernels = load_backend(config.backend)
-        network = Model(source, kernels, config.dtype, config.device)
-        self._plan = plan = plan_memory(config, num_kv_blocks, kv_cache_memory_bytes, window, num_host_blocks)
+        make_plan = partial(plan_memory, config, num_kv_blocks, kv_cache_memory_bytes, window, num_host_blocks)
+        self._runner: Runner | Executor
+        if config.tensor_parallel_size > 1:
+            self._clock = PhaseClock(use_events=False, communicates=True)
+            self._runner = Executor(source, config, make_plan, self._clock, use_events=time_phases and on_gpu)
+            self._plan = plan = self._runner.plan
+        else:
+            self._clock, kernels = PhaseClock(use_events=time_phases and on_gpu), load_backend(config.backend)
+            network = Model(source, kernels, config.dtype, config.device)
+            self._plan = plan = make_plan()
+            cache = KVCache(config, plan, kernels, self._clock)
+            self._runner = Runner(network, cache, kernels, self._clock, config.device)
         if verbose:
             print(plan.describe(config), file=sys.stderr)
-        self._clock = PhaseClock(use_events=time_phases and on_gpu)
-        cache = KVCache(config, plan, kernels, self._clock)
-        self._runner = Runner(network, cache, kernels, self._clock, config.device)
         self._scheduler = Scheduler(BlockPool(plan.num_blocks, plan.num_host_blocks, plan.max_idle_blocks), policy)
         self._generations: dict[str, Generation] = {}
         self._undelivered: dict[str, RequestOutput] = {}  # of `add_request`'s requests that advanced in `generate`
@@ -197,6 +206,7 @@ class LLM:
             return outputs
         self._check_alive()
         if not self._generations:
+            self._ping()
             return []
         device = self.config.device
         with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
@@ -214,7 +224,7 @@ class LLM:
         return self._deliver(advanced)
 
     def stats(self) -> EngineStats:
-        scheduler, pool, cache = self._scheduler, self._scheduler.pool, self._runner.cache
+        scheduler, pool = self._scheduler, self._scheduler.pool
         self._check_alive()
         return EngineStats(
             num_blocks=pool.device.size,
@@ -223,16 +233,15 @@ class LLM:
             num_free_host_blocks=pool.host.num_available,
             peak_used_blocks=pool.peak_held,
             block_bytes=self.config.block_bytes,
-            kv_cache_bytes=sum(tensor.nbytes for layer in cache.layers for tensor in layer.tensors),
             num_running=len(scheduler.running),
             num_waiting=len(scheduler.waiting),
             num_preemptions=scheduler.num_preemptions,
             num_steps=self._num_steps,
             num_computed_tokens=self._num_computed_tokens,
             num_cached_tokens=scheduler.num_cached_tokens,
-            attention_pairs=cache.attention_pairs,
-            causal_pairs=cache.causal_pairs,
             phase_s=dict(self._clock.seconds),
+            rank_pids=self._runner.pids if isinstance(self._runner, Executor) else (),
+            **self._runner.usage()._asdict(),
         )
 
     def get_tokenizer(self) -> Tokenizer:
@@ -287,7 +296,8 @@ class LLM:
     def _run(self, step: Step) -> list[Generation]:
         generations = [self._generations[request.id] for request in step.requests]
         specs = [generation.sample_specs(start) for generation, start in zip(generations, step.starts, strict=True)]
-        samples = iter(self._runner.run(step, specs, [generation.carried for generation in generations]))
+        carried = {request.id: self._generations[request.id].carried for request in self._scheduler.running}
+        samples = iter(self._runner.run(step, specs, carried))
         self._num_steps += 1
         self._num_computed_tokens += sum(request.num_computed for request in step.requests) - sum(step.starts)
         advanced = []
@@ -323,8 +333,18 @@ class LLM:
         self.abort_request([generation.request.id for generation in generations if generation.finish_reason])
         return [generation.output() for generation in generations]
 
+    def _ping(self) -> None:
+        """So that an idle server learns of a lost rank."""
+        try:
+            if isinstance(self._runner, Executor):
+                self._runner.ping()
+        except EngineDeadError as error:
+            logger.error("%s", error)
+            self._fatal_fault = str(error)
+            raise
+
     def _check_alive(self) -> None:
         if self._fatal_fault:
             raise EngineDeadError(
-                f"The engine is dead: its device was lost ({self._fatal_fault}). Restart the process."
+                f"The engine is dead: it has lost its device or a rank ({self._fatal_fault}). Restart the process."
             )

@@ -63,6 +63,8 @@ class EngineStats:
     attention_pairs: int  # query-key pairs computed, over all layers and heads; probes are not counted
     causal_pairs: int  # the same, had every tile been dense
     phase_s: Mapping[str, float]
+    rank_pids: tuple[int, ...] = ()  # with one rank, the engine has no other process
+    rank_device_bytes: int = 0  # the sum of those processes' peaks on their GPUs
 
     @property
     def attention_density(self) -> float:

@@ -59,9 +59,11 @@ class HeadBudgets:
         self._num_forced_diagonals = max(sparsity.window - sparsity.tile, 0)
         free = [(columns - sparsity.sinks).clamp(min=0), (diagonals - self._num_forced_diagonals).clamp(min=0), blocks]
         self._most = [int(counts.max()) for counts in free]
-        self._budgets = [counts.to(device) for counts in free]
-        self._sinks, self._window, self._whole_until = sinks.to(device), window.to(device), whole_until.to(device)
-        self.max_recent_blocks = (blocks - (columns + diagonals) // -key_block).to(device)
+        # Only now one rank's heads: `topk` breaks ties by `_most`, which must not depend on the number of ranks.
+        own = list(sparsity.own_heads or range(len(heads)))
+        self._budgets = [counts[own].to(device) for counts in free]
+        self._sinks, self._window, self._whole_until = (each[own].to(device) for each in (sinks, window, whole_until))
+        self.max_recent_blocks = (blocks - (columns + diagonals) // -key_block)[own].to(device)
 
     def kept_by_position(self, block_starts: Tensor, tile_stops: Tensor) -> Tensor:
         """bool [tiles, H, blocks]: sinks and windows, and everything while a head's budget covers all keys."""

@@ -31,6 +31,7 @@ class Sparsity:
     min_length: int = 1024  # tiles that start before this position are dense
     spans: int = 128  # about how often all earlier keys are probed while the position doubles
     heads: tuple[tuple[HeadPattern, ...], ...] = ()  # [layer][head]; without them, `mass` alone chooses
+    own_heads: range | None = None  # those of `heads` that this rank attends with; None is all
 
     @property
     def num_probes(self) -> int:

@@ -62,7 +62,9 @@ class Generation:
             ]
         if wanted := self._wanted_logits:
             specs = [
-                SampleSpec(self._params, p + 1, 0, wanted[p]) for p in range(start, request.num_computed) if p in wanted
+                SampleSpec(self._params, p + 1, 0, wants_logits=True)
+                for p in range(start, request.num_computed)
+                if p in wanted
             ]
         if request.num_computed == len(request.token_ids):
             specs.append(SampleSpec(self._params, request.num_computed, None))
@@ -71,6 +73,8 @@ class Generation:
     def accept(self, spec: SampleSpec, sample: Sample) -> None:
         if math.isnan(sample.logprob):
             self.fail("The model produced logits that are not finite; with float16, try dtype='bfloat16' or 'float32'.")
+        elif sample.logits is not None:
+            self._wanted_logits[spec.position - 1].numpy()[:] = sample.logits
         elif spec.known_token is None:
             self._append(sample)
         elif self._prompt_logprobs is not None:

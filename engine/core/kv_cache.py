@@ -129,7 +129,8 @@ def _merge(parts: Iterator[tuple[Tensor, Tensor]]) -> Tensor:
     output, log_sum = next(parts)
     # Every query sees a key of its own tile, but maybe none of a given stretch: then both sums can be -inf.
     for part_output, part_log_sum in parts:
-        total = torch.logaddexp(log_sum, part_log_sum)
+        # In float32, its last bit would depend on a value's place in the tensor, and so on the number of heads.
+        total = torch.logaddexp(log_sum.double(), part_log_sum.double()).float()
         share = (part_log_sum - total).exp().masked_fill(part_log_sum == -torch.inf, 0)
         output, log_sum = torch.lerp(output.float(), part_output.float(), share[..., None]), total
     return output

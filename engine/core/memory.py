@@ -3,7 +3,7 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,6 +84,16 @@ def free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
+def free_for_ranks(config: EngineConfig, each_free_bytes: Sequence[int]) -> int:
+    """What the ranks can use together. On CPUs they share one memory; on GPUs the fullest limits them all."""
+    most_heads = -(-config.num_stored_heads // config.tensor_parallel_size)
+    return (
+        min(each_free_bytes) * config.num_stored_heads // most_heads
+        if config.device.type == "cuda"
+        else free_host_bytes()
+    )
+
+
 @contextmanager
 def spill_folder() -> Iterator[str]:
     """Where the host tier's file goes. Inside, a failure to use it becomes an error that names the fix."""
@@ -100,6 +110,7 @@ def check_weights_fit(config: EngineConfig) -> None:
     rows = model.num_layers * (attention + 3 * model.intermediate_size) + model.vocab_size * (2 - model.tied_embeddings)
     keeps_16_bits = config.backend == "cpu" and model.checkpoint_dtype != "float32"
     need, free = rows * model.hidden_size * (2 if keeps_16_bits else config.dtype.itemsize), free_bytes(config.device)
+    free *= config.tensor_parallel_size if config.device.type == "cuda" else 1
     if need > free:
         raise EngineError(
             f"The weights need {format_bytes(need)}, but {config.device} has {format_bytes(free)} free: "
@@ -113,9 +124,10 @@ def plan_memory(
     kv_cache_memory_bytes: int | None,
     offload_window: int | None,
     num_host_blocks: int | None,
+    free: int | None = None,
 ) -> MemoryPlan:
     """`offload_window` is None without a host tier. Nothing here depends on `max_num_seqs`."""
-    free, on_cpu = free_bytes(config.device), config.device.type == "cpu"
+    free, on_cpu = free_bytes(config.device) if free is None else free, config.device.type == "cpu"
     num_blocks, setting = check_optional_int("num_kv_blocks", num_kv_blocks), "num_kv_blocks"
     if num_blocks is None and kv_cache_memory_bytes is not None:
         setting = "kv_cache_memory_bytes"
@@ -178,7 +190,7 @@ def _workspace_bytes(config: EngineConfig, num_tokens: int) -> tuple[int, int]:
     """An upper estimate for a step: a fixed part, and the sparse index's part for each block of context."""
     model, sparsity = config.model, config.sparsity
     per_token = 4 * model.hidden_size + 3 * model.intermediate_size + 4 * model.num_heads * model.head_dim
-    fixed = 4 * (num_tokens * per_token + 8 * LOGIT_ROWS * model.vocab_size)
+    fixed = 4 * (num_tokens * per_token + 8 * LOGIT_ROWS * model.vocab_size) * config.tensor_parallel_size
     if sparsity is None:
         return fixed, 0
     floats_per_key_block = num_tokens * (2 * sparsity.num_probes + 16) // sparsity.tile

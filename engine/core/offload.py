@@ -108,7 +108,7 @@ class HostTier:
         if not len(on_host):
             yield self._device_layers[layer], layout
             return
-        needed = needed if index is None else _named_blocks(index, block_size)
+        needed = needed if index is None else self._for_all_ranks(_named_blocks(index, block_size), chunk)
         start, parts = keys.start, slice(None) if with_values else slice(None, None, 2)
         # A beginning that lies on the device is read there, unless that would split what one window holds.
         if len(needed) > size and (stop := int(on_host[0]) * block_size // self._unit * self._unit) > start:
@@ -123,6 +123,13 @@ class HostTier:
             now, needed = np.split(needed, [np.searchsorted(needed, -(-stop // block_size))])
             self._fill(layer, chunk.block_table[now], places[now], parts)
             yield self._window, replace(layout, keys=range(start, start := stop))
+
+    def _for_all_ranks(self, blocks: np.ndarray, chunk: StreamedChunk) -> np.ndarray:
+        """With those that other ranks' heads need, so that any number of ranks sums over the same stretches."""
+        if self._config.shard.num_ranks == 1:
+            return blocks
+        (marks,) = upload([np.isin(np.arange(len(chunk.block_table)), blocks)], self._config.device)
+        return np.flatnonzero(self._config.shard.union(marks).cpu().numpy())
 
     def _fill(self, layer: int, blocks: np.ndarray, places: np.ndarray, parts: slice) -> None:
         """Copy blocks of either tier to the window. `parts` picks among keys, values and their scales."""

@@ -1,8 +1,9 @@
 """Runs one scheduled step on the device."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,14 +18,25 @@ from longwatch.kernels.layout import Chunk, upload
 from longwatch.kernels.ops import Backend
 
 
+class Usage(NamedTuple):
+    """Counts that add up over ranks."""
+
+    kv_cache_bytes: int
+    attention_pairs: int
+    causal_pairs: int
+    rank_device_bytes: int = 0
+
+
 class Runner:
     def __init__(self, model: Model, cache: KVCache, backend: Backend, clock: PhaseClock, device: torch.device) -> None:
         self.model, self.cache, self._backend, self._clock, self._device = model, cache, backend, clock, device
         self._replay = DecodeReplay(model, cache, backend, clock)
 
     @torch.inference_mode()
-    def run(self, step: Step, specs: Sequence[Sequence[SampleSpec]], carried: Sequence[dict[int, Any]]) -> list[Sample]:
-        """`specs` and `carried` have an item for each request of the step. The result has a sample for each spec."""
+    def run(
+        self, step: Step, specs: Sequence[Sequence[SampleSpec]], carried: Mapping[str, dict[int, Any]]
+    ) -> list[Sample]:
+        """A sample for each spec. `specs` has an item for each request of the step; `carried` is by their ids."""
         streamed = [self.cache.is_streamed(request.block_table, request.num_computed) for request in step.requests]
         chunks: tuple[list[Chunk], list[Chunk]] = ([], [])
         token_ids: list[int] = []
@@ -33,13 +45,17 @@ class Runner:
             request, start = step.requests[number], step.starts[number]
             positions = range(start, request.num_computed)
             sequence = (request.block_table, request.num_prompt_tokens, request.sparse)
-            chunks[streamed[number]].append(Chunk(positions, *sequence, carried[number], request.first_wanted))
+            chunks[streamed[number]].append(Chunk(positions, *sequence, carried[request.id], request.first_wanted))
             first_rows[number] = len(token_ids) - start
             token_ids += request.token_ids[start : positions.stop]
         rows = [first + spec.position - 1 for first, own in zip(first_rows, specs, strict=True) for spec in own]
 
         hidden = self._forward(token_ids, rows, self.cache.prepare(*chunks, step.moves))
         return self._sample(hidden, [spec for own in specs for spec in own]) if rows else []
+
+    def usage(self) -> Usage:
+        num_bytes = sum(tensor.nbytes for layer in self.cache.layers for tensor in layer.tensors)
+        return Usage(num_bytes, self.cache.attention_pairs, self.cache.causal_pairs)
 
     def device_is_alive(self) -> bool:
         """After an illegal memory access, every later call into the CUDA context fails too."""
@@ -61,14 +77,16 @@ class Runner:
     def _sample(self, hidden: torch.Tensor, specs: list[SampleSpec]) -> list[Sample]:
         slices = [slice(start, start + LOGIT_ROWS) for start in range(0, len(specs), LOGIT_ROWS)]
         results = []
+        kept: list[np.ndarray | None] = []
         self._clock.lap("other")
         for rows in slices:
             logits = self.model.logits(hidden[rows])
             self._clock.lap("linear")
-            for row, spec in enumerate(specs[rows]):
-                if spec.logits_out is not None:
-                    spec.logits_out.copy_(logits[row])
+            kept += [
+                logits[n].cpu().numpy().copy() if spec.wants_logits else None for n, spec in enumerate(specs[rows])
+            ]
             results.append(sample_tokens(logits, specs[rows]))
             self._clock.lap("sampling")
         values = iter(torch.cat(results).tolist())  # the step's one wait for the device
-        return [sample for rows in slices for sample in unpack(values, specs[rows])]
+        samples = (sample for rows in slices for sample in unpack(values, specs[rows]))
+        return [one if row is None else replace(one, logits=row) for one, row in zip(samples, kept, strict=True)]

@@ -23,7 +23,7 @@ class SampleSpec:
     params: SamplingParams  # with a seed
     position: int  # of the token that the row predicts
     known_token: int | None  # a prompt token, which is scored and not chosen
-    logits_out: Tensor | None = None  # receives the whole row
+    wants_logits: bool = False
 
     @property
     def num_alternatives(self) -> int | None:
@@ -36,6 +36,7 @@ class Sample:
     logprob: float
     rank: int  # 0 if nobody asked for log-probabilities
     alternatives: list[tuple[int, float]]  # the likeliest tokens, in order
+    logits: np.ndarray | None = None  # the whole row, if it was wanted
 
 
 def sample_tokens(logits: Tensor, specs: Sequence[SampleSpec]) -> Tensor:

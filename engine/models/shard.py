@@ -19,7 +19,11 @@ class Shard:
     rank: int = 0
     num_ranks: int = 1
     # (this rank's columns, each rank's number of columns) -> all of them. Every rank must make the same calls.
-    all_gather: Callable[[Tensor, Sequence[int]], Tensor] = lambda x, widths: x
+    all_gather: Callable[[Tensor, Sequence[int]], Tensor] | None = None
+
+    def union(self, marks: Tensor) -> Tensor:
+        """bool [N]: the places that any rank has marked."""
+        return self.split(self.num_ranks).gather(marks[:, None].byte()).bool().any(1)
 
     def split(self, total: int) -> "Split":
         return Split(self, _deal(range(total), self.num_ranks))
@@ -64,11 +68,11 @@ class Split:
 
     def gather(self, x: Tensor) -> Tensor:
         """[T, own features] -> [T, all features]."""
-        return x if len(self.parts) == 1 else self.shard.all_gather(x, [len(part) for part in self.parts])
+        return self.shard.all_gather(x, [len(part) for part in self.parts]) if self.shard.all_gather else x
 
     def look_up(self, ids: Tensor, own_rows: Callable[[Tensor], Tensor]) -> Tensor:
         """Rows of a table that is split so. Each rank looks every id up, and the owner's result is kept."""
-        if len(self.parts) == 1:
+        if not self.shard.all_gather:
             return own_rows(ids)
         rows = own_rows((ids - self.own.start).clamp(0, len(self.own) - 1))
         by_rank = self.shard.all_gather(rows, [rows.shape[1]] * len(self.parts)).unflatten(1, (len(self.parts), -1))

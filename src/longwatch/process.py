@@ -120,6 +120,12 @@ class Child(Generic[Request, Reply]):
         tail = os.pread(self._output.fileno(), OUTPUT_TAIL_BYTES, max(0, size - OUTPUT_TAIL_BYTES))
         return tail.decode(errors="replace").strip()
 
+    @property
+    def ending(self) -> str:
+        """How the child ended, once it has been closed or has failed."""
+        assert self._exit_code is not None
+        return describe_exit(self._exit_code)
+
     def close(self) -> None:
         """Kills the child. With a new Python go the processes that it has started."""
         if not self._pipe.closed:
@@ -147,7 +153,7 @@ class Child(Generic[Request, Reply]):
     def _failure(self, cause: str = "") -> ChildFailed:
         self._kill()
         assert self._exit_code is not None
-        return ChildFailed(cause or describe_exit(self._exit_code), self.output(), self._exit_code)
+        return ChildFailed(cause or self.ending, self.output(), self._exit_code)
 
 
 def call(function: Callable[[], Reply], **options: Any) -> Reply:
