@@ -37,6 +37,11 @@ def remove_unused_folders() -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+def has_feature(name: str) -> bool:
+    """Whether the processor that code is compiled for has what LLVM calls so. NUMBA_CPU_FEATURES can change it."""
+    return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+
+
 @global_compiler_lock
 def address_of_function(name: str, define: Callable[[Any], None]) -> int:
     """Of the LLVM function that `define` adds to an LLVM module. The code lasts as long as the process.

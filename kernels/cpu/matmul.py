@@ -1,100 +1,156 @@
-"""Linear layers in float32 that read weights in the checkpoint's own precision."""
+"""Linear layers: how a product is cut into work items that fit the caches. No cut changes a result."""
 
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from longwatch.kernels.cpu import panels
 from longwatch.kernels.cpu.buffers import empty
 from longwatch.kernels.cpu.jit import Kernel
-from longwatch.kernels.cpu.product import product, product_bf16, product_f16
-from longwatch.kernels.cpu.simd import LANES, address_of, floats, load, store
-from longwatch.kernels.cpu.storage import BF16, F16, F32, KINDS, item_bytes, read_bf16_weights, read_f16_weights
-from longwatch.kernels.weight import Matrix, Weight
+from longwatch.kernels.cpu.panels import INPUT_STEP, STRIP, Format, Panels, address_of_loop
+from longwatch.kernels.cpu.product import BLOCK, arithmetic_for
+from longwatch.kernels.cpu.simd import LANES, address_of, call, floats, int32s, load
+from longwatch.kernels.cpu.storage import write
+from longwatch.kernels.weight import Matrix
 
-# A work item is up to ROWS x PANELS. DEPTH of one panel fits the first-level cache, and of the rows the second.
-ROWS, PANELS, DEPTH = 144, 6, 288
-FEW_ROWS = 24  # up to here, widening a panel ahead of use costs more than it saves
+FEW_ROWS = 24  # up to here, unpacking a strip ahead of use costs more than it saves
+# The words of depth that are multiplied at once. AVX-512's larger blocks can stream a strip from the second-level
+# cache, and the others need it in the first. Few rows read each strip from memory, best from end to end.
+DEPTH, FEW_ROWS_DEPTH = 768 if BLOCK.panels > 1 else 384, 4096
+ITEM_FEATURES = 1536  # so many share the cost of staging an item's rows
+ITEMS_PER_THREAD = 4
+PREFETCH_BYTES = 4096  # the hardware alone does not look far enough ahead
 
 
 class LinearJob(NamedTuple):
     out: int
     x: int
-    panels: int
-    kind: int
-    num_rows: int
-    num_panels: int
-    depth: int
-    item_panels: int
+    strips: int
     bias: int  # 0 for none
+    inputs: int  # 0 for none
+    # The rest depends only on shapes and the format.
+    num_rows: int
+    item_rows: int
+    num_strips: int
+    strip_items: int  # how many items share some rows
+    in_features: int
+    out_features: int
+    depth: int
+    strip_bytes: int
+    block_depth: int
+    block_bytes: int  # of a strip
+    left_stride: int
+    pace: int  # 256 * the bytes of the weight for each byte that `multiply_strip` reads
+    near: int
+    stage_inputs: int
+    unpack_strip: int  # 0 to multiply by the weight where it lies
+    multiply_strip: int
 
 
-def pack_weight(weight: Matrix, bias: Tensor | None, dtype: torch.dtype) -> Weight:
-    """Lay the weight out as [panels, in, LANES], so that a product reads it front to back."""
-    if not isinstance(weight, Tensor):
-        weight = weight.dequantise()
-    out_features = len(weight)
-    if dtype != torch.float32 or weight.dtype not in (torch.bfloat16, torch.float16):
+def pack_weight(weight: Matrix, bias: Tensor | None, dtype: torch.dtype) -> Panels:
+    if isinstance(weight, Tensor) and (dtype != torch.float32 or weight.dtype not in (torch.bfloat16, torch.float16)):
         weight = weight.to(dtype)
-    if padding := -out_features % LANES:
-        weight = functional.pad(weight, (0, 0, 0, padding))
-    if bias is not None:
-        bias = functional.pad(bias.float(), (0, padding))
-    if weight.dtype == torch.bfloat16:  # in the order of `emit_read_weights`
-        panels = weight.unflatten(0, (-1, 2, LANES // 2)).permute(0, 3, 2, 1).flatten(2)
-    else:
-        panels = weight.unflatten(0, (-1, LANES)).transpose(1, 2)
-    return Weight(panels.contiguous(), bias, out_features)
+    return panels.pack(weight, bias, arithmetic_for(dtype))
 
 
-def embed(token_ids: Tensor, weight: Weight) -> Tensor:
-    lanes = token_ids % LANES
-    if weight.data.dtype == torch.bfloat16:
-        lanes = 2 * lanes % LANES + 2 * lanes // LANES
-    return weight.data[token_ids // LANES, :, lanes].float()
+def embed(token_ids: Tensor, weight: Panels) -> Tensor:
+    return panels.rows_of(weight, token_ids).float().contiguous()
 
 
-def linear(x: Tensor, weight: Weight) -> Tensor:
-    num_panels, depth, _ = weight.data.shape
-    num_rows = x.shape[0]
-    assert x.dtype == torch.float32 and x.is_contiguous() and x.shape[1] == depth
-    out = empty(num_rows, num_panels * LANES)
-    item_panels = min(PANELS, -(-num_panels // torch.get_num_threads()))
-    addresses = (out.data_ptr(), x.data_ptr(), weight.data.data_ptr())
-    bias = 0 if weight.bias is None else weight.bias.data_ptr()
-    job = LinearJob(*addresses, KINDS[weight.data.dtype], num_rows, num_panels, depth, item_panels, bias)
-    num_items = -(-num_rows // ROWS) * -(-num_panels // item_panels)
-    _linear(job, num_items, num_rows * num_panels * LANES * depth, DEPTH * LANES)
-    return out[:, : weight.out_features].contiguous() if weight.out_features % LANES else out
+def linear(x: Tensor, weight: Panels) -> Tensor:
+    num_rows, in_features = x.shape
+    assert x.dtype == torch.float32 and x.is_contiguous() and in_features == weight.in_features
+    out = empty(num_rows, weight.out_features)
+    if num_rows:
+        shape = (num_rows, in_features, weight.out_features, weight.depth)
+        fields, num_items, num_scratch = _plan(weight.format, *shape, torch.get_num_threads())
+        addresses = [0 if t is None else t.data_ptr() for t in (out, x, weight.data, weight.bias, weight.inputs)]
+        _linear(LinearJob(*addresses, *fields), num_items, num_rows * in_features * weight.out_features, num_scratch)
+    return out
+
+
+@lru_cache(maxsize=256)
+def _plan(
+    form: Format, num_rows: int, in_features: int, out_features: int, depth: int, num_threads: int
+) -> tuple[tuple[int, ...], int, int]:
+    """The last fields of a job, its number of items, and the floats of scratch that it needs."""
+    few_rows, num_strips = num_rows <= FEW_ROWS, -(-out_features // STRIP)
+    words, read = (FEW_ROWS_DEPTH, form) if few_rows else (DEPTH, form.as_words)
+    block_depth = _even_part(depth, words * form.word_depth, max(INPUT_STEP, form.group_size))
+    left_stride = 4 * (words + LANES)  # no multiple of a page, so that rows do not crowd into the same cache sets
+    item_rows = _even_part(num_rows, _item_rows(), BLOCK.rows)
+    row_items = -(-num_rows // item_rows)
+    num_items = max(row_items * -(-out_features // ITEM_FEATURES), num_threads * (1 if few_rows else ITEMS_PER_THREAD))
+    strip_items = min(num_strips, -(-num_items // (row_items * num_threads)) * num_threads)
+    fields = (
+        *(num_rows, item_rows, num_strips, strip_items, in_features, out_features),
+        *(depth, form.strip_bytes(depth), block_depth, form.strip_bytes(block_depth), left_stride),
+        256 * form.strip_bytes(block_depth) // read.strip_bytes(block_depth),
+        PREFETCH_BYTES,
+        address_of_loop(panels.stage_inputs, form.as_words),
+        0 if read == form else address_of_loop(panels.unpack_strip, form),
+        address_of_loop(panels.multiply_strip, read, few_rows, left_stride),
+    )
+    num_scratch = item_rows * (STRIP + left_stride // 4) + block_depth * (1 if read == form else 1 + STRIP)
+    return fields, row_items * strip_items, num_scratch
+
+
+@cache
+def _item_rows() -> int:
+    """The staged rows take 3/8 of the second-level cache, which they share with a strip and the sums."""
+    try:
+        cache_bytes = 1024 * int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip("K\n"))
+    except (OSError, ValueError):
+        cache_bytes = 2**20
+    return min(max(cache_bytes * 3 // 8 // (4 * DEPTH), 64), 256)
+
+
+def _even_part(count: int, most: int, unit: int) -> int:
+    """The size, in whole units, of the fewest equal parts of `count` that have at most `most` each."""
+    return -(-count // (-(-count // most) * unit)) * unit
 
 
 @Kernel
 def _linear(job: LinearJob, item: int, scratch: Any) -> None:
-    row_item, panel_item = divmod(item, (job.num_panels + job.item_panels - 1) // job.item_panels)
-    first_panel = panel_item * job.item_panels
-    num_rows, width = min(ROWS, job.num_rows - row_item * ROWS), job.num_panels * LANES
-    line_bytes = LANES * item_bytes(job.kind)
-    few_rows = num_rows <= FEW_ROWS
-    step = job.depth if few_rows else DEPTH
-    for start in range(0, job.depth, step):
-        depth = min(step, job.depth - start)
-        x = floats(job.x) + (row_item * ROWS * job.depth + start)
-        for panel in range(first_panel, min(first_panel + job.item_panels, job.num_panels)):
-            out = floats(job.out) + (row_item * ROWS * width + panel * LANES)
-            source = job.panels + (panel * job.depth + start) * line_bytes
-            if few_rows and job.kind == BF16:
-                product_bf16(out, width, x, job.depth, 1, source, LANES, num_rows, depth, False)
-            elif few_rows and job.kind == F16:
-                product_f16(out, width, x, job.depth, 1, source, LANES, num_rows, depth, False)
-            else:
-                if job.kind != F32:
-                    for line in range(depth):
-                        stored = source + line * line_bytes
-                        wide = read_bf16_weights(stored) if job.kind == BF16 else read_f16_weights(stored)
-                        store(scratch + line * LANES, wide)
-                    source = address_of(scratch)
-                product(out, width, x, job.depth, 1, source, LANES, num_rows, depth, start > 0)
-            if job.bias and start + depth == job.depth:
+    """Some rows times some strips. The rows are first staged: copied side by side, as the product's words."""
+    row_item, strip_item = divmod(item, job.strip_items)
+    first_row = row_item * job.item_rows
+    num_rows = min(job.item_rows, job.num_rows - first_row)
+    first, stop = strip_item * job.num_strips // job.strip_items, (strip_item + 1) * job.num_strips // job.strip_items
+    edge = address_of(scratch)  # for the sums of a strip that reaches past the last feature
+    left = edge + job.item_rows * STRIP * 4
+    gathered = left + job.item_rows * job.left_stride
+    unpacked = gathered + job.block_depth * 4
+    passes = (num_rows + BLOCK.rows - 1) // BLOCK.rows
+    for start in range(0, job.depth, job.block_depth):
+        depth = min(job.block_depth, job.depth - start)
+        for row in range(num_rows):
+            x = job.x + 4 * (first_row + row) * job.in_features
+            if job.inputs:
+                for i in range(depth):
+                    source = int32s(job.inputs)[start + i]
+                    floats(gathered)[i] = floats(x)[source] if source >= 0 else 0
+            call(job.stage_inputs, (left + row * job.left_stride, gathered if job.inputs else x + 4 * start, depth))
+        for number in range(first, stop):
+            strip = job.strips + number * job.strip_bytes + start // job.block_depth * job.block_bytes
+            out, width = (
+                job.out + 4 * (first_row * job.out_features + number * STRIP),
+                job.out_features - number * STRIP,
+            )
+            sums, stride = (out, 4 * job.out_features) if width >= STRIP else (edge, 4 * STRIP)
+            # Several passes over a strip have the time to fetch all of the next.
+            ahead = strip + (job.near if passes == 1 else job.strip_bytes)
+            if job.unpack_strip:
+                call(job.unpack_strip, (unpacked, strip, depth))
+                strip = unpacked
+            call(job.multiply_strip, (sums, stride, left, num_rows, strip, depth, start, ahead, job.pace // passes))
+            if start + depth == job.depth and (job.bias or width < STRIP):
                 for row in range(num_rows):
-                    store(out + row * width, load(out + row * width) + load(floats(job.bias) + panel * LANES))
+                    for i in range(0, min(width, STRIP), LANES):
+                        total = load(floats(sums + row * stride) + i)
+                        if job.bias:
+                            total = total + load(floats(job.bias) + (number * STRIP + i))
+                        write(floats(out) + (row * job.out_features + i), total, width - i)

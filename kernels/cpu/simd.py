@@ -16,6 +16,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+WORD = ir.IntType(64)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 INTS = ir.VectorType(ir.IntType(32), LANES)
 # 2^r for |r| <= 1/2, to a relative 1e-7: a least-squares fit at Chebyshev nodes, lowest power first.
@@ -67,9 +68,21 @@ def emit_splat(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(builder.insert_element(empty, value, ir.IntType(32)(0)), empty, constant(INTS, 0))
 
 
+def emit_call(builder: Any, name: str, result_type: Any, *arguments: Any) -> Any:
+    signature = ir.FunctionType(result_type, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
 def emit_fma(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    signature = ir.FunctionType(FLOATS, [FLOATS] * 3)
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.fmuladd.v16f32"), [a, b, c])
+    return emit_call(builder, "llvm.fmuladd.v16f32", FLOATS, a, b, c)
+
+
+def emit_address(builder: Any, base: Any, *steps: tuple[Any, Any]) -> Any:
+    """A pointer to the address `base` plus index * stride bytes for each step. Either may be a Python integer."""
+    place = builder.inttoptr(base, cgutils.voidptr_t)
+    for step in steps:
+        place = builder.gep(place, [builder.mul(*(WORD(n) if isinstance(n, int) else n for n in step))])
+    return place
 
 
 def emit_load(builder: Any, source: Any, kind: Any = FLOATS) -> Any:
@@ -83,8 +96,7 @@ def emit_store(builder: Any, target: Any, value: Any) -> None:
 def emit_prefetch(builder: Any, source: Any) -> None:
     """Ask for a cache line that will be read soon. Any address is safe."""
     flags = [ir.IntType(32)(flag) for flag in (0, 3, 1)]  # for reading, to be kept close, data
-    signature = ir.FunctionType(ir.VoidType(), [source.type, *(flag.type for flag in flags)])
-    builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), [source, *flags])
+    emit_call(builder, "llvm.prefetch.p0", ir.VoidType(), source, *flags)
 
 
 def emit_shuffle(builder: Any, a: Any, b: Any, lanes: Iterable[int]) -> Any:

@@ -16,7 +16,6 @@ from longwatch.kernels.cpu.simd import (
     constant,
     emit_load,
     emit_min,
-    emit_shuffle,
     emit_store,
     instruction,
     vector,
@@ -52,16 +51,6 @@ def emit_widen_bits(builder: Any, stored: Any, kind: int) -> Any:
     return builder.fpext(builder.bitcast(stored, _HALVES), FLOATS)
 
 
-def emit_read_weights(builder: Any, source: Any, kind: int) -> Any:
-    """One line of a panel. In bfloat16, lanes i and i + 8 share 32 bits, so a shift and a mask widen them all."""
-    if kind != BF16:
-        return emit_widen_bits(builder, emit_load(builder, source, STORED_AS[kind]), kind)
-    pairs = emit_load(builder, source, ir.VectorType(ir.IntType(32), LANES // 2))
-    low = builder.shl(pairs, ir.Constant(pairs.type, [16] * (LANES // 2)))
-    high = builder.and_(pairs, ir.Constant(pairs.type, [~0xFFFF] * (LANES // 2)))
-    return builder.bitcast(emit_shuffle(builder, low, high, range(LANES)), FLOATS)
-
-
 def _emit_drop_bits(builder: Any, bits: Any, count: int) -> Any:
     """Shift right, rounding to nearest and ties to even."""
     odd = builder.and_(builder.lshr(bits, constant(INTS, count)), constant(INTS, 1))
@@ -69,7 +58,7 @@ def _emit_drop_bits(builder: Any, bits: Any, count: int) -> Any:
     return builder.lshr(biased, constant(INTS, count))
 
 
-def _emit_narrow(builder: Any, value: Any, kind: int) -> Any:
+def emit_narrow(builder: Any, value: Any, kind: int) -> Any:
     bits = builder.bitcast(value, INTS)
     if kind == F32:
         return value
@@ -100,7 +89,7 @@ def _emit_for_kind(builder: Any, kind: Any, emit: Callable[[int], None]) -> None
 
 def _emit_write(builder: Any, address: Any, value: Any, count: Any, kind: Any = F32) -> None:
     def emit(kind: int) -> None:
-        target, stored = builder.inttoptr(address, cgutils.voidptr_t), _emit_narrow(builder, value, kind)
+        target, stored = builder.inttoptr(address, cgutils.voidptr_t), emit_narrow(builder, value, kind)
         with builder.if_else(builder.icmp_signed(">=", count, count.type(LANES)), likely=True) as (whole, part):
             with whole:
                 emit_store(builder, target, stored)
@@ -130,15 +119,6 @@ def read(builder: Any, source: Any, count: Any) -> Any:
 @instruction(types.none(types.CPointer(types.float32), vector, types.int64))
 def write(builder: Any, target: Any, value: Any, count: Any) -> None:
     _emit_write(builder, builder.ptrtoint(target, count.type), value, count)
-
-
-def _weight_reader(kind: int) -> Any:
-    return instruction(vector(types.int64))(
-        lambda builder, address: emit_read_weights(builder, builder.inttoptr(address, cgutils.voidptr_t), kind)
-    )
-
-
-read_bf16_weights, read_f16_weights = _weight_reader(BF16), _weight_reader(F16)
 
 
 @helper

@@ -37,12 +37,10 @@ def replays(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("change", "kv_cache_dtype", "is_replayed"),
-    [(lambda folder: {}, "fp8", True), (with_biases_and_head_norms, "auto", True), (with_a_ragged_mlp, "auto", False)],
+    ("change", "kv_cache_dtype"),
+    [(lambda folder: {}, "fp8"), (with_biases_and_head_norms, "auto"), (with_a_ragged_mlp, "auto")],
 )
-def test_answers_are_the_same_to_the_bit_as_without_replay(
-    tmp_path, monkeypatch, replays, change, kv_cache_dtype, is_replayed
-):
+def test_answers_are_the_same_to_the_bit_as_without_replay(tmp_path, monkeypatch, replays, change, kv_cache_dtype):
     config = write_checkpoint(tmp_path) / "config.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | change(tmp_path)))
     # One context grows past a recording's length, and as requests end others take their rows.
@@ -54,7 +52,7 @@ def test_answers_are_the_same_to_the_bit_as_without_replay(
         return [(output.outputs[0].token_ids, output.outputs[0].logprobs) for output in outputs]
 
     replayed = run()
-    assert len(replays) >= 10 if is_replayed else not replays
+    assert len(replays) >= 10
     monkeypatch.setattr(cpu, "MAX_CAPTURED_ROWS", 0)
     assert replayed == run()
 
