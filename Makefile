@@ -1,24 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet $(PIP_FLAGS) --constraint constraints.txt
+PIP := $(BIN)/pip install --quiet $(PIP_FLAGS) --constraint .venv/constraints.txt
+pinned = $(shell sed -n 's/^$(1)==//p' constraints.txt)
 
 # With an NVIDIA driver, `===` rules out a "+cpu" build. Without one, pip prefers a "+cpu" build wherever it
 # sees one, such as at TORCH_INDEX.
-TORCH_VERSION := 2.13.0
-TORCH := torch$(if $(shell command -v nvidia-smi),===,==)$(TORCH_VERSION)
-# A CUDA build of torch brings its own Triton; this one is for the CPU build.
-TRITON := triton==3.9.0
+TORCH := torch$(if $(shell command -v nvidia-smi),===,==)$(call pinned,torch)
 
 .PHONY: gpu-check install peers run test test-all
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
+.venv/installed: pyproject.toml constraints.txt Makefile
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else "Longwatch needs Python 3.11 or newer: try make PYTHON=python3.12")'
 	@echo "Installing into .venv; the first time takes a few minutes." >&2
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	grep -v '^triton==' constraints.txt > .venv/constraints.txt
 	$(PIP) $(if $(TORCH_INDEX),--extra-index-url $(TORCH_INDEX)) '$(TORCH)'
-	test "$$(uname)" != Linux || $(BIN)/python -c 'import triton' 2>/dev/null || $(PIP) '$(TRITON)'
+	test "$$(uname)" != Linux || $(BIN)/pip show torch | grep -q '^Requires:.*triton' || $(PIP) 'triton==$(call pinned,triton)'
 	$(PIP) --editable '.[dev]'
 	touch $@
 

@@ -44,6 +44,8 @@ class CommitRunner:
                     pass
             return results
         budget.require_time()
+        if is_built and not session.apply_pins(env, commit_hash):
+            return results
         if budget.is_limited:
             tasks = read_past(session).most_useful_first(tasks)
         if self.dispatch and (cells := [task for task in tasks if task.in_worker]):

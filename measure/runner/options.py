@@ -8,7 +8,7 @@ from typing import Any, Self
 from longwatch.results.errors import ResultsError
 
 _SELECTION = ("profile", "model", "jobs", "shard")
-_WITH_VARIABLES = (*_SELECTION, "machine", "db", "time_budget")
+_WITH_VARIABLES = (*_SELECTION, "machine", "db", "time_budget", "pins")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,8 +27,13 @@ class RunOptions:
     resume: bool = False
     pool: bool = False
     ray: str = ""
+    pins: str = ""
 
     def __post_init__(self) -> None:
+        if self.pins not in ("", "follow", "installed"):
+            raise ResultsError(f"LONGWATCH_PINS is {self.pins!r}: choose follow or installed.")
+        if self.ray and self.pins == "follow":
+            raise ResultsError("A Ray node has only its installed libraries: leave out --ray or --pins follow.")
         for pattern in self.bench:
             try:
                 re.compile(pattern)

@@ -81,6 +81,8 @@ def run_commits(session: Session, choose: Callable[[], Hashes], loop: CommitLoop
         say_if_working_tree(session.project.target(None))
     if recorder.runs:
         say(f"Stored in {recorder.database}." + " Some benchmarks failed: the reasons are above." * recorder.has_failed)
+    if session.num_unpinned:
+        raise ResultsError(f"{session.num_unpinned} of the commits went unmeasured: mend their pins, or drop --pins.")
 
 
 def results_table(session: Session) -> str:

@@ -20,7 +20,9 @@ from longwatch.measure.recording import Recorder, Recording, package_versions
 from longwatch.measure.runner.asv_results import write_json
 from longwatch.measure.runner.budget import Budget
 from longwatch.measure.runner.checkouts.config import PLUGIN, config_folder, folder_config, installed_config
-from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment, series_environment
+from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment, series_environment, versions_ahead
+from longwatch.measure.runner.checkouts.pinning import pin_commit
+from longwatch.measure.runner.checkouts.pins import PinsError
 from longwatch.measure.runner.checkouts.project import AsvProject
 from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.orphans import no_orphans
@@ -48,6 +50,7 @@ class Session:
         self.details: dict[str, Any] = {"ray": True} if options.ray else {}
         if source == PLAIN_RUN and self.selection and (elsewhere := _left_out(self.selection, options.bench)):
             self.details["elsewhere"] = elsewhere
+        self.num_unpinned = 0
         self._workers: dict[str, Workers] = {}
         self._exits = ExitStack()
 
@@ -80,6 +83,17 @@ class Session:
             return True
         return run.machine.fingerprint == self.recorder.machine.fingerprint
 
+    def apply_pins(self, env: Any, commit_hash: str | None) -> bool:
+        """For a plain run. False if the commit cannot be measured on its own pins, as --pins follow demands."""
+        try:
+            if commit_hash and env.can_install_project():
+                pin_commit(self.project, env, commit_hash, follow=self.options.pins == "follow")
+        except PinsError as error:
+            say(f"  Not measured, as its pins cannot be followed: {error}.")
+            self.num_unpinned += 1
+            return False
+        return True
+
     def workers(self, env: Any) -> Workers:
         if env.name not in self._workers:
             self._workers[env.name] = self._exits.enter_context(closing(Workers(self.project.benchmark_folder(env))))
@@ -100,6 +114,7 @@ class Session:
             packages = installed_packages(self.selection)
         else:
             packages = {"python": env.python, **env.requirements}
+        packages |= versions_ahead(env)
         return self.recorder.recording(
             self.project.target(commit_hash),
             environment=series_environment(self.project.conf, env, commit_hash is None),

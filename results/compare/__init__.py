@@ -6,8 +6,9 @@ from longwatch.results.compare.comparison import (
     Row,
     Side,
     compare,
+    unjudged,
     with_budgets,
     with_notes,
 )
 
-__all__ = ["FALSE_ALARM_RATE", "Comparison", "Row", "Side", "compare", "with_budgets", "with_notes"]
+__all__ = ["FALSE_ALARM_RATE", "Comparison", "Row", "Side", "compare", "unjudged", "with_budgets", "with_notes"]

@@ -73,6 +73,7 @@ class Comparison:
     phases: tuple[Move, ...] = ()
     notes: tuple[str, ...] = ()
     command: str = ""  # It settles the inconclusive rows, and the last note introduces it.
+    obstacle: str = ""  # Why no row has a verdict. It is one of the notes too.
 
     @property
     def counts(self) -> Counter[Verdict]:
@@ -143,6 +144,15 @@ def compare(
 
 def with_notes(comparison: Comparison, *notes: str) -> Comparison:
     return replace(comparison, notes=(*comparison.notes, *notes))
+
+
+def unjudged(comparison: Comparison, obstacle: str, row_note: str) -> Comparison:
+    """Keeps the figures, and takes the verdicts back."""
+    rows = tuple(
+        Row(row.series, Verdict.INCOMPARABLE, row.base, row.head, row.ratio, row.interval, row.basis, row_note)
+        for row in comparison.rows
+    )
+    return with_notes(replace(comparison, rows=rows, obstacle=obstacle), obstacle)
 
 
 def with_budgets(comparison: Comparison, settings: Settings) -> Comparison:

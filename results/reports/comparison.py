@@ -74,7 +74,7 @@ def headline(comparison: Comparison) -> str:
     if parts:
         return ", ".join(parts)
     if comparison.exit_code == 2:
-        return "Nothing to judge"
+        return "Cannot judge" if comparison.obstacle else "Nothing to judge"
     num_inconclusive = comparison.counts[Verdict.INCONCLUSIVE]
     return f"No regression found, but {num_inconclusive} inconclusive" if num_inconclusive else "No regression"
 

@@ -35,7 +35,7 @@ def test_compare_run_interleaves_samples_and_repeats_only_changed_and_noisy_cell
     assert len(toy.store().commits) == 2
 
 
-def test_compare_run_takes_the_merge_base_and_says_when_the_pins_differ(toy, longwatch):
+def test_compare_run_takes_the_merge_base_and_installs_nothing_that_is_not_imported(toy, longwatch):
     toy.write({"constraints.txt": "torch==2.11\nnumpy==2.0\ndropped==1.0\n"})
     toy.commit_toy("10")
     toy.git("checkout", "-b", "feature")
@@ -46,7 +46,26 @@ def test_compare_run_takes_the_merge_base_and_says_when_the_pins_differ(toy, lon
     code, out, _ = longwatch("compare", "HEAD...feature", "--run", "--jobs", "0-1")
 
     assert code == 0
-    assert "pin different versions of torch, but both were measured on the installed ones" in out
+    assert "torch differ, but the benchmarks do not import them" in out
+    assert not (toy.root / ".asv/env/pins").exists()
+
+
+def test_the_working_tree_is_measured_beside_head_with_its_new_files_and_stays_out_of_the_history(toy, longwatch):
+    head = toy.commit_toy("10")
+    toy.write({"src/longwatch/new.py": "NAME = 'edited'\nlatency = lambda length, number: 13\n"})
+    toy.write({"src/longwatch/toy.py": "from longwatch.new import *\n"})
+    toy.git("add", "src/longwatch/toy.py")
+    before = [toy.git(*command.split()) for command in ("status --porcelain", "for-each-ref", "diff --cached")]
+
+    code, out, err = longwatch("compare", "HEAD", "WORKTREE", "--run", "--jobs", "0-1", "--format", "json")
+
+    assert (code, verdicts(out), json.loads(out)["head"]) == (1, {1: "regressed"}, "WORKTREE")
+    assert "uncommitted" not in err
+    assert [toy.git(*command.split()) for command in ("status --porcelain", "for-each-ref", "diff --cached")] == before
+    store = toy.store()
+    (series,) = (one for one in store.series.values() if one.benchmark == "toy.latency")
+    assert [(point.commit.hash, point.value) for point in store.history(series.id)] == [(head, 10)]
+    assert longwatch("compare", "HEAD", "WORKTREE")[0] == 1
 
 
 def test_bisect_finds_the_planted_commit_among_16_past_a_broken_one(toy, longwatch):

@@ -4,12 +4,13 @@ import shutil
 import sys
 import sysconfig
 import venv
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from asv.environment import Environment, EnvironmentUnavailable, get_env_name
 
-from longwatch.measure.runner.worker.messages import Checkout
+from longwatch.measure.runner.worker.messages import AHEAD_VARIABLE, Checkout
 
 _THIS_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -39,7 +40,7 @@ class CheckoutEnvironment(Environment):
 
     @property
     def checkout(self) -> Checkout:
-        return Checkout(Path(self._build_root), self._source, self.installed_commit_hash)
+        return Checkout(Path(self._build_root), self._source, self.installed_commit_hash, _ahead(self))
 
     def check_presence(self) -> bool:
         same_python = Path(self._path, "bin", "python").resolve() == Path(sys.executable).resolve()
@@ -82,6 +83,37 @@ def series_environment(conf: Any, env: Any, is_working_tree: bool) -> str:
     if is_working_tree and conf.environment_type == CheckoutEnvironment.tool_name and env._executable == sys.executable:
         return str(get_env_name(CheckoutEnvironment.tool_name, _THIS_PYTHON, {}, env._tagged_env_vars))
     return str(env.name)
+
+
+def put_ahead(env: Any, folder: Path | None) -> None:
+    """Has any of asv's environments find the packages in `folder` before its own, for as long as this process lives."""
+    env._global_env_vars.pop(AHEAD_VARIABLE, None)
+    if folder:
+        env._global_env_vars[AHEAD_VARIABLE] = str(folder)
+        # asv takes PYTHONPATH off a benchmark's path. Without the variable, this line does nothing.
+        line = f"import os, sys; sys.path[:0] = filter(None, [os.environ.get({AHEAD_VARIABLE!r})])\n"
+        for site_packages in _site_folders(env):
+            (site_packages / "0-longwatch-pins.pth").write_text(line)
+
+
+def library_folders(env: Any) -> list[str]:
+    """Where an environment's own packages are."""
+    if isinstance(env, CheckoutEnvironment):
+        return _libraries().splitlines()
+    return list(map(str, _site_folders(env)))
+
+
+def versions_ahead(env: Any) -> dict[str, str]:
+    found = metadata.distributions(path=[str(folder)]) if (folder := _ahead(env)) else ()
+    return {one.name.lower(): one.version for one in found}
+
+
+def _ahead(env: Any) -> Path | None:
+    return Path(folder) if (folder := env._global_env_vars.get(AHEAD_VARIABLE)) else None
+
+
+def _site_folders(env: Any) -> list[Path]:
+    return list(Path(env._path).glob("lib/*/site-packages"))
 
 
 def _libraries() -> str:

@@ -15,7 +15,8 @@ from filelock import FileLock, Timeout
 
 from longwatch.measure.console import say
 from longwatch.measure.runner.checkouts.config import InstalledPackage
-from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment, source_folder
+from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment, put_ahead, source_folder
+from longwatch.measure.runner.checkouts.snapshot import commit_working_tree
 from longwatch.measure.runner.worker.messages import BenchmarkFolder, Checkout
 from longwatch.measure.target import Target
 from longwatch.results.errors import ResultsError
@@ -30,6 +31,7 @@ class AsvProject:
         self.conf, self._variables = conf, variables
         self.name: str = name or conf.project
         self.has_suites = bool(getattr(conf, "longwatch_worker", False))
+        self.snapshot: str | None = None  # the commit that stands for the working tree, once there is one
 
     @cached_property
     def asv_repo(self) -> Any:
@@ -51,11 +53,20 @@ class AsvProject:
         return self.repository is not None and self.repository.has_edits()
 
     def warn_of_edits(self) -> None:
-        if self.has_edits:
+        if self.has_edits and not self.snapshot:
             say("Warning: the working tree has uncommitted edits. Only those to the benchmarks take effect.")
+
+    def snapshot_working_tree(self) -> str:
+        """A commit on no branch, which can be checked out like any other, and which later edits leave alone."""
+        if not (self.repository and self.head and os.path.isdir(self.conf.repo)):
+            raise ResultsError("WORKTREE needs a working tree on a commit: set `repo` in asv.conf.json to its folder.")
+        outputs = [Path(folder) for folder in (self.conf.env_dir, self.conf.results_dir, self.conf.html_dir)]
+        self.snapshot = self.snapshot or commit_working_tree(self.repository, outputs)
+        return self.snapshot
 
     def target(self, commit_hash: str | None) -> Target:
         """None stands for the working tree."""
+        commit_hash = None if commit_hash == self.snapshot else commit_hash
         revision = commit_hash or self.head
         assert revision
         if self.repository:
@@ -84,7 +95,8 @@ class AsvProject:
         return require_benchmarks(Benchmarks.discover(self.conf, repo, envs, hashes, regex=list(patterns)), patterns)
 
     def build(self, env: Any, commit_hash: str) -> bool:
-        """Whether the commit could be installed in the environment."""
+        """Whether the commit could be installed in the environment. It starts on that environment's libraries."""
+        put_ahead(env, None)
         try:
             if env.installed_commit_hash != commit_hash:
                 env.install_project(self.conf, self.asv_repo, commit_hash)

@@ -106,4 +106,6 @@ def _pack(folder: Path) -> bytes:
 
 def _unpack(packed: bytes, folder: Path) -> None:
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
-        archive.extractall(folder, filter="tar")
+        # Python has had these filters since 3.11.4. The archive is our own, from `_pack`.
+        archive.extraction_filter = getattr(tarfile, "tar_filter", None)
+        archive.extractall(folder)

@@ -51,6 +51,8 @@ def _bisect(session: Session, good_name: str, bad_name: str, settings: Settings)
     hashes = [good.hash, *reversed(commits_in(repository, f"{good.hash}..{bad.hash}"))]
 
     sides = Sides(session, [good, bad])
+    if sides.unjudgeable:
+        raise ResultsError(sides.unjudgeable)
     say(f"Comparing the ends, {good.short} and {bad.short}.")
     ends = measure_in_rounds(sides, [good, bad], sides.tasks, settings)
     if ends.exit_code == 2:
@@ -66,6 +68,10 @@ def _bisect(session: Session, good_name: str, bad_name: str, settings: Settings)
     def measure(base: int, head: int, needs_round: NeedsRound) -> Row | None:
         commits = [repository.commit(hashes[base]), repository.commit(hashes[head])]
         say(f"Comparing {commits[1].short} with {commits[0].short}.")
+        sides.check_out(commits)
+        if sides.unjudgeable:
+            say(sides.unjudgeable)
+            return None
         comparison = measure_in_rounds(
             sides,
             commits,
@@ -82,6 +88,8 @@ def _bisect(session: Session, good_name: str, bad_name: str, settings: Settings)
     # Fresh measurements of the two neighbours alone, since one wrong turn on the way would blame an innocent commit.
     row = target if (low, high) == (0, len(hashes) - 1) else measure(low, high, needs_another_round)
     last_good, *unmeasured, commit = (repository.commit(one) for one in hashes[low : high + 1])
+    if row is None and sides.unjudgeable:
+        raise ResultsError(f"The regression lies in {last_good.short}..{commit.short}. {sides.unjudgeable}")
     if row is None or not row.is_alarm:
         note = f"The regression is half grown by {commit.short}, but that commit alone shows none: it may be a drift."
         return Culprit(None, row=target, note=note)

@@ -9,16 +9,15 @@ from longwatch.measure.probe import time_probe
 from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.plan import Task
 from longwatch.measure.runner.session import Session, open_session, say_if_not_ok
-from longwatch.measure.runner.side_by_side.pins import changed_pins
-from longwatch.measure.runner.side_by_side.sides import Sides, find_commit, git_repository
-from longwatch.results.compare import FALSE_ALARM_RATE, Comparison, Row, compare, with_budgets, with_notes
+from longwatch.measure.runner.side_by_side.sides import Sides, find_pair
+from longwatch.results.compare import FALSE_ALARM_RATE, Comparison, Row, compare, unjudged, with_budgets, with_notes
 from longwatch.results.compare.estimate import Basis
 from longwatch.results.compare.pairs import paired_estimate
+from longwatch.results.compare.stored import package_changes
 from longwatch.results.compare.verdict import Verdict
-from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Kind, Observation, Run
 from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, Settings
-from longwatch.results.store.revisions import split_range
+from longwatch.results.store.revisions import WORKING_TREE
 
 # One process can be unlucky as a whole, in where its memory lies, say. So a change must show in several.
 CONFIRMING_ROUNDS = 3
@@ -38,14 +37,7 @@ def compare_now(options: RunOptions, base: str, head: str | None, settings: Sett
 
 
 def _compare(session: Session, base: str, head: str | None, settings: Settings) -> Comparison:
-    repository = git_repository(session.project)
-    base, head, wants_merge_base = split_range(base, head)
-    commits = [find_commit(repository, base), find_commit(repository, head)]
-    if wants_merge_base:
-        fork = repository.merge_base(*(commit.hash for commit in commits))
-        if fork is None:
-            raise ResultsError(f"{base} and {head} have no merge base here: run `git fetch --unshallow`, or name both.")
-        commits[0] = repository.commit(fork)
+    commits = find_pair(session, base, head)
     sides = Sides(session, commits)
 
     def needs_round(row: Row, num_rounds: int) -> bool:
@@ -53,12 +45,8 @@ def _compare(session: Session, base: str, head: str | None, settings: Settings) 
         is_past = row.series.kind not in EXACT_KINDS and settings.rule(row.series).budget.passed(row.head) is not None
         return needs_another_round(row, num_rounds) or (is_past and num_rounds < CONFIRMING_ROUNDS)
 
-    comparison = with_budgets(measure_in_rounds(sides, commits, sides.tasks, settings, needs_round), settings)
-    pins = changed_pins(repository, commits[0].hash, commits[1].hash)
-    if pins and sides.envs[0].tool_name == "checkout":
-        note = f"The commits pin different versions of {', '.join(pins)}, but both were measured on the installed ones."
-        return with_notes(comparison, note)
-    return comparison
+    comparison = measure_in_rounds(sides, commits, sides.tasks, settings, needs_round)
+    return comparison if sides.unjudgeable else with_budgets(comparison, settings)
 
 
 def needs_another_round(row: Row, num_rounds: int) -> bool:
@@ -97,11 +85,21 @@ def measure_in_rounds(
             comparison = _judge(session, [recording.run for recording in recordings], tasks, settings)
             unsettled = {row.series.key for row in comparison.rows if needs_round(row, num_rounds)}
             left = [task for task in left if any(metric.key in unsettled for metric in task.metrics.values())]
-            if not left:
+            if not left or sides.unjudgeable:
                 break
         probe = time_probe()
         for recording in recordings:
             recording.add(probe)
+    return _with_pins(comparison, sides, [recording.run for recording in recordings])
+
+
+def _with_pins(comparison: Comparison, sides: Sides, runs: Sequence[Run]) -> Comparison:
+    if sides.unjudgeable:
+        return unjudged(comparison, sides.unjudgeable, "measured on the installed libraries")
+    if changes := package_changes([runs[0].packages], [runs[1].packages]):
+        comparison = with_notes(comparison, f"Each commit ran on its own pins: {'; '.join(changes)}.")
+    if unused := ", ".join(sides.unused_pins):
+        comparison = with_notes(comparison, f"The pins of {unused} differ, but the benchmarks do not import them.")
     return comparison
 
 
@@ -121,5 +119,8 @@ def _judge(session: Session, runs: Sequence[Run], tasks: Sequence[Task], setting
         is_paired, is_memory = series.cell in interleaved, series.kind is Kind.MEMORY
         if rounds and (estimate := paired_estimate(rounds, samples_are_paired=is_paired, is_memory=is_memory)):
             estimates[series_id] = estimate
-    commits, rate = (runs[0].commit, runs[1].commit), ROUND_FALSE_ALARM_RATE
+    first, second = (
+        Commit(WORKING_TREE, subject="the working tree") if run.working_tree else run.commit for run in runs
+    )
+    commits, rate = (first, second), ROUND_FALSE_ALARM_RATE
     return compare(*commits, store.series, base, head, settings=settings, estimates=estimates, false_alarm_rate=rate)

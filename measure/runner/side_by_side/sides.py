@@ -8,6 +8,9 @@ from typing import Any
 from asv.environment import get_environments
 
 from longwatch.measure.console import say
+from longwatch.measure.runner.checkouts.environment import put_ahead
+from longwatch.measure.runner.checkouts.pinning import pin_sides
+from longwatch.measure.runner.checkouts.pins import PinsError
 from longwatch.measure.runner.checkouts.project import AsvProject
 from longwatch.measure.runner.ordinary import NOT_BUILT, failed, run_ordinary
 from longwatch.measure.runner.plan import Task, plan
@@ -16,6 +19,7 @@ from longwatch.measure.runner.session import Session
 from longwatch.results.errors import ResultsError
 from longwatch.results.history.git import Repository
 from longwatch.results.records import Commit, Measurement
+from longwatch.results.store.revisions import WORKING_TREE, split_range
 
 
 class Sides:
@@ -30,13 +34,25 @@ class Sides:
             session.workers(self.envs[0])  # which imports its libraries meanwhile
         session.recorder.check()
         project.warn_of_edits()
+        self.unjudgeable = ""  # why the sides are not on their own pins
+        self.unused_pins: list[str] = []
+        self._is_built = [False, False]
+        self.check_out(commits)  # the benchmarks may import what only the head pins
         hashes = [commit.hash for commit in reversed(commits)]
         self._benchmarks = project.discover(self.envs[1:], hashes, session.options.bench)
         self.tasks = plan(self._benchmarks, uses_worker)
-        self._is_built = [False, False]
 
     def check_out(self, commits: Sequence[Commit]) -> None:
-        self._is_built = list(map(self.session.project.build, self.envs, [commit.hash for commit in commits]))
+        """Each side gets its own version of the packages that the two pin differently, or else both the installed."""
+        project, hashes = self.session.project, [commit.hash for commit in commits]
+        self._is_built = list(map(project.build, self.envs, hashes))
+        self.unjudgeable, self.unused_pins = "", []
+        try:
+            self.unused_pins = pin_sides(project, self.envs, hashes, follow=self.session.options.pins != "installed")
+        except PinsError as error:
+            self.unjudgeable = f"Cannot judge: {error}."
+            for env in self.envs:
+                put_ahead(env, None)
 
     def measure(self, task: Task, *, head_first: bool, min_sampling_s: float) -> list[list[Measurement]]:
         """One execution on each side. The worker interleaves their samples; asv runs one after the other."""
@@ -59,6 +75,20 @@ def git_repository(project: AsvProject) -> Repository:
         raise ResultsError("Measuring two commits needs a git repository: check `repo` in asv.conf.json.")
     project.asv_repo.pull()
     return project.repository
+
+
+def find_pair(session: Session, base: str, head: str | None) -> list[Commit]:
+    """The commits of `BASE [HEAD]`, `BASE..HEAD` or `BASE...HEAD`. Either may be WORKTREE."""
+    repository = git_repository(session.project)
+    base, head, wants_merge_base = split_range(base, head)
+    names = (session.project.snapshot_working_tree() if name == WORKING_TREE else name for name in (base, head))
+    commits = [find_commit(repository, name) for name in names]
+    if wants_merge_base:
+        fork = repository.merge_base(*(commit.hash for commit in commits))
+        if fork is None:
+            raise ResultsError(f"{base} and {head} have no merge base here: run `git fetch --unshallow`, or name both.")
+        commits[0] = repository.commit(fork)
+    return commits
 
 
 def find_commit(repository: Repository, revision: str) -> Commit:

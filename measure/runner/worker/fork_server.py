@@ -1,6 +1,8 @@
 """The worker's own side: it imports the heavy libraries once, and forks a process for each cell."""
 
 import functools
+import os
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -9,9 +11,18 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from longwatch.measure.runner.worker.cell_process import run_cell
-from longwatch.measure.runner.worker.messages import BenchmarkFolder, Outcome, Pause, Progress, Request, Selection
+from longwatch.measure.runner.worker.messages import (
+    AHEAD_VARIABLE,
+    BenchmarkFolder,
+    Checkout,
+    Outcome,
+    Pause,
+    Progress,
+    Request,
+    Selection,
+)
 from longwatch.measure.runner.worker.retakes import Retakes
-from longwatch.process import Child, ChildFailed
+from longwatch.process import Child, ChildFailed, call
 from longwatch.results.records import Cell, Metric, Status
 from longwatch.results.settings import TIMED_KINDS
 
@@ -46,18 +57,34 @@ def select(folder: BenchmarkFolder) -> Selection | str:
     return Selection(profile.name, profile.text, len(profile.cells), elsewhere, libraries.PACKAGES)
 
 
-def serve(folder: BenchmarkFolder, pipe: "Connection[Progress | list[Outcome], Request]") -> None:
+def serve(
+    folder: BenchmarkFolder, shares_libraries: bool, pipe: "Connection[Progress | list[Outcome], Request]"
+) -> None:
     profile = folder.load("selection").selected_profile(folder.variables)
     suites, preload = folder.load("suites").SUITES, folder.load("workloads.libraries").preload
-    preload()
+    if shares_libraries:
+        preload()
     was_ever_quiet = True
     while True:
         request = pipe.recv()
-        preload(request.cell.params.get("model"))
+        load = functools.partial(preload, request.cell.params.get("model"))
         cell = replace(profile.cells[0], suite=suites[request.cell.suite], params=request.cell.params)
         run = functools.partial(run_cell, folder, cell, profile.num_samples, request)
+        if shares_libraries:
+            load()
+        else:
+            run = functools.partial(_on_own_libraries, load, run)
         outcomes, was_ever_quiet = _measure(request, run, profile, pipe.send, was_ever_quiet)
         pipe.send(outcomes)
+
+
+def _on_own_libraries(preload: Callable[[], None], run: Callable[..., None], checkout: Checkout, pipe: Any) -> None:
+    """The cell's process is forked after the imports here too, since its peak memory would otherwise be higher."""
+    if checkout.libraries:
+        sys.path.insert(0, str(checkout.libraries))
+        os.environ[AHEAD_VARIABLE] = str(checkout.libraries)
+    preload()
+    call(functools.partial(run, checkout, pipe), fork=True, shows_output=True)
 
 
 class _Execution:

@@ -13,6 +13,8 @@ from longwatch.results.records import Cell, Measurement, Metric, Status
 
 # Where a checkout has `.git`, a copy of one has this file, by which a cell proves whose code it measured.
 COMMIT_FILE = "COMMIT"
+# It names the folder of `Checkout.libraries` to each Python that starts in the checkout's environment.
+AHEAD_VARIABLE = "LONGWATCH_LIBRARIES"
 
 # Given `execute(cell, bench)` and those two arguments, it returns the readings and its profiles.
 Profiler = Callable[[Callable[[Any, Any], Any], Any, Any], tuple[Any, Sequence[Any]]]
@@ -51,6 +53,7 @@ class Checkout:
     root: Path
     source: Path  # the folder that holds the package
     commit: str
+    libraries: Path | None = None  # packages that the commit pins, which go ahead of the installed ones
 
 
 @dataclass(frozen=True)

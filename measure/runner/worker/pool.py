@@ -35,13 +35,16 @@ class Workers:
         """The first starts at once. Its imports take seconds, which can pass while commits are checked out."""
         self._folder = folder
         self._unused = [self._start()]
-        self._by_model: dict[str | None, _Worker] = {}
+        self._by_model: dict[tuple[str | None, bool], _Worker] = {}
 
     def measure(self, request: Request, watch: Callable[[], None] = lambda: None) -> list[Outcome]:
         """An outcome for each checkout. `watch` may raise to give up, and the workers are then good only to close."""
-        model = request.cell.params.get("model")
+        shares_libraries = not any(checkout and checkout.libraries for checkout in request.checkouts)
+        model = request.cell.params.get("model"), shares_libraries
         if model not in self._by_model:
-            self._by_model[model] = self._unused.pop() if self._unused else self._start()
+            self._by_model[model] = (
+                self._unused.pop() if self._unused and shares_libraries else self._start(shares_libraries)
+            )
         worker, last_said_s = self._by_model[model], time.monotonic()
         worker.send(request)
         try:
@@ -61,7 +64,8 @@ class Workers:
         for worker in (*self._unused, *self._by_model.values()):
             worker.close()
 
-    def _start(self) -> _Worker:
+    def _start(self, shares_libraries: bool = True) -> _Worker:
         variables = {**os.environ, **self._folder.variables}
         variables.pop("PYTHONPATH", None)
-        return Child(partial(fork_server.serve, self._folder), python=self._folder.python, variables=variables)
+        serve = partial(fork_server.serve, self._folder, shares_libraries)
+        return Child(serve, python=self._folder.python, variables=variables)

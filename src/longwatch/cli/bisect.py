@@ -4,7 +4,18 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from longwatch.cli.options import Db, Jobs, MachineName, Model, Profile, Project, ShortFormat, TableOrJson, Threshold
+from longwatch.cli.options import (
+    Db,
+    Jobs,
+    MachineName,
+    Model,
+    Pins,
+    Profile,
+    Project,
+    ShortFormat,
+    TableOrJson,
+    Threshold,
+)
 from longwatch.cli.settings import warn_of_patterns
 
 
@@ -18,6 +29,7 @@ def bisect(
     model: Model = None,
     jobs: Jobs = None,
     machine: MachineName = None,
+    pins: Pins = None,
     project: Project = None,
     db: Db = None,
 ) -> None:
@@ -28,7 +40,7 @@ def bisect(
     from longwatch.results.settings import Settings
 
     options = RunOptions.from_flags(
-        bench, profile=profile, model=model, jobs=jobs, machine=machine, project=project, db=db
+        bench, profile=profile, model=model, jobs=jobs, machine=machine, pins=pins, project=project, db=db
     )
     culprit = find_culprit(options, good, bad, Settings.load(threshold=threshold))
     warn_of_patterns(db)

@@ -12,6 +12,7 @@ from longwatch.cli.options import (
     Jobs,
     MachineName,
     Model,
+    Pins,
     Profile,
     Project,
     ReportFormat,
@@ -27,7 +28,10 @@ from longwatch.results.store.location import hide_passwords
 def compare(
     base: Annotated[str, Argument(metavar="BASE", help="Any git revision, or BASE...HEAD for the merge base.")],
     head: Annotated[
-        str | None, Argument(metavar="[HEAD]", help="Default: HEAD. WORKTREE is the last working-tree run.")
+        str | None,
+        Argument(
+            metavar="[HEAD]", help="Default: HEAD. WORKTREE is the working tree with --run, and else its last run."
+        ),
     ] = None,
     run: Annotated[bool, Option("--run", help="Measure both sides now, interleaved, and judge only that.")] = False,
     bench: Bench = None,
@@ -39,12 +43,13 @@ def compare(
     jobs: Jobs = None,
     shard: Shard = None,
     machine: MachineName = None,
+    pins: Pins = None,
     project: Project = None,
     db: Db = None,
 ) -> None:
     """Compare two commits. Exits 1 on a regression or a new failure.
 
-    --profile, --model, --jobs, --shard and --machine apply to --run.
+    --profile, --model, --jobs, --shard, --machine and --pins apply to --run.
     """
     from longwatch.results.compare.next_step import with_next_step
     from longwatch.results.compare.stored import compare_commits
@@ -59,7 +64,7 @@ def compare(
         from longwatch.measure.runner.side_by_side.rounds import compare_now
 
         selection = {"profile": profile, "model": model, "jobs": jobs, "shard": shard}
-        options = RunOptions.from_flags(bench, machine=machine, project=project, db=db, **selection)
+        options = RunOptions.from_flags(bench, machine=machine, pins=pins, project=project, db=db, **selection)
         comparison = compare_now(options, base, head, settings)
     else:
         store = Store.open(db, project)
@@ -73,5 +78,6 @@ def compare(
     warn_of_patterns(db if run else store.database)
     print(render_comparison(comparison, output_format, show_all=show_all))
     if comparison.exit_code == 2:
-        raise ResultsError("nothing to judge: no series has a value at both commits; measure both on one machine")
+        nothing = "nothing to judge: no series has a value at both commits; measure both on one machine"
+        raise ResultsError(comparison.obstacle or nothing)
     raise Exit(comparison.exit_code)

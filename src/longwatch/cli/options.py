@@ -17,6 +17,11 @@ class TableOrJson(StrEnum):
     JSON = "json"
 
 
+class PinPolicy(StrEnum):
+    FOLLOW = "follow"
+    INSTALLED = "installed"
+
+
 Db = Annotated[
     str | None,
     Option("--db", envvar="LONGWATCH_DB", metavar="PATH", help="A path or PostgreSQL URL. Default: longwatch.db."),
@@ -53,6 +58,14 @@ Threshold = Annotated[
         "--threshold",
         metavar="PERCENT",
         help="Ignore smaller changes. It alone decides where the noise is unknown, and is then 10 by default.",
+    ),
+]
+Pins = Annotated[
+    PinPolicy | None,
+    Option(
+        "--pins",
+        envvar="LONGWATCH_PINS",
+        help="Measure on each commit's own pinned libraries, or on the installed ones. Default: follow, but for `run`.",
     ),
 ]
 ShowAll = Annotated[bool, Option("--all", help="List every row, however many.")]

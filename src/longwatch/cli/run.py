@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from longwatch.cli.options import Bench, Db, Jobs, MachineName, Model, Profile, Shard
+from longwatch.cli.options import Bench, Db, Jobs, MachineName, Model, Pins, Profile, Shard
 from longwatch.cli.settings import warn_of_patterns
 
 
@@ -38,6 +38,7 @@ def run(
     jobs: Jobs = None,
     shard: Shard = None,
     machine: MachineName = None,
+    pins: Pins = None,
     db: Db = None,
 ) -> None:
     """Measure commits, store the results and print them. Exits 1 if a benchmark failed."""
@@ -46,7 +47,15 @@ def run(
 
     selection = {"profile": profile, "model": model, "jobs": jobs, "shard": shard}
     options = RunOptions.from_flags(
-        bench, resume=resume, pool=pool, time_budget=time_budget, ray=ray, machine=machine, db=db, **selection
+        bench,
+        resume=resume,
+        pool=pool,
+        time_budget=time_budget,
+        ray=ray,
+        machine=machine,
+        pins=pins,
+        db=db,
+        **selection,
     )
     table, has_failed = runner.run(options, commits)
     if time_budget:  # The settings then help to choose the cells that go first.
