@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from .cost import estimated_s
-from .suite import Param, Params, SettingsError, Suite
-from .suites import ENGINE_PARAMS, SUITES
+from .suite import ENGINE_PARAMS, Param, Params, SettingsError, Suite
+from .suites import SUITES
 
 BUILT_IN = Path(__file__).parent / "profiles"
 MAX_CELLS = 2000

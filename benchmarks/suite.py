@@ -29,6 +29,11 @@ class Param:
     minimum: int = 1
 
 
+# Arguments of `LLM` that every suite with a model takes. A cell names one only where it is not the default, so
+# adding one here changes no series' key, and only the cells that name it skip the commits that lack it.
+ENGINE_PARAMS = (Param("tensor_parallel_size", 1),)
+
+
 @dataclass(frozen=True)
 class Metric:
     name: str

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .suite import Metric, Param, Params, Suite
+from .suite import ENGINE_PARAMS, Metric, Param, Params, Suite
 
 _ENGINE = ("longwatch.engine.llm", "longwatch.kernels.ops")
 
@@ -12,10 +12,6 @@ KV_CACHE_DTYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2")
 _ATTN_TYPE = Param("attn_type", "dense", ATTN_TYPES)
 _KV_CACHE_DTYPE = Param("kv_cache_dtype", "auto", KV_CACHE_DTYPES)
 _CHUNK_SIZE = Param("chunk_size", 512)
-
-# Arguments of `LLM` that every suite with a model takes. A cell names one only where it is not the default, so
-# adding one here changes no series' key, and only the cells that name it skip the commits that lack it.
-ENGINE_PARAMS = (Param("tensor_parallel_size", 1),)
 
 
 def engine_arguments(params: Params) -> dict[str, Any]:
