@@ -58,7 +58,8 @@ def test_each_side_runs_on_its_own_pin_and_only_what_differs_is_installed_once(t
     code, out, _ = longwatch("compare", "HEAD~1", "--run", *ONE_CELL)
 
     assert (code, latency(out)["base"], latency(out)["head"]) == (1, 10, 20)
-    assert f"tabulate {metadata.version('tabulate')} → 0.2" in " ".join(json.loads(out)["notes"])
+    assert f"tabulate ({metadata.version('tabulate')} → 0.2)" in " ".join(json.loads(out)["notes"])
+    assert [run.packages.get("tabulate") for run in toy.store().runs()].count("0.2") == 1
     installed = {path.name for path in toy.root.glob(".asv/env/pins/*/*.dist-info")}
     assert installed == {"tabulate-0.2.dist-info", "toy_factor-1.dist-info"}
 

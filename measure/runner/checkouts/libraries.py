@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable
 from hashlib import sha256
 from importlib import metadata
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -26,13 +27,23 @@ _UV_VARIABLES = {
 }
 
 
+class _Package(NamedTuple):
+    version: str
+    requires: list[str]
+    files: metadata.Distribution
+
+
 class Libraries:
     """What is installed in the folders of one Python."""
 
     def __init__(self, python: str, folders: Iterable[str]) -> None:
         self._python = python
-        found = reversed(list(metadata.distributions(path=list(folders))))
-        self._installed: dict[str, metadata.Distribution] = {canonicalize_name(one.name or ""): one for one in found}
+        self._installed: dict[str, _Package] = {}
+        for found in metadata.distributions(path=list(folders)):
+            fields = found.metadata  # parsed anew at each use
+            if "Name" in fields and "Version" in fields:
+                package = _Package(fields["Version"], fields.get_all("Requires-Dist") or [], found)
+                self._installed.setdefault(canonicalize_name(fields["Name"]), package)
 
     def version(self, name: str) -> str | None:
         return self._installed[name].version if name in self._installed else None
@@ -42,12 +53,12 @@ class Libraries:
 
     def reached_by(self, imported: Collection[str]) -> set[str]:
         """The packages that these modules can load: their own, what those use if it is there, and all they require."""
-        direct = {name for name, one in self._installed.items() if any(part in imported for part in _modules(one))}
+        direct = {name for name, one in self._installed.items() if not _modules(one.files).isdisjoint(imported)}
         direct |= {canonicalize_name(module) for module in imported}
         reached, pending = set(direct), list(direct)
         while pending:
             name = pending.pop()
-            for text in (self._installed[name].requires or ()) if name in self._installed else ():
+            for text in self._installed[name].requires if name in self._installed else ():
                 is_used = "extra ==" not in text or (name in direct and not _EXTRA_FOR_DEVELOPERS.search(text))
                 if is_used and (needed := canonicalize_name(re.split(r"[^\w.-]", text)[0])) not in reached:
                     reached.add(needed)
@@ -58,7 +69,7 @@ class Libraries:
         """A folder with the wanted packages, and with what they need that is not installed. It is built once."""
         requirements = [*pins.options, *sorted(map(str, wanted))]
         versions = sorted(f"{name}-{one.version}" for name, one in self._installed.items())
-        folder = cache.absolute() / sha256(repr([self._python, requirements, versions]).encode()).hexdigest()[:20]
+        folder = cache.absolute() / sha256(repr([os.path.realpath(self._python), requirements, versions]).encode()).hexdigest()[:20]
         if not folder.is_dir():
             say(f"Installing {', '.join(sorted(map(str, wanted)))} for the commits that pin it, once.")
             cache.mkdir(parents=True, exist_ok=True)
@@ -74,7 +85,8 @@ class Libraries:
         for name, one in self._installed.items():
             records.append(target / f"{name.replace('-', '_')}-{one.version}.dist-info")
             records[-1].mkdir(parents=True)
-            (records[-1] / "METADATA").write_text(one.read_text("METADATA") or one.read_text("PKG-INFO") or "", "utf-8")
+            fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {one.version}"]
+            (records[-1] / "METADATA").write_text("\nRequires-Dist: ".join(["\n".join(fields), *one.requires]))
             (records[-1] / "RECORD").touch()
         variables = {ours: os.environ[pips] for pips, ours in _UV_VARIABLES.items() if os.environ.get(pips)}
         if links := os.environ.get("PIP_FIND_LINKS"):
@@ -98,7 +110,7 @@ class Libraries:
     def _binding(self, pins: Pins) -> dict[str, Requirement]:
         """A CUDA build of torch dictates its own Triton, whatever is pinned for the CPU build."""
         torch = self._installed.get("torch")
-        has_own = torch and any(re.match(r"triton ?==", text) for text in torch.requires or ())
+        has_own = torch and any(re.match(r"triton ?==", text) for text in torch.requires)
         return {name: pin for name, pin in pins.requirements.items() if not (has_own and name == "triton")}
 
     def _meets(self, pin: Requirement) -> bool:

@@ -1,6 +1,5 @@
 """Decides which of a commit's pins its environment must follow, and has it do so."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,30 +17,36 @@ from longwatch.results.history.git import ask_git
 # Of Longwatch itself, a cell's process runs only these.
 _OWN_CODE = (":(glob)engine/**/*.py", ":(glob)kernels/**/*.py", ":(glob)src/longwatch/*.py")
 _ANY_CODE = ("*.py", "*.pyx", ":!tests", ":!docs")
+_IMPORT = re.compile(r"""(?m)(?:^|[:;])\s*(?:from +(\w+)|c?import +([\w., ]+))|import\w*\(\s*["'](\w+)""")
 
 
 def pin_sides(project: AsvProject, envs: Sequence[Any], hashes: Sequence[str], *, follow: bool) -> list[str]:
     """Puts each side on its own version of the packages that the two pin differently, or raises `PinsError`.
 
-    Returns those that it left alone because the benchmarks cannot load them.
+    Returns notes for the report.
     """
     base, head = sides = [_pins(project, commit) for commit in hashes]
     names = {*base.requirements, *head.requirements}
     differing = {name for name in names if base.requirements.get(name) != head.requirements.get(name)}
     unused: set[str] = set()
+    followed: set[str] = set()
     for env, commit, pins in zip(envs, hashes, sides, strict=True) if differing else ():
         libraries = _libraries(env)
         unmet = [pin for name, pin in libraries.unmet(pins).items() if name in differing]
         wanted = _used(project, libraries, commit, unmet)
         unused |= {pin.name for pin in unmet if pin not in wanted}
+        followed |= {pin.name for pin in wanted}
         try:
             if wanted and not follow:
                 raise PinsError("--pins installed measures both on the installed ones")
             _put_on(project, env, libraries, wanted, pins)
         except PinsError as error:
-            changes = (f"{pin.name} ({_spelled(base, pin.name)} → {_spelled(head, pin.name)})" for pin in wanted)
-            raise PinsError(f"the commits pin different versions of {', '.join(changes)}, and {error}") from None
-    return sorted(unused)
+            changes = _changes(base, head, followed)
+            raise PinsError(f"the commits pin different versions of {changes}, and {error}") from None
+    notes = [f"Each commit ran on its own pins of {_changes(base, head, followed)}."] if followed else []
+    if unused:
+        notes.append(f"The pins of {', '.join(sorted(unused))} differ, but the benchmarks do not import them.")
+    return notes
 
 
 def pin_commit(project: AsvProject, env: Any, commit: str, *, follow: bool) -> None:
@@ -80,14 +85,14 @@ def _libraries(env: Any) -> Libraries:
 
 
 def _used(project: AsvProject, libraries: Libraries, commit: str, pins: list[Requirement]) -> list[Requirement]:
-    """Those that the benchmarks can load. Any word on a line with "import" counts, which errs on the safe side."""
+    """Those that the benchmarks can load."""
     if not pins or not project.repository:
         return []
     paths = _OWN_CODE if project.has_suites else _ANY_CODE
     texts = [ask_git(project.repository.root, "grep", "-h", "--no-color", "import", commit, "--", *paths) or ""]
     texts += [path.read_text(errors="replace") for path in Path(project.conf.benchmark_dir).rglob("*.py")]
-    lines = (line for line in os.linesep.join(texts).splitlines() if "import" in line)
-    reached = libraries.reached_by({word for line in lines for word in re.findall(r"[A-Za-z_]\w*", line)})
+    statements = " ".join(map(" ".join, _IMPORT.findall("\n".join(texts))))
+    reached = libraries.reached_by(set(re.findall(r"(?<![\w.])\w+", statements)))
     # What is not installed does not say which modules it has, so "PyYAML" must count for `import yaml`.
     stems = {name for name in reached if len(name) > 2}
     return [
@@ -96,6 +101,10 @@ def _used(project: AsvProject, libraries: Libraries, commit: str, pins: list[Req
         if pin.name in reached
         or (not libraries.version(pin.name) and stems & {*pin.name.split("-"), pin.name.removeprefix("py")})
     ]
+
+
+def _changes(base: Pins, head: Pins, names: set[str]) -> str:
+    return ", ".join(f"{name} ({_spelled(base, name)} → {_spelled(head, name)})" for name in sorted(names))
 
 
 def _spelled(pins: Pins, name: str) -> str:

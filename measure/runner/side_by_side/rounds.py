@@ -13,7 +13,6 @@ from longwatch.measure.runner.side_by_side.sides import Sides, find_pair
 from longwatch.results.compare import FALSE_ALARM_RATE, Comparison, Row, compare, unjudged, with_budgets, with_notes
 from longwatch.results.compare.estimate import Basis
 from longwatch.results.compare.pairs import paired_estimate
-from longwatch.results.compare.stored import package_changes
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.records import Commit, Kind, Observation, Run
 from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, Settings
@@ -90,17 +89,9 @@ def measure_in_rounds(
         probe = time_probe()
         for recording in recordings:
             recording.add(probe)
-    return _with_pins(comparison, sides, [recording.run for recording in recordings])
-
-
-def _with_pins(comparison: Comparison, sides: Sides, runs: Sequence[Run]) -> Comparison:
     if sides.unjudgeable:
         return unjudged(comparison, sides.unjudgeable, "measured on the installed libraries")
-    if changes := package_changes([runs[0].packages], [runs[1].packages]):
-        comparison = with_notes(comparison, f"Each commit ran on its own pins: {'; '.join(changes)}.")
-    if unused := ", ".join(sides.unused_pins):
-        comparison = with_notes(comparison, f"The pins of {unused} differ, but the benchmarks do not import them.")
-    return comparison
+    return with_notes(comparison, *sides.notes)
 
 
 def _judge(session: Session, runs: Sequence[Run], tasks: Sequence[Task], settings: Settings) -> Comparison:

@@ -35,7 +35,7 @@ class Sides:
         session.recorder.check()
         project.warn_of_edits()
         self.unjudgeable = ""  # why the sides are not on their own pins
-        self.unused_pins: list[str] = []
+        self.notes: list[str] = []
         self._is_built = [False, False]
         self.check_out(commits)  # the benchmarks may import what only the head pins
         hashes = [commit.hash for commit in reversed(commits)]
@@ -46,9 +46,9 @@ class Sides:
         """Each side gets its own version of the packages that the two pin differently, or else both the installed."""
         project, hashes = self.session.project, [commit.hash for commit in commits]
         self._is_built = list(map(project.build, self.envs, hashes))
-        self.unjudgeable, self.unused_pins = "", []
+        self.unjudgeable, self.notes = "", []
         try:
-            self.unused_pins = pin_sides(project, self.envs, hashes, follow=self.session.options.pins != "installed")
+            self.notes = pin_sides(project, self.envs, hashes, follow=self.session.options.pins != "installed")
         except PinsError as error:
             self.unjudgeable = f"Cannot judge: {error}."
             for env in self.envs:
