@@ -8,8 +8,9 @@ from longwatch.cli import main
 
 @pytest.fixture(autouse=True)
 def settings_of_its_own(tmp_path, monkeypatch):
-    for name in ("DB", "PROFILE", "MODEL", "JOBS", "SHARD", "MACHINE", "TIME_BUDGET"):
+    for name in ("DB", "PROFILE", "MODEL", "JOBS", "SHARD", "MACHINE", "TIME_BUDGET", "PINS"):
         monkeypatch.delenv(f"LONGWATCH_{name}", raising=False)
+    monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setenv("TOY_LOG", os.fspath(tmp_path / "samples.log"))
 
 

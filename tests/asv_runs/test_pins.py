@@ -38,7 +38,6 @@ def wheels(tmp_path, monkeypatch):
             "tabulate", f"0.{minor}", f"from toy_factor import FACTOR\nCOST = {minor} * FACTOR", "numpy", "toy_factor"
         )
     monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
-    monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
 
 

@@ -69,7 +69,8 @@ class Libraries:
         """A folder with the wanted packages, and with what they need that is not installed. It is built once."""
         requirements = [*pins.options, *sorted(map(str, wanted))]
         versions = sorted(f"{name}-{one.version}" for name, one in self._installed.items())
-        folder = cache.absolute() / sha256(repr([os.path.realpath(self._python), requirements, versions]).encode()).hexdigest()[:20]
+        key = repr([os.path.realpath(self._python), requirements, versions])
+        folder = cache.absolute() / sha256(key.encode()).hexdigest()[:20]
         if not folder.is_dir():
             say(f"Installing {', '.join(sorted(map(str, wanted)))} for the commits that pin it, once.")
             cache.mkdir(parents=True, exist_ok=True)

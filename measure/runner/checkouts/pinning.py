@@ -8,6 +8,7 @@ from typing import Any
 from packaging.requirements import Requirement
 
 from longwatch.measure.console import say
+from longwatch.measure.installed import PACKAGE
 from longwatch.measure.runner.checkouts.environment import library_folders, put_ahead
 from longwatch.measure.runner.checkouts.libraries import Libraries
 from longwatch.measure.runner.checkouts.pins import Pins, PinsError, read_pins
@@ -92,7 +93,8 @@ def _used(project: AsvProject, libraries: Libraries, commit: str, pins: list[Req
     texts = [ask_git(project.repository.root, "grep", "-h", "--no-color", "import", commit, "--", *paths) or ""]
     texts += [path.read_text(errors="replace") for path in Path(project.conf.benchmark_dir).rglob("*.py")]
     statements = " ".join(map(" ".join, _IMPORT.findall("\n".join(texts))))
-    reached = libraries.reached_by(set(re.findall(r"(?<![\w.])\w+", statements)))
+    modules = set(re.findall(r"(?<![\w.])\w+", statements))
+    reached = libraries.reached_by(modules - {PACKAGE} if project.has_suites else modules)
     # What is not installed does not say which modules it has, so "PyYAML" must count for `import yaml`.
     stems = {name for name in reached if len(name) > 2}
     return [

@@ -36,6 +36,7 @@ class Sides:
         project.warn_of_edits()
         self.unjudgeable = ""  # why the sides are not on their own pins
         self.notes: list[str] = []
+        self._hashes: list[str] = []
         self._is_built = [False, False]
         self.check_out(commits)  # the benchmarks may import what only the head pins
         hashes = [commit.hash for commit in reversed(commits)]
@@ -45,7 +46,9 @@ class Sides:
     def check_out(self, commits: Sequence[Commit]) -> None:
         """Each side gets its own version of the packages that the two pin differently, or else both the installed."""
         project, hashes = self.session.project, [commit.hash for commit in commits]
-        self._is_built = list(map(project.build, self.envs, hashes))
+        if hashes == self._hashes == [env.installed_commit_hash for env in self.envs]:
+            return
+        self._hashes, self._is_built = hashes, list(map(project.build, self.envs, hashes))
         self.unjudgeable, self.notes = "", []
         try:
             self.notes = pin_sides(project, self.envs, hashes, follow=self.session.options.pins != "installed")
