@@ -65,7 +65,7 @@ class EngineConfig:
     def empty_kv(self, num_blocks: int) -> PagedKV:
         """One layer's blocks, on the device."""
         shape = (num_blocks, self.model.num_kv_heads, self.block_size, self.model.head_dim)
-        return PagedKV.empty(*shape, self.kv_dtype, self.device)
+        return PagedKV.empty(*shape, self.kv_dtype, self.device, self.dtype)
 
 
 def choose_device(device: str | torch.device, backend: str) -> torch.device:

@@ -17,6 +17,7 @@ class PagedKV:
     fp8: Fp8Format | None = None
     key_scales: Tensor | None = None  # float32 [num_blocks, num_kv_heads, block_size], only with fp8
     value_scales: Tensor | None = None
+    model_dtype: torch.dtype = torch.float32  # attention may round its operands to this, whatever they are stored as
 
     @staticmethod
     def empty(
@@ -26,14 +27,15 @@ class PagedKV:
         head_dim: int,
         dtype: torch.dtype | Fp8Format,
         device: torch.device | str = "cpu",
+        model_dtype: torch.dtype = torch.float32,
     ) -> "PagedKV":
         shape = (num_blocks, num_kv_heads, block_size, head_dim)
         if isinstance(dtype, torch.dtype):
             keys, values = (torch.empty(shape, dtype=dtype, device=device) for _ in range(2))
-            return PagedKV(keys, values)
+            return PagedKV(keys, values, model_dtype=model_dtype)
         keys, values = (torch.empty(shape, dtype=torch.uint8, device=device) for _ in range(2))
         key_scales, value_scales = (torch.empty(shape[:3], dtype=torch.float32, device=device) for _ in range(2))
-        return PagedKV(keys, values, dtype, key_scales, value_scales)
+        return PagedKV(keys, values, dtype, key_scales, value_scales, model_dtype)
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

@@ -22,7 +22,6 @@ def activation_dtype(dtype: torch.dtype) -> torch.dtype:
 def attention(
     q: Tensor, kv: PagedKV, layout: Layout, scale: float, index: SparseIndex | None = None
 ) -> tuple[Tensor, Tensor]:
-    assert layout.window is None
     out, log_sum = empty(*q.shape), empty(*q.shape[:2])
     if layout.dense.count:
         attend_tiles(q, kv, layout, scale, layout.dense, None, out, log_sum)

@@ -37,6 +37,7 @@ def remove_unused_folders() -> None:
             shutil.rmtree(folder, ignore_errors=True)
 
 
+@cache
 def has_feature(name: str) -> bool:
     """Whether the processor that code is compiled for has what LLVM calls so. NUMBA_CPU_FEATURES can change it."""
     return f"+{name}" in cpu_target.target_context.codegen().magic_tuple()[2].split(",")

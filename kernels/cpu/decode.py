@@ -7,31 +7,31 @@ import numpy as np
 from torch import Tensor
 
 from longwatch.kernels.cpu.buffers import empty
-from longwatch.kernels.cpu.gather import LOWEST, AttentionJob, attention_job, find_run, read_tile
+from longwatch.kernels.cpu.gather import LOWEST, AttentionJob, attention_job, find_run, first_key, read_tile
 from longwatch.kernels.cpu.jit import Kernel
 from longwatch.kernels.cpu.launch import helper
 from longwatch.kernels.cpu.pointwise import cache_kind
-from longwatch.kernels.cpu.scan import BUNDLE, RUNS_AHEAD, Shape, address_of_loop, score_runs, weigh_runs
+from longwatch.kernels.cpu.scan import BUNDLE, MAX_RUN, RUNS_AHEAD, Shape, address_of_loop, score_runs, weigh_runs
 from longwatch.kernels.cpu.simd import LANES, address_of, call, exp, floats, fma, int64s, load, maximum, splat, store
 from longwatch.kernels.cpu.storage import item_bytes, read, write
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 
 SPLIT = 256
-MAX_RUN = 16  # keeps the look ahead short where blocks are long
 MAX_PARTIAL_FLOATS = 2**20
 
 
 def attend_singles(q: Tensor, kv: PagedKV, layout: Layout, scale: float, out: Tensor, log_sum: Tensor) -> None:
     tiles, (_, num_heads, head_dim) = layout.decode, q.shape
-    num_keys = min(tiles.max_stop, layout.keys.stop) - layout.keys.start
+    num_keys = min(min(tiles.max_stop, layout.keys.stop) - layout.keys.start, layout.window or tiles.max_stop)
     num_splits = max(-(-num_keys // SPLIT), 1)
     # A split's partial result is the weighted sum of values, the peak score and the total weight.
     partial_floats = num_heads * num_splits * (head_dim + 2 * LANES)
     batch = min(max(MAX_PARTIAL_FLOATS // partial_floats, 1), tiles.count)
     partials = empty(batch * partial_floats)
     group = num_heads // kv.num_kv_heads
-    shape = Shape(cache_kind(kv), head_dim, -(-group // -(-group // BUNDLE)))  # the fewest bundles, of equal size
+    num_members = -(-group // -(-group // BUNDLE))  # the fewest bundles, of equal size
+    shape = Shape(cache_kind(kv), head_dim, num_members)
     fields = {
         "out": out.data_ptr(),
         "log_sum": log_sum.data_ptr(),
@@ -44,7 +44,7 @@ def attend_singles(q: Tensor, kv: PagedKV, layout: Layout, scale: float, out: Te
     for first in range(0, tiles.count, batch):
         count = min(batch, tiles.count - first)
         job = attention_job(q, kv, layout, scale, tiles.table[first:], **fields)
-        num_scratch = BUNDLE * (job.width + SPLIT) + 2 * LANES + 6 * (2 * SPLIT + RUNS_AHEAD)
+        num_scratch = BUNDLE * (job.width + SPLIT) + 3 * LANES + 6 * (2 * SPLIT + RUNS_AHEAD)
         work = 4 * count * num_keys * num_heads * head_dim
         _attend_split(job, count * job.num_kv_heads * num_splits, work, num_scratch)
         _merge_splits(job, count, count * partial_floats)
@@ -55,13 +55,13 @@ def _attend_split(job: AttentionJob, item: int, scratch: Any) -> None:
     rest, kv_head = divmod(item, job.num_kv_heads)
     number, split = divmod(rest, job.num_splits)
     table, row, position, _ = read_tile(job, number)
-    start = job.key_start + split * SPLIT
+    start = first_key(job, position) + split * SPLIT
     num_keys = min(SPLIT, min(position + 1, job.key_stop) - start)
     if num_keys <= 0:
         return
     width, group = job.width, job.num_heads // job.num_kv_heads
     vectors, scores = scratch, scratch + BUNDLE * width  # the vectors are first the queries, and then the sums
-    peaks = scores + BUNDLE * SPLIT
+    peaks = scores + (BUNDLE * SPLIT + LANES)
     totals, runs = peaks + LANES, address_of(peaks + 2 * LANES)
     num_runs = _list_runs(job, int64s(runs), table, kv_head, start, start + num_keys)
     for first in range(0, group, job.num_members):
@@ -125,7 +125,7 @@ def _exponentiate(scores: Any, count: int, peaks: Any, totals: Any) -> None:
 def _merge_splits(job: AttentionJob, number: int, scratch: Any) -> None:
     _, row, position, _ = read_tile(job, number)
     width, size = job.width, job.head_dim
-    num_splits = (min(position + 1, job.key_stop) - job.key_start + SPLIT - 1) // SPLIT
+    num_splits = (min(position + 1, job.key_stop) - first_key(job, position) + SPLIT - 1) // SPLIT
     for head in range(job.num_heads):
         partials = floats(job.partials) + (number * job.num_heads + head) * job.num_splits * (width + 2)
         peak, total = np.float32(LOWEST), 0.0

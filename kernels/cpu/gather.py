@@ -12,7 +12,7 @@ from longwatch.kernels.cpu.storage import item_bytes
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 
-SPAN = 64  # keys handled at once: they and their values, widened to float32, stay in the first-level cache
+NO_WINDOW = 2**30  # masks count in 32 bits
 LOWEST = -1e30  # stands for -inf in a running maximum, where -inf minus itself would be NaN
 
 
@@ -25,6 +25,7 @@ class AttentionJob(NamedTuple):
     block_tables: int
     key_start: int
     key_stop: int
+    window: int
     width: int  # of a gathered vector: the head size, padded with zeros to whole lanes
     widen_run: int
     keys: int
@@ -51,6 +52,14 @@ class AttentionJob(NamedTuple):
     num_members: int = 0
     score_runs: int = 0
     weigh_runs: int = 0
+    num_tiles: int = 0
+    band: int = 0  # its number of panels
+    team_size: int = 0  # the floats of its panels
+    score_band: int = 0
+    mask_band: int = 0
+    weigh_band: int = 0
+    pair_columns: int = 0  # 0 in float32 arithmetic
+    pair_rows: int = 0
 
 
 def attention_job(q: Tensor, kv: PagedKV, layout: Layout, scale: float, tiles: Tensor, **rest: int) -> AttentionJob:
@@ -65,6 +74,7 @@ def attention_job(q: Tensor, kv: PagedKV, layout: Layout, scale: float, tiles: T
         layout.block_tables.data_ptr(),
         layout.keys.start,
         layout.keys.stop,
+        min(layout.window or NO_WINDOW, NO_WINDOW),
         -(-head_dim // LANES) * LANES,
         address_of_loop(widen_run, Shape(cache_kind(kv), head_dim)),
         *cache_fields(kv),
@@ -79,6 +89,12 @@ def read_tile(job: AttentionJob, number: int) -> tuple[int, int, int, int]:
 
 
 @helper
+def first_key(job: AttentionJob, position: int) -> int:
+    """The first that a query sees. The blocks of earlier ones may be gone, and so may their entries in the table."""
+    return max(job.key_start, position - job.window + 1)
+
+
+@helper
 def find_run(job: AttentionJob, table: int, head: int, start: int, stop: int) -> tuple[int, int]:
     """The slot of position `start`, counted over all blocks and heads, and how many before `stop` lie with it."""
     entry, offset = divmod(start, job.block_size)
@@ -88,14 +104,25 @@ def find_run(job: AttentionJob, table: int, head: int, start: int, stop: int) ->
 
 @helper
 def gather(
-    job: AttentionJob, out: Any, stored: int, scales: int, table: int, head: int, start: int, count: int
+    job: AttentionJob,
+    out: Any,
+    stored: int,
+    scales: int,
+    table: int,
+    head: int,
+    start: int,
+    count: int,
+    later: int,
+    end: int,
 ) -> None:
-    """Widen the vectors at `count` positions from `start` into out [count, width]. No other slot is read."""
+    """Widen the vectors at `count` positions from `start` into out [count, width]. No other slot is read.
+
+    Those from position `later` to `end` are asked for, so that they arrive while these are multiplied.
+    """
     row_bytes, stop = job.head_dim * item_bytes(job.kind), start + count
-    slot, length = find_run(job, table, head, start, stop)
-    while length:
-        start += length
-        next_slot, next_length = find_run(job, table, head, start, stop) if start < stop else (slot, 0)
-        vectors, ahead = stored + slot * row_bytes, stored + next_slot * row_bytes
-        call(job.widen_run, (address_of(out), vectors, scales + 4 * slot, length, ahead))
-        out, slot, length = out + length * job.width, next_slot, next_length
+    while start < stop:
+        slot, length = find_run(job, table, head, start, stop)
+        ahead, _ = find_run(job, table, head, min(later, end - 1), end)
+        run = (stored + slot * row_bytes, scales + 4 * slot, length)
+        call(job.widen_run, (address_of(out), *run, stored + ahead * row_bytes, scales + 4 * ahead))
+        out, start, later = out + length * job.width, start + length, later + length

@@ -16,9 +16,7 @@ from typing import Any, NamedTuple
 
 import torch
 from llvmlite import binding, ir
-from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 from longwatch.kernels.cpu.compiled_cache import address_of_function, has_feature
 from longwatch.kernels.cpu.simd import (
@@ -33,7 +31,6 @@ from longwatch.kernels.cpu.simd import (
     emit_shuffle,
     emit_splat,
     emit_store,
-    pointer,
 )
 from longwatch.kernels.cpu.storage import BF16, emit_narrow
 
@@ -231,31 +228,3 @@ def _sample(arithmetic: Arithmetic, inputs: torch.Tensor) -> torch.Tensor:
     function = CFUNCTYPE(None, *[c_int64] * 4)(compile_function(f"sample_{arithmetic.name}", 4, emit))
     function(out.data_ptr(), inputs.data_ptr(), words.data_ptr(), len(inputs))
     return out
-
-
-@intrinsic
-def product(
-    _: Any,
-    out: Any,
-    out_stride: Any,
-    left: Any,
-    row_stride: Any,
-    depth_stride: Any,
-    panel: Any,
-    panel_stride: Any,
-    num_rows: Any,
-    depth: Any,
-    accumulate: Any,
-) -> Any:
-    """One float32 panel, from a kernel. Strides count elements."""
-    number = types.int64
-    signature = types.none(pointer, number, pointer, number, number, number, number, number, number, number)
-
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        out, left = (builder.ptrtoint(values[i], WORD) for i in (0, 2))
-        a, b, c, d = (builder.mul(values[i], WORD(4)) for i in (1, 3, 4, 6))
-        operands = Operands(out, a, 0, left, b, c, values[5], d, 0, values[7], 1, *values[8:])
-        emit_product(builder, Arithmetic.FLOAT32, operands)
-        return context.get_dummy_value()
-
-    return signature, generate

@@ -16,13 +16,14 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from longwatch.kernels.cpu.compiled_cache import address_of_function
+from longwatch.kernels.cpu.product import BLOCK, define_function
 from longwatch.kernels.cpu.simd import (
     FLOATS,
-    INTS,
     LANES,
+    WORD,
     constant,
+    emit_address,
     emit_fma,
-    emit_fold,
     emit_load,
     emit_prefetch,
     emit_shuffle,
@@ -32,9 +33,11 @@ from longwatch.kernels.cpu.simd import (
 from longwatch.kernels.cpu.storage import E4M3, E4M3_SHORTFALL, E5M2, ITEM_BYTES, STORED_AS, emit_widen_bits
 
 BUNDLE = 4
-RUNS_AHEAD = 2  # a list of runs goes on for so many past its end
-_WORD, _FLOAT = ir.IntType(64), ir.FloatType()
-_SCORES = ir.VectorType(_FLOAT, BUNDLE)
+MAX_RUN = 16  # keeps the look ahead short where blocks are long
+RUNS_AHEAD = 4  # a list of runs goes on for so many past its end
+_BYTES_AHEAD = 4096
+_KEYS = LANES // BUNDLE  # whose scores fill a vector
+_FLOAT = ir.FloatType()
 _LINE_BYTES = 64
 
 
@@ -42,6 +45,7 @@ class Shape(NamedTuple):
     kind: int
     head_dim: int
     num_members: int = 1  # of a bundle
+    num_sums: int = BLOCK.rows * BLOCK.panels  # vectors that stay in registers beside the operands
 
     @property
     def row_bytes(self) -> int:
@@ -57,56 +61,65 @@ class Shape(NamedTuple):
         return self.kind in (E4M3, E5M2)
 
 
-def widen_run(builder: Any, shape: Shape, out: Any, vectors: Any, scales: Any, count: Any, ahead: Any) -> None:
+def widen_run(
+    builder: Any, shape: Shape, out: Any, vectors: Any, scales: Any, count: Any, ahead: Any, scales_ahead: Any
+) -> None:
     """out[key] = the key's vector in float32. `ahead` is the address of the run that will be wanted next."""
+    if shape.has_scales:
+        emit_prefetch(builder, emit_address(builder, scales_ahead))
     with cgutils.for_range(builder, count) as key:
         _fetch(builder, ahead, key.index, shape.row_bytes)
-        scale = emit_splat(builder, _scale(builder, shape, scales, key.index))
-        for column in shape.columns:
-            vector = builder.fmul(_read(builder, shape, vectors, key.index, column), scale)
-            emit_store(builder, _at(builder, out, 4 * column, key.index, 4 * shape.columns.stop), vector)
+        scale = emit_splat(builder, _FLOAT(1))
+        if shape.has_scales:
+            scale = _read_scales(builder, shape, scales, key.index, 1)
+        for column, vector in _read(builder, shape, vectors, key.index, shape.columns):
+            target = emit_address(builder, out, (key.index, 4 * shape.columns.stop), (column, 4))
+            emit_store(builder, target, builder.fmul(vector, scale))
 
 
 def score_runs(builder: Any, shape: Shape, runs: Any, num_runs: Any, scores: Any, queries: Any) -> None:
-    """scores[key, member] = queries[member] · key."""
-    with _each_run(builder, runs, num_runs, scores) as run, cgutils.for_range(builder, run.count) as key:
-        _fetch(builder, run.ahead, key.index, shape.row_bytes)
-        sums = [constant(FLOATS, 0.0)] * BUNDLE
-        for column in shape.columns:
-            vector = _read(builder, shape, run.vectors, key.index, column)
-            for member in range(shape.num_members):
-                query = emit_load(builder, _at(builder, queries, 4 * (member * shape.columns.stop + column)))
-                sums[member] = emit_fma(builder, query, vector, sums[member])
-        a, b, c, d = (emit_fold(builder, one, builder.fadd, BUNDLE) for one in sums)
-        totals = _add_pairs(builder, _add_pairs(builder, a, c), _add_pairs(builder, b, d))
-        _store_scaled(builder, shape, run, key.index, totals)
+    """scores[key, member] = queries[member] · key. It may spoil the vector that follows the scores."""
+    zero, members = constant(FLOATS, 0.0), range(shape.num_members)
+    with _each_run(builder, shape, runs, num_runs, scores) as run:
+        for first, count in _in_fours(builder, run.count):
+            sums = [[zero] * _KEYS for _ in members]
+            for number in range(count):
+                key = builder.add(first, WORD(number))
+                _fetch(builder, run.ahead, key, shape.row_bytes)
+                for column, vector in _read(builder, shape, run.vectors, key, shape.columns):
+                    for member, own in enumerate(sums):
+                        query = emit_load(
+                            builder, emit_address(builder, queries, (member * shape.columns.stop + column, 4))
+                        )
+                        own[number] = emit_fma(builder, query, vector, own[number])
+            by_member = [_add_lanes(builder, own, 4) for own in sums] + [zero] * (BUNDLE - shape.num_members)
+            totals = _add_lanes(builder, by_member, 1)
+            if shape.has_scales:
+                totals = builder.fmul(totals, _read_scales(builder, shape, run.scales, first, count))
+            emit_store(builder, emit_address(builder, run.scores, (first, 4 * BUNDLE)), totals)
 
 
 def weigh_runs(builder: Any, shape: Shape, runs: Any, num_runs: Any, weights: Any, sums: Any) -> None:
     """sums[member] += weights[key, member] * value, in order of the keys. The weights are spoilt."""
-    at_once = BUNDLE // shape.num_members  # enough sums to hide a multiply-add's latency, and few enough for registers
-    with _each_run(builder, runs, num_runs, weights) as run:
-        if shape.has_scales:
-            with cgutils.for_range(builder, run.count) as key:
-                unscaled = emit_load(builder, _at(builder, run.scores, 0, key.index, 4 * BUNDLE), _SCORES)
-                _store_scaled(builder, shape, run, key.index, unscaled)
+    at_once = 1 << (shape.num_sums // shape.num_members).bit_length() - 1
+    with _each_run(builder, shape, runs, num_runs, weights) as run:
+        for first, count in _in_fours(builder, run.count) if shape.has_scales else ():
+            place = emit_address(builder, run.scores, (first, 4 * BUNDLE))
+            scaled = builder.fmul(emit_load(builder, place), _read_scales(builder, shape, run.scales, first, count))
+            emit_store(builder, place, emit_shuffle(builder, scaled, scaled, range(count * BUNDLE)))
         for first in range(0, len(shape.columns), at_once):
             _weigh_columns(builder, shape, run, shape.columns[first : first + at_once], sums)
 
 
 @cache
-def address_of_loop(loop: Callable[..., None], shape: Shape) -> int:
-    """One of the loops above as a C function, whose arguments are those after `shape`, all 64-bit integers."""
-    name = "_".join(map(str, [loop.__name__, *shape]))
-    return address_of_function(name, lambda module: define_loop(module, name, loop, shape))
+def address_of_loop(loop: Callable[..., None], variant: tuple[int, ...] | int) -> int:
+    """`loop(builder, variant, ...)` as a C function, whose arguments are the further ones, all 64-bit integers."""
+    name = "_".join([loop.__name__, *(f"{n:d}" for n in (variant if isinstance(variant, tuple) else [variant]))])
+    return address_of_function(name, lambda module: define_loop(module, name, loop, variant))
 
 
-def define_loop(module: Any, name: str, loop: Callable[..., None], shape: Shape) -> None:
-    function = ir.Function(module, ir.FunctionType(ir.VoidType(), [_WORD] * (loop.__code__.co_argcount - 2)), name)
-    function.attributes.add("optsize")  # unrolling gains nothing here, and takes most of the time to compile
-    builder = ir.IRBuilder(function.append_basic_block())
-    loop(builder, shape, *function.args)
-    builder.ret_void()
+def define_loop(module: Any, name: str, loop: Callable[..., None], variant: tuple[int, ...] | int) -> None:
+    define_function(module, name, loop.__code__.co_argcount - 2, lambda builder, *rest: loop(builder, variant, *rest))
 
 
 class _Run(NamedTuple):
@@ -118,71 +131,87 @@ class _Run(NamedTuple):
 
 
 @contextmanager
-def _each_run(builder: Any, runs: Any, num_runs: Any, scores: Any) -> Iterator[_Run]:
+def _each_run(builder: Any, shape: Shape, runs: Any, num_runs: Any, scores: Any) -> Iterator[_Run]:
     cursor = cgutils.alloca_once_value(builder, scores)
+    lead = min(-(-_BYTES_AHEAD // (MAX_RUN * shape.row_bytes)), RUNS_AHEAD)
     with cgutils.for_range(builder, num_runs) as run:
         vectors, scales, count, ahead, scales_ahead = (
-            emit_load(builder, _at(builder, runs, 8 * word, run.index, 24), _WORD)
-            for word in (0, 1, 2, 3 * RUNS_AHEAD, 3 * RUNS_AHEAD + 1)
+            emit_load(builder, emit_address(builder, runs, (run.index, 24), (word, 8)), WORD)
+            for word in (0, 1, 2, 3 * lead, 3 * lead + 1)
         )
-        emit_prefetch(builder, _at(builder, scales_ahead))
+        if shape.has_scales:
+            emit_prefetch(builder, emit_address(builder, scales_ahead))
         own_scores = builder.load(cursor)
-        builder.store(builder.add(own_scores, builder.mul(count, _WORD(4 * BUNDLE))), cursor)
+        builder.store(builder.add(own_scores, builder.mul(count, WORD(4 * BUNDLE))), cursor)
         yield _Run(vectors, scales, count, ahead, own_scores)
+
+
+def _in_fours(builder: Any, num_keys: Any) -> Iterator[tuple[Any, int]]:
+    """Emits a loop over whole fours of keys, and one over the rest. Yields each one's first key and count."""
+    whole = builder.and_(num_keys, WORD(-_KEYS))
+    for start, stop, count in ((WORD(0), whole, _KEYS), (whole, num_keys, 1)):
+        with cgutils.for_range_slice(builder, start, stop, WORD(count)) as (first, _):
+            yield first, count
 
 
 def _weigh_columns(builder: Any, shape: Shape, run: _Run, columns: range, sums: Any) -> None:
     members = range(shape.num_members)
-    places = {(m, c): _at(builder, sums, 4 * (m * shape.columns.stop + c)) for m in members for c in columns}
+    places = {(m, c): emit_address(builder, sums, (m * shape.columns.stop + c, 4)) for m in members for c in columns}
     totals = {where: cgutils.alloca_once_value(builder, emit_load(builder, place)) for where, place in places.items()}
     # Each pass asks for its share of the later run, front to back, which keeps memory evenly busy.
-    share = builder.add(run.ahead, builder.mul(run.count, _WORD(columns.start * ITEM_BYTES[shape.kind])))
+    share = builder.add(run.ahead, builder.mul(run.count, WORD(columns.start * ITEM_BYTES[shape.kind])))
     with cgutils.for_range(builder, run.count) as key:
         _fetch(builder, share, key.index, LANES * len(columns) * ITEM_BYTES[shape.kind])
-        for column in columns:
-            vector = _read(builder, shape, run.vectors, key.index, column)
-            for member in members:
-                weight = emit_load(builder, _at(builder, run.scores, 4 * member, key.index, 4 * BUNDLE), _FLOAT)
+        weights = [
+            emit_load(builder, emit_address(builder, run.scores, (key.index, 4 * BUNDLE), (m, 4)), _FLOAT)
+            for m in members
+        ]
+        for column, vector in _read(builder, shape, run.vectors, key.index, columns):
+            for member, weight in enumerate(weights):
                 total = totals[member, column]
                 builder.store(emit_fma(builder, emit_splat(builder, weight), vector, builder.load(total)), total)
     for where, place in places.items():
         emit_store(builder, place, builder.load(totals[where]))
 
 
-def _at(builder: Any, address: Any, offset: int = 0, index: Any = None, stride: int = 0) -> Any:
-    """A pointer to address + offset + index * stride, in bytes."""
-    distance = _WORD(offset) if index is None else builder.add(builder.mul(index, _WORD(stride)), _WORD(offset))
-    return builder.gep(builder.inttoptr(address, cgutils.voidptr_t), [distance])
-
-
 def _fetch(builder: Any, address: Any, row: Any, row_bytes: int) -> None:
     for offset in range(0, row_bytes, _LINE_BYTES):
-        emit_prefetch(builder, _at(builder, address, offset, row, row_bytes))
+        emit_prefetch(builder, emit_address(builder, address, (row, row_bytes), (offset, 1)))
 
 
-def _read(builder: Any, shape: Shape, vectors: Any, key: Any, column: int) -> Any:
-    """To be multiplied by `_scale`. Lanes past the end of the row are 0, and their memory is not touched."""
-    count = min(shape.head_dim - column, LANES)
-    stored_as = ir.VectorType(STORED_AS[shape.kind].element, count)
-    source = _at(builder, vectors, column * ITEM_BYTES[shape.kind], key, shape.row_bytes)
-    lanes = ir.Constant(INTS, [min(lane, count) for lane in range(LANES)])
-    stored = builder.shuffle_vector(emit_load(builder, source, stored_as), ir.Constant(stored_as, None), lanes)
-    return emit_widen_bits(builder, stored, shape.kind)
+def _read(builder: Any, shape: Shape, vectors: Any, key: Any, columns: range) -> Iterator[tuple[int, Any]]:
+    """Each column with its vector, not yet scaled. Lanes past the row's end are 0, and their memory is not touched."""
+    for start in columns[::2]:  # two at once, since fp8 is decoded in 16-bit lanes
+        num_lanes = min(2 * LANES, columns.stop - start)
+        count = min(shape.head_dim - start, num_lanes)
+        stored_as = ir.VectorType(STORED_AS[shape.kind].element, count)
+        source = emit_address(builder, vectors, (key, shape.row_bytes), (start, ITEM_BYTES[shape.kind]))
+        lanes = [min(lane, count) for lane in range(num_lanes)]
+        stored = emit_shuffle(builder, emit_load(builder, source, stored_as), ir.Constant(stored_as, None), lanes)
+        wide = emit_widen_bits(builder, stored, shape.kind)
+        for lane in range(0, num_lanes, LANES):
+            yield start + lane, emit_shuffle(builder, wide, wide, range(lane, lane + LANES))
 
 
-def _scale(builder: Any, shape: Shape, scales: Any, key: Any) -> Any:
-    if not shape.has_scales:
-        return _FLOAT(1)
-    scale = emit_load(builder, _at(builder, scales, 0, key, 4), _FLOAT)
-    return builder.fmul(scale, _FLOAT(E4M3_SHORTFALL)) if shape.kind == E4M3 else scale
+def _read_scales(builder: Any, shape: Shape, scales: Any, first: Any, count: int) -> Any:
+    """Those of `count` keys, spread evenly over a vector."""
+    own = emit_load(builder, emit_address(builder, scales, (first, 4)), ir.VectorType(_FLOAT, count))
+    if shape.kind == E4M3:
+        own = builder.fmul(own, constant(own.type, E4M3_SHORTFALL))
+    return emit_shuffle(builder, own, own, [lane * count // LANES for lane in range(LANES)])
 
 
-def _store_scaled(builder: Any, shape: Shape, run: _Run, key: Any, scores: Any) -> None:
-    scale = emit_splat(builder, _scale(builder, shape, run.scales, key))
-    scaled = builder.fmul(scores, emit_shuffle(builder, scale, scale, range(BUNDLE)))
-    emit_store(builder, _at(builder, run.scores, 0, key, 4 * BUNDLE), scaled)
+def _add_lanes(builder: Any, four: list[Any], step: int) -> Any:
+    """Sum each vector's lanes in fours that are `step` apart. Vector i's sums take the i-th place of each four."""
 
+    def halve(a: Any, b: Any, places: tuple[tuple[int, ...], ...]) -> Any:
+        def pick(chosen: tuple[int, ...]) -> Any:
+            """Of each four, these places: a's are 0 to 3, and b's 4 to 7."""
+            moves = [(lane // step % 4, chosen[lane // step % 4]) for lane in range(LANES)]
+            lanes = [lane + (old % 4 - new) * step + old // 4 * LANES for lane, (new, old) in enumerate(moves)]
+            return emit_shuffle(builder, a, b, lanes)
 
-def _add_pairs(builder: Any, a: Any, b: Any) -> Any:
-    """[a0 + a2, b0 + b2, a1 + a3, b1 + b3]."""
-    return builder.fadd(emit_shuffle(builder, a, b, (0, 4, 1, 5)), emit_shuffle(builder, a, b, (2, 6, 3, 7)))
+        return builder.fadd(*map(pick, places))
+
+    halves, neighbours = ((0, 1, 4, 5), (2, 3, 6, 7)), ((0, 2, 4, 6), (1, 3, 5, 7))
+    return halve(halve(*four[:2], halves), halve(*four[2:], halves), neighbours)

@@ -20,7 +20,8 @@ WORD = ir.IntType(64)
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 INTS = ir.VectorType(ir.IntType(32), LANES)
 # 2^r for |r| <= 1/2, to a relative 1e-7: a least-squares fit at Chebyshev nodes, lowest power first.
-_EXP2_SERIES = (1.0, 0.69314685594, 0.24022238003, 0.05550892952, 0.00967169794, 0.00132186725)
+EXP2_SERIES = (1.0, 0.69314685594, 0.24022238003, 0.05550892952, 0.00967169794, 0.00132186725)
+ROUGH_EXP2_SERIES = (1.0, 0.69328293, 0.24221096, 0.05500893)  # to 1e-4, for results that are rounded to bfloat16
 
 
 class VectorType(types.Type):
@@ -60,7 +61,7 @@ def instruction(signature: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 def constant(kind: Any, value: float) -> Any:
-    return ir.Constant(kind, [value] * LANES)
+    return ir.Constant(kind, [value] * kind.count)
 
 
 def emit_splat(builder: Any, value: Any) -> Any:
@@ -113,16 +114,16 @@ def emit_min(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
-def _emit_exp(builder: Any, x: Any) -> Any:
+def emit_exp(builder: Any, x: Any, coefficients: tuple[float, ...] = EXP2_SERIES) -> Any:
     """exp(x) = 2^n * 2^r with |r| <= 1/2, for x up to 88. Exactly 0 below -60, which keeps out slow subnormals."""
-    rounder = constant(FLOATS, 1.5 * 2**23)  # adding it leaves the nearest integer in the low bits
+    rounder = constant(FLOATS, 1.5 * 2**23 + 127)  # adding it leaves the exponent of 2^n in the low bits
     log2_e = constant(FLOATS, 1 / math.log(2))
     shifted = emit_fma(builder, x, log2_e, rounder)
     r = emit_fma(builder, x, log2_e, builder.fsub(rounder, shifted))
-    series = constant(FLOATS, _EXP2_SERIES[-1])
-    for coefficient in reversed(_EXP2_SERIES[:-1]):
+    series = constant(FLOATS, coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
         series = emit_fma(builder, series, r, constant(FLOATS, coefficient))
-    exponent = builder.add(builder.shl(builder.bitcast(shifted, INTS), constant(INTS, 23)), constant(INTS, 127 << 23))
+    exponent = builder.shl(builder.bitcast(shifted, INTS), constant(INTS, 23))
     result = builder.fmul(series, builder.bitcast(exponent, FLOATS))
     return builder.select(builder.fcmp_ordered("<", x, constant(FLOATS, -60.0)), constant(FLOATS, 0.0), result)
 
@@ -137,9 +138,10 @@ def emit_fold(builder: Any, value: Any, combine: Callable[[Any, Any], Any], num_
 splat = instruction(vector(types.float32))(emit_splat)
 load = instruction(vector(pointer))(emit_load)
 store = instruction(types.none(pointer, vector))(emit_store)
+prefetch = instruction(types.none(pointer))(emit_prefetch)
 fma = instruction(vector(vector, vector, vector))(emit_fma)
 maximum = instruction(vector(vector, vector))(emit_max)
-exp = instruction(vector(vector))(_emit_exp)
+exp = instruction(vector(vector))(emit_exp)
 
 
 @instruction(types.float32(vector))
@@ -152,11 +154,31 @@ def lane_max(builder: Any, value: Any) -> Any:
     return emit_fold(builder, value, lambda a, b: emit_max(builder, a, b))
 
 
-@instruction(vector(vector, types.int32))
-def hide_first(builder: Any, value: Any, count: Any) -> Any:
-    """Set the first `count` lanes to -inf."""
-    hidden = builder.icmp_signed("<", ir.Constant(INTS, list(range(LANES))), emit_splat(builder, count))
-    return builder.select(hidden, constant(FLOATS, -math.inf), value)
+@instruction(vector(vector))
+def log(builder: Any, x: Any) -> Any:
+    """For 0, NaN or a normal positive x = 2^n * m, with m near 1: n log 2 + 2 atanh((m - 1) / (m + 1))."""
+    bits, one = builder.bitcast(x, INTS), constant(FLOATS, 1.0)
+    n = builder.ashr(builder.sub(bits, constant(INTS, 0x3F3504F3)), constant(INTS, 23))  # the bits of sqrt(1/2)
+    m = builder.bitcast(builder.sub(bits, builder.shl(n, constant(INTS, 23))), FLOATS)
+    ratio = builder.fdiv(builder.fsub(m, one), builder.fadd(m, one))
+    series = constant(FLOATS, 2 / 9)
+    for power in (7, 5, 3, 1):
+        series = emit_fma(builder, series, builder.fmul(ratio, ratio), constant(FLOATS, 2 / power))
+    result = emit_fma(builder, builder.sitofp(n, FLOATS), constant(FLOATS, math.log(2)), builder.fmul(series, ratio))
+    is_positive = builder.fcmp_ordered(">", x, constant(FLOATS, 0.0))
+    return builder.select(is_positive, result, builder.fadd(x, constant(FLOATS, -math.inf)))
+
+
+@instruction(types.none(pointer))
+def transpose(builder: Any, square: Any) -> None:
+    """Of 16 vectors in a row, where they lie. Four perfect shuffles do it."""
+    places, half = [builder.gep(square, [WORD(line * LANES)]) for line in range(LANES)], LANES // 2
+    lines = [emit_load(builder, place) for place in places]
+    zips = [[start + lane // 2 + lane % 2 * LANES for lane in range(LANES)] for start in (0, half)]
+    for _ in range(4):
+        lines = [emit_shuffle(builder, lines[i], lines[i + half], lanes) for i in range(half) for lanes in zips]
+    for place, line in zip(places, lines, strict=True):
+        emit_store(builder, place, line)
 
 
 @intrinsic

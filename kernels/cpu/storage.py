@@ -41,14 +41,17 @@ def emit_widen_bits(builder: Any, stored: Any, kind: int) -> Any:
     """To float32. e4m3 comes out E4M3_SHORTFALL times too small, which its scale can make up for at no cost."""
     if kind == F32:
         return stored
+    shorts, halves, ints, wide = (
+        ir.VectorType(like.element, stored.type.count) for like in (_SHORTS, _HALVES, INTS, FLOATS)
+    )
     if kind == BF16:
-        return builder.bitcast(builder.shl(builder.zext(stored, INTS), constant(INTS, 16)), FLOATS)
+        return builder.bitcast(builder.shl(builder.zext(stored, ints), constant(ints, 16)), wide)
     if kind == E5M2:  # the high byte of a half
-        stored = builder.shl(builder.zext(stored, _SHORTS), constant(_SHORTS, 8))
+        stored = builder.shl(builder.zext(stored, shorts), constant(shorts, 8))
     if kind == E4M3:  # a half whose top exponent bit is clear
-        stored = builder.shl(builder.sext(stored, _SHORTS), constant(_SHORTS, 7))
-        stored = builder.and_(stored, constant(_SHORTS, ~0x4000))
-    return builder.fpext(builder.bitcast(stored, _HALVES), FLOATS)
+        stored = builder.shl(builder.sext(stored, shorts), constant(shorts, 7))
+        stored = builder.and_(stored, constant(shorts, ~0x4000))
+    return builder.fpext(builder.bitcast(stored, halves), wide)
 
 
 def _emit_drop_bits(builder: Any, bits: Any, count: int) -> Any:

@@ -5,7 +5,7 @@ import re
 import pytest
 from llvmlite import binding, ir
 
-from longwatch.kernels.cpu import panels, product, scan
+from longwatch.kernels.cpu import panels, product, scan, softmax
 from longwatch.kernels.cpu.product import Arithmetic, Block
 from longwatch.kernels.cpu.storage import BF16, E4M3, F16, F32, STORED_AS
 
@@ -48,7 +48,9 @@ def test_the_loops_use_vector_multiply_adds_and_call_no_library(processor):
         scan.define_loop(module, f"widen_{kind}", scan.widen_run, scan.Shape(kind, 24))
     for loop in (scan.score_runs, scan.weigh_runs):
         scan.define_loop(module, loop.__name__, loop, scan.Shape(E4M3, 24, 3))
-    assert len(re.findall(multiply_add, assemble(module, triple, cpu))) >= 12
+    for loop in (softmax.score_band, softmax.mask_band, softmax.weigh_band):
+        scan.define_loop(module, loop.__name__, loop, softmax.Band(Arithmetic.BF16_TWIN, 24, 4, 1))
+    assert len(re.findall(multiply_add, assemble(module, triple, cpu))) >= 60
 
 
 @pytest.mark.parametrize(
@@ -70,3 +72,15 @@ def test_the_bf16_product_uses_the_instruction_at_full_width_and_spills_nothing(
     loop = product_loop(monkeypatch, panels.Format(Arithmetic.BF16, BF16), Block(8, 3), X86, cpu, instruction)
     assert len(re.findall(instruction, loop)) == 24
     assert not re.search(r"%zmm.*%rsp|%rsp.*%zmm|vmovaps\s+%zmm", loop)
+
+
+@pytest.mark.parametrize("arithmetic", [Arithmetic.FLOAT32, Arithmetic.BF16], ids=["float32", "bf16"])
+def test_prefill_attention_is_512_bits_wide_and_spills_nothing(arithmetic):
+    module = ir.Module()
+    for loop in (softmax.score_band, softmax.weigh_band):
+        scan.define_loop(module, loop.__name__, loop, softmax.Band(arithmetic, 64, 6, 4))
+    instruction = r"vdpbf16ps\s.*%zmm" if arithmetic == Arithmetic.BF16 else PROCESSORS["AVX-512"][2]
+    loops = re.split(r"(?m)^\.LBB", assemble(module, X86, "sapphirerapids"))
+    products = [loop for loop in loops if len(re.findall(instruction, loop)) == 24]
+    assert len(products) >= 2
+    assert not any(re.search(r"%zmm.*%rsp|%rsp.*%zmm", loop) for loop in products)
