@@ -31,7 +31,11 @@ class Param:
 
 # Arguments of `LLM` that every suite with a model takes. A cell names one only where it is not the default, so
 # adding one here changes no series' key, and only the cells that name it skip the commits that lack it.
-ENGINE_PARAMS = (Param("tensor_parallel_size", 1),)
+ENGINE_PARAMS = (
+    Param("tensor_parallel_size", 1),
+    Param("quantization", "none", ("none", "int4", "int8", "fp8")),
+    Param("load_format", "auto", ("auto", "dummy")),
+)
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ class LLM:
         device: str | torch.device = "auto",
         dtype: str | torch.dtype = "auto",
         backend: str = "auto",
+        quantization: str | None = None,
+        load_format: str = "auto",
         kv_cache_dtype: str = "auto",
         attn_type: str = "dense",
         sparse_config: Mapping[str, Any] | None = None,
@@ -89,7 +91,7 @@ class LLM:
             prefix_caching=check_flag("enable_prefix_caching", enable_prefix_caching),
             reserve_whole_length=capacity_policy == "guaranteed_no_evict",
         )
-        source = resolve_model(model)
+        source = resolve_model(model, quantization, load_format)
         self.config = config = settings.EngineConfig(
             model=source.config,
             device=chosen_device,

@@ -3,36 +3,47 @@
 import json
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from longwatch.engine.checks import check_choice
 from longwatch.engine.errors import EngineError
-from longwatch.engine.models.architecture import read_architecture
+from longwatch.engine.models.architecture import ModelConfig, read_architecture
 from longwatch.engine.models.builtin.catalog import BUILTINS
 from longwatch.engine.models.model_source import ModelSource
+from longwatch.engine.models.quantization import choose_quantization, read_quantization
 
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+_QUANTIZATION_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
 
 
-def resolve_model(model: str | os.PathLike[str]) -> ModelSource:
+def resolve_model(
+    model: str | os.PathLike[str], quantization: str | None = None, load_format: str = "auto"
+) -> ModelSource:
     """`model` is a hub name, a folder, or "builtin:NAME". A complete local copy is used without asking the hub."""
     if not isinstance(model, str | os.PathLike) or not (name := os.fspath(model)):
         raise EngineError(f"model must be a hub name, a folder or builtin:NAME, not {model!r}.")
+    dummy = check_choice("load_format", load_format, ("auto", "safetensors", "dummy")) == "dummy"
     if name.startswith("builtin:"):
         if name not in BUILTINS:
             raise EngineError(f"Unknown model {name!r}: the built-in ones are {', '.join(BUILTINS)}.")
-        return BUILTINS[name](name)
+        source = BUILTINS[name](name)
+        config = replace(source.config, quantization=choose_quantization(quantization, source.config.quantization))
+        return replace(source, config=config, dummy=dummy)
     path = os.path.expanduser(name)
     if os.path.isdir(path):
-        return _read_folder(name, Path(path))
+        return _read_folder(name, Path(path), quantization, dummy)
     if os.path.exists(path) or name.startswith((".", "/", "~")):
         raise EngineError(f"The model {name!r} is not a folder: name the folder that holds config.json.")
     with suppress(EngineError):
-        return _read_folder(name, _snapshot(name, None))
+        return _read_folder(name, _snapshot(name, None), quantization, dummy)
     # The small files come first, so that an unsupported model is refused before its weights are fetched.
     folder = _snapshot(name, ["*.json", "*.jinja", "merges.txt", "tokenizer.model"])
-    read_architecture(_read_json(folder / "config.json"))
-    return _read_folder(name, _snapshot(name, [file.name for file in _weight_files(folder)]))
+    _read_config(folder, quantization)
+    if not dummy:
+        folder = _snapshot(name, [file.name for file in _weight_files(folder)])
+    return _read_folder(name, folder, quantization, dummy)
 
 
 def _snapshot(name: str, files: list[str] | None) -> Path:
@@ -62,9 +73,18 @@ def _snapshot(name: str, files: list[str] | None) -> Path:
     return Path(config).parent
 
 
-def _read_folder(name: str, folder: Path) -> ModelSource:
+def _read_config(folder: Path, quantization: str | None) -> ModelConfig:
     fields = _read_json(folder / "config.json")
-    config, files = read_architecture(fields), _weight_files(folder)
+    stored = fields.get("quantization_config") or fields.get("compression_config") or fields.get("quantization") or {}
+    for file, method in _QUANTIZATION_FILES.items():  # older libraries describe their work only there
+        if isinstance(stored, dict) and (folder / file).exists():
+            stored = {"quant_method": method} | _read_json(folder / file) | stored
+    return replace(read_architecture(fields), quantization=choose_quantization(quantization, read_quantization(stored)))
+
+
+def _read_folder(name: str, folder: Path, quantization: str | None, dummy: bool) -> ModelSource:
+    fields = _read_json(folder / "config.json")
+    config, files = _read_config(folder, quantization), () if dummy else _weight_files(folder)
     for file in files:
         if not file.is_file():
             raise EngineError(
@@ -75,12 +95,18 @@ def _read_folder(name: str, folder: Path) -> ModelSource:
     for settings in (fields, _read_json(generation) if generation.exists() else {}):
         eos = settings.get("eos_token_id")
         eos_token_ids.update(token for token in (eos if isinstance(eos, list) else [eos]) if isinstance(token, int))
-    return ModelSource(name, config, frozenset(eos_token_ids), folder, files)
+    return ModelSource(name, config, frozenset(eos_token_ids), folder, files, dummy=dummy)
 
 
 def _weight_files(folder: Path) -> tuple[Path, ...]:
     if (folder / _WEIGHTS).exists() or not (folder / _SHARD_INDEX).exists():
-        return (folder / _WEIGHTS,)
+        described = folder / "quantize_config.json"  # AutoGPTQ gives its file a name of its own
+        stem = (
+            described.exists()
+            and not (folder / _WEIGHTS).exists()
+            and _read_json(described).get("model_file_base_name")
+        )
+        return (folder / Path(f"{stem or 'model'}.safetensors").name,)
     shards = _read_json(folder / _SHARD_INDEX).get("weight_map")
     if not isinstance(shards, dict) or not all(isinstance(f, str) and f == Path(f).name for f in shards.values()):
         raise EngineError(f"{folder / _SHARD_INDEX} needs a weight_map from tensor names to files of that folder.")

@@ -16,7 +16,7 @@ def stream_answer(
     """The text that each step adds, and the answer so far. `raw` leaves out the chat template; the rest is `LLM`'s."""
     if not text.strip():
         raise EngineError("The prompt is empty: give some text.")
-    source = resolve_model(model)
+    source = resolve_model(model, arguments.get("quantization"), arguments.get("load_format", "auto"))
 
     from longwatch.engine.llm import LLM  # and torch, once nothing is left to refuse
 

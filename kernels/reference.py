@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from longwatch.kernels.fp8 import dequantise, quantise
 from longwatch.kernels.layout import Layout
+from longwatch.kernels.packed import PackedWeight, pack
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex, Sparsity
 from longwatch.kernels.weight import Matrix, Weight
@@ -26,9 +27,8 @@ def activation_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def pack_weight(weight: Matrix, bias: Tensor | None, dtype: torch.dtype) -> Weight:
-    if not isinstance(weight, Tensor):
-        weight = weight.dequantise()
-    return Weight(weight.to(dtype), None if bias is None else bias.to(dtype), len(weight))
+    bias = None if bias is None else bias.to(dtype)
+    return Weight(weight.to(dtype), bias, len(weight)) if isinstance(weight, Tensor) else pack(weight, bias)
 
 
 def embed(token_ids: Tensor, weight: Weight) -> Tensor:
@@ -36,7 +36,8 @@ def embed(token_ids: Tensor, weight: Weight) -> Tensor:
 
 
 def linear(x: Tensor, weight: Weight) -> Tensor:
-    return functional.linear(x, weight.data, weight.bias)
+    matrix = weight.unpack().dequantise().to(x.dtype) if isinstance(weight, PackedWeight) else weight.data
+    return functional.linear(x, matrix, weight.bias)
 
 
 def rms_norm(x: Tensor, gain: Tensor, eps: float) -> Tensor:

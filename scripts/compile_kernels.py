@@ -26,7 +26,9 @@ from longwatch.kernels import triton as backend
 from longwatch.kernels.fp8 import FORMATS
 from longwatch.kernels.layout import Chunk, build_layout
 from longwatch.kernels.paged import PagedKV
+from longwatch.kernels.rounding import round_matrix, round_to_fp8
 from longwatch.kernels.sparse import SparseIndex, Sparsity, empty_scores
+from longwatch.kernels.triton.plan import MIN_SIDE
 from longwatch.kernels.triton.target import Target
 
 ARCHS = (75, 80, 89, 90, 100)
@@ -102,6 +104,10 @@ class OfflineCard(Target):
         name += "+logits" if name == "score_blocks" and args[kernel.arg_names.index("key_block")] == 1 else ""
         name += "+gelu" if name == "gate_rows" and args[-1] else ""
         name += "+window" if any(getattr(arg, "window", 0) for arg in args) else ""
+        if name == "packed_product":
+            spec, zeros = (args[kernel.arg_names.index(argument)] for argument in ("spec", "zeros"))
+            name += f"+{'fp' if zeros is None else 'int'}{spec.bits}/{spec.group_size}"
+            name += "+decode" if spec.rows == MIN_SIDE else "+prefill"
         if re.search(self.wanted, name):
             binary = kernel.run(*args, grid=grid, warmup=True, **options)
             self.binaries.setdefault(name, {})[binary.hash] = binary
@@ -144,6 +150,9 @@ def run_layer(card: Target, setup: Setup, step: list[tuple[int, int, int]]) -> N
     backend.attention(q, kv, replace(windowed, window=1024), 0.1, None, card)
     for gate in (backend.gated_silu, backend.gated_gelu):
         gate(torch.empty(tokens, 2 * 14336, dtype=dtype), card)
+    rows = torch.ones(16, 4096)
+    for matrix in (round_matrix(rows, 4, 128), round_matrix(rows, 8, 48), round_to_fp8(rows, 128)):
+        backend.linear(hidden, backend.pack_weight(matrix, None, dtype), card)
 
 
 def compile_binaries(arch: int, setup: Setup) -> OfflineCard:

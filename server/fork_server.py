@@ -48,7 +48,7 @@ def _preload(settings: EngineSettings) -> Callable[[socket.socket], None]:
 
     cpu_target.target_context.refresh()
     with suppress(EngineError):  # the worker will report it
-        resolve_model(settings.model).load_tokenizer()  # for what it imports
+        resolve_model(settings.model, **settings.weights).load_tokenizer()  # for what it imports
     gc.freeze()
     return partial(work, settings=settings)
 

@@ -16,7 +16,7 @@ def serve(host: str, port: int, settings: ServerSettings, engine: EngineSettings
     logging.basicConfig(format="%(asctime)s %(message)s", datefmt="%Y-%m-%d %H:%M:%S")
     (logger := logging.getLogger("longwatch.server")).setLevel(logging.INFO)
     with listen(host, port, settings.client_timeout_s) as listener, closing(Launcher(engine)) as launcher:
-        resolve_model(engine.model)  # downloads it, or refuses it
+        resolve_model(engine.model, **engine.weights)  # downloads it, or refuses it
         if settings.api_key is None and not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             logger.warning("Anyone who can reach this machine can use the model: set %s.", KEY_VARIABLE)
         launcher.start_fork_server()  # so that its imports run beside ours

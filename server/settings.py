@@ -16,6 +16,11 @@ class EngineSettings:
     arguments: Mapping[str, Any]  # of `LLM`; plain JSON values
     num_threads: int | None
 
+    @property
+    def weights(self) -> dict[str, Any]:
+        """The arguments that decide which files the model needs, and whether it is refused."""
+        return {name: self.arguments[name] for name in ("quantization", "load_format") if name in self.arguments}
+
 
 @dataclass(frozen=True)
 class ServerSettings:

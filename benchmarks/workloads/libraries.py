@@ -24,12 +24,12 @@ def preload(model: str | None = None) -> None:
     gc.freeze()
 
 
-def max_model_length(model: str) -> int:
+def max_model_length(model: str, quantization: str | None = None, load_format: str = "auto") -> int:
     """Fetches the model if need be. It is called before any cell, so the engine here is the installed one."""
     from longwatch.engine.errors import EngineError
     from longwatch.engine.source import resolve_model
 
     try:
-        return resolve_model(model).max_length
+        return resolve_model(model, quantization, load_format).max_length
     except EngineError as error:
         raise SettingsError(str(error)) from None

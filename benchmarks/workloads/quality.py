@@ -1,4 +1,4 @@
-"""What a pattern or a KV type does to the model's predictions, against dense attention with the default KV type."""
+"""What a pattern, a KV type or rounded weights do to the model's predictions, against the engine's defaults."""
 
 import math
 from typing import Any
@@ -29,7 +29,8 @@ def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     scored = range(stop - NUM_SCORED, stop)
     logits, density = rig.llm.logits(prompt, scored), rig.llm.stats().attention_density
     del rig  # two engines need not fit at once
-    reference = Rig({"model": params["model"]}, length + 1, 1).llm.logits(prompt, scored)
+    plain = {name: params[name] for name in ("model", "load_format") if name in params}
+    reference = Rig(plain, length + 1, 1).llm.logits(prompt, scored)
     divergence, ratio = divergence_and_ratio(reference, logits, torch.tensor(token_ids[scored.start + 1 : stop + 1]))
     return {"kl_divergence": Reading([divergence]), "perplexity_ratio": Reading([ratio]), "density": Reading([density])}
 

@@ -18,6 +18,12 @@ from .device import clock_s, peak_memory_bytes
 from .output_check import Shapes, output_error
 
 _MAX_CHARACTERS_A_TOKEN = 8
+# What the commits from before each feature say.
+_BEFORE_A_FEATURE = (
+    "MInference's patterns and pattern files are not",
+    "Unknown model 'builtin:",
+    "Quantised weights (quantization_config) are not",
+)
 
 
 class Rig:
@@ -119,8 +125,7 @@ def new_engine(model: str, **options: Any) -> LLM:
     try:
         return LLM(model, **options)
     except EngineError as error:
-        # What the commits from before each feature say.
-        if str(error).startswith(("MInference's patterns and pattern files are not", "Unknown model 'builtin:")):
+        if str(error).startswith(_BEFORE_A_FEATURE):
             raise Unsupported(f"at this commit: {error}") from None
         raise
 

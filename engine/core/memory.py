@@ -14,6 +14,7 @@ from longwatch.engine.checks import check_int, check_optional_int
 from longwatch.engine.config import EngineConfig
 from longwatch.engine.core.sampler import LOGIT_ROWS
 from longwatch.engine.errors import EngineError
+from longwatch.engine.models.architecture import ModelConfig
 from longwatch.kernels.heads import KEYS_AT_ONCE, NUM_PROBES
 
 GPU_SHARE, HOST_SHARE = 0.9, 0.5  # of the free memory, for a pool of no stated size
@@ -104,17 +105,31 @@ def spill_folder() -> Iterator[str]:
         raise EngineError(f"Cannot spill to {folder} ({error.strerror}): set LONGWATCH_SPILL_DIR.") from None
 
 
+def weight_bytes(model: ModelConfig, itemsize: int) -> int:
+    """Of all matrices as they are kept: packed, or at `itemsize` bytes a weight."""
+    hidden, inner, size = model.hidden_size, model.intermediate_size, model.quantization.matrix_bytes
+    q_size, kv_size = model.num_heads * model.head_dim, model.num_kv_heads * model.head_dim
+    shapes = {"self_attn.q": (q_size, hidden), "self_attn.k": (kv_size, hidden), "self_attn.v": (kv_size, hidden)}
+    shapes |= {"self_attn.o": (hidden, q_size), "mlp.gate": (inner, hidden), "mlp.up": (inner, hidden)}
+    shapes["mlp.down"] = (hidden, inner)
+    layers = (
+        size(f"model.layers.{n}.{name}_proj", *shapes[name], itemsize)
+        for n in range(model.num_layers)
+        for name in shapes
+    )
+    head = 0 if model.tied_embeddings else size("lm_head", model.vocab_size, hidden, itemsize)
+    return model.vocab_size * hidden * itemsize + sum(layers) + head
+
+
 def check_weights_fit(config: EngineConfig) -> None:
     model = config.model
-    attention = 2 * (model.num_heads + model.num_kv_heads) * model.head_dim
-    rows = model.num_layers * (attention + 3 * model.intermediate_size) + model.vocab_size * (2 - model.tied_embeddings)
     keeps_16_bits = config.backend == "cpu" and model.checkpoint_dtype != "float32"
-    need, free = rows * model.hidden_size * (2 if keeps_16_bits else config.dtype.itemsize), free_bytes(config.device)
+    need, free = weight_bytes(model, 2 if keeps_16_bits else config.dtype.itemsize), free_bytes(config.device)
     free *= config.tensor_parallel_size if config.device.type == "cuda" else 1
     if need > free:
         raise EngineError(
             f"The weights need {format_bytes(need)}, but {config.device} has {format_bytes(free)} free: "
-            "use a 16-bit dtype or a smaller model."
+            "use a 16-bit dtype, quantization='int4' or a smaller model."
         )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from longwatch.engine.checks import check_int, check_number
 from longwatch.engine.errors import EngineError
+from longwatch.engine.models.quantization import Quantization
 
 # Each model type, with transformers' values for the keys that a file may leave out.
 FAMILIES: dict[str, dict[str, Any]] = {
@@ -44,12 +45,11 @@ class ModelConfig:
     residual_multiplier: float = 1.0
     logits_divisor: float = 1.0
     checkpoint_dtype: str = "float32"
+    quantization: Quantization = Quantization()  # noqa: RUF009 (it is frozen)
 
 
 def read_architecture(fields: Mapping[str, Any]) -> ModelConfig:
     family = fields.get("model_type")
-    if fields.get("quantization_config"):
-        raise EngineError("Quantised weights (quantization_config) are not supported: use the unquantised checkpoint.")
     if not isinstance(family, str) or family not in FAMILIES:
         experts = ", with experts," if fields.get("num_local_experts") or fields.get("num_experts") else ""
         raise EngineError(f"The model type {family!r}{experts} is not supported: use one of {', '.join(FAMILIES)}.")

@@ -1,6 +1,10 @@
 """A model's tensors by name, read one at a time so that loading never holds two copies of the weights."""
 
+import logging
+import re
+import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
@@ -10,15 +14,21 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from longwatch.engine.errors import EngineError
+from longwatch.engine.models.formats import MARKS, PARTS, StoredMatrix
 from longwatch.engine.models.model_source import ModelSource
-from longwatch.kernels.weight import Matrix
+from longwatch.engine.models.quantization import Scheme
+from longwatch.kernels.rounding import round_matrix, round_to_fp8
+from longwatch.kernels.weight import IntMatrix, Matrix
+
+logger = logging.getLogger(__name__)
+_ACTIVATION_SCALE = re.compile(r"\.(input|output|activation|q|k|v|kv|prob)_(scale|zero_point)$")
 
 
 class Checkpoint:
     def __init__(self, source: ModelSource, device: torch.device) -> None:
-        self._device = device
+        self._device, self._config = device, source.config
         self._unread: dict[str, Callable[[], Tensor]] = {}
-        if source.builtin:
+        if source.builtin and not source.dummy:
             construct = resolve_name(source.builtin.weights)
             self._unread = {name: tensor.clone for name, tensor in construct(source.config).items()}
         for file in source.weight_files:
@@ -32,29 +42,72 @@ class Checkpoint:
         return name in self._unread
 
     def has_matrix(self, layer: str) -> bool:
-        return f"{layer}.weight" in self
+        return any(f"{layer}.{part}" in self for part in ("weight", *MARKS))
 
     def matrix(self, layer: str, out_features: int, in_features: int) -> Matrix:
         """The matrix of a linear layer, such as "lm_head", in whichever format it is stored."""
-        return self.take(f"{layer}.weight", out_features, in_features)
+        quantization = self._config.quantization
+        is_packed = quantization.method and any(f"{layer}.{part}" in self for part in MARKS)
+        if is_packed and (scheme := quantization.scheme(layer, skip=False)):
+            tensors = {part: self._pop(f"{layer}.{part}") for part in PARTS if f"{layer}.{part}" in self}
+            return StoredMatrix(layer, tensors, scheme, out_features, in_features).read()
+        matrix = self.take(f"{layer}.weight", out_features, in_features)
+        return matrix if quantization.method else _rounded(matrix, quantization.scheme(layer))
 
     def take(self, name: str, *shape: int) -> Tensor:
         if name not in self._unread:
             raise EngineError(f"The checkpoint lacks {name}: it is incomplete, or config.json is another model's.")
-        tensor = self._unread.pop(name)()
+        tensor = self._pop(name)
         if not tensor.is_floating_point() or tensor.element_size() < 2:
-            raise EngineError(
-                f"{name} is {tensor.dtype}: quantised weights are not supported; use the unquantised ones."
-            )
+            raise EngineError(f"{name} is {tensor.dtype}, but config.json describes no quantised weights there.")
         if tensor.shape != shape:
             raise EngineError(f"{name} has the shape {tuple(tensor.shape)}, but config.json implies {shape}.")
-        # A copy, so that the file may change or go while the engine runs.
-        return tensor.to(self._device, copy=True)
+        return tensor
 
-    def check_all_taken(self) -> None:
+    def check_all_taken(self, log: bool = True) -> None:
         """A tensor that nobody asked for means a part of the model that would be left out in silence."""
-        if left := sorted(name for name in self._unread if not name.endswith("rotary_emb.inv_freq")):
+        scales = set(filter(_ACTIVATION_SCALE.search, self._unread))
+        if scales and log:
+            logger.warning(
+                f"The checkpoint's KV and input scales, such as {min(scales)}, are not used: inputs stay unquantised, "
+                "and an fp8 KV cache gives each vector a scale of its own."
+            )
+        if left := sorted(name for name in self._unread.keys() - scales if not name.endswith("rotary_emb.inv_freq")):
             raise EngineError(f"The checkpoint holds {left[0]}, for which config.json's architecture has no place.")
+
+    def _pop(self, name: str) -> Tensor:
+        # A copy, so that the file may change or go while the engine runs.
+        return self._unread.pop(name)().to(self._device, copy=True)
+
+
+class DummyCheckpoint(Checkpoint):
+    """Makes up what it is asked for. A tensor's name is its seed, so every process gets the same model."""
+
+    def take(self, name: str, *shape: int) -> Tensor:
+        dtype = {"float32": torch.float32, "float16": torch.float16}.get(self._config.checkpoint_dtype, torch.bfloat16)
+        # Gains are near 1, and a matrix keeps the size of what it multiplies.
+        centre, reach = (1, 0.1) if len(shape) == 1 else (0, (3 / shape[-1]) ** 0.5)
+        return (
+            torch.empty(shape).uniform_(centre - reach, centre + reach, generator=_seeded(name)).to(self._device, dtype)
+        )
+
+    def matrix(self, layer: str, out_features: int, in_features: int) -> Matrix:
+        scheme = self._config.quantization.scheme(layer)
+        matrix = _rounded(self.take(f"{layer}.weight", out_features, in_features), scheme)
+        if isinstance(matrix, IntMatrix) and scheme and scheme.act_order:  # it has a cost, which should be measured
+            return replace(matrix, order=torch.randperm(in_features, generator=_seeded("")).to(self._device))
+        return matrix
+
+
+def _seeded(name: str) -> torch.Generator:
+    return torch.Generator().manual_seed(zlib.crc32(name.encode()))
+
+
+def _rounded(matrix: Tensor, scheme: Scheme | None) -> Matrix:
+    if scheme is None:
+        return matrix
+    size = scheme.group_size
+    return round_to_fp8(matrix, size) if scheme.layout == "fp8" else round_matrix(matrix, scheme.bits, size)
 
 
 def _read(file: Path, name: str) -> Tensor:

@@ -23,6 +23,7 @@ class ModelSource:
     folder: Path | None = None  # None for a built-in model
     weight_files: tuple[Path, ...] = ()
     builtin: Builtin | None = None
+    dummy: bool = False  # the weights are made up
 
     @property
     def max_length(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from longwatch.engine.models.checkpoint import Checkpoint
+from longwatch.engine.models.checkpoint import Checkpoint, DummyCheckpoint
 from longwatch.engine.models.model_source import ModelSource
 from longwatch.engine.models.shard import Shard, Split
 from longwatch.kernels.ops import Backend
@@ -32,7 +32,7 @@ class Weights:
         self, source: ModelSource, backend: Backend, dtype: torch.dtype, device: torch.device, shard: Shard
     ) -> None:
         self._config, self._backend, self._dtype = source.config, backend, dtype
-        self._checkpoint = checkpoint = Checkpoint(source, device)
+        self._checkpoint = checkpoint = (DummyCheckpoint if source.dummy else Checkpoint)(source, device)
         shape = (self._config.vocab_size, self._config.hidden_size)
         # The output features that this rank computes, of each kind of matrix.
         self.vocab, self.hidden, self.inner = map(shard.split, (*shape, self._config.intermediate_size))
@@ -43,7 +43,7 @@ class Weights:
             self.head = self.embedding if torch.equal(head.data, self.embedding.data) else head
         self.first_gain = self._gain("model.layers.0.input_layernorm", shape[1])
         self.layers = [self._layer(number) for number in range(self._config.num_layers)]
-        checkpoint.check_all_taken()
+        checkpoint.check_all_taken(log=shard.rank == 0)
 
     def _layer(self, number: int) -> Layer:
         config, prefix = self._config, f"model.layers.{number}."

@@ -13,7 +13,6 @@ from longwatch.kernels.reference import (
     activation_dtype,
     capture,
     embed,
-    linear,
     pack_weight,
     step_memory,
 )
@@ -22,6 +21,7 @@ from longwatch.kernels.triton.decode import attend_decode
 from longwatch.kernels.triton.plan import spec_of
 from longwatch.kernels.triton.pointwise import add_rms_norm, apply_sinks, gated_gelu, gated_silu, rms_norm, rope
 from longwatch.kernels.triton.prefill import attend_tiles
+from longwatch.kernels.triton.product import linear
 from longwatch.kernels.triton.score import score_key_blocks
 from longwatch.kernels.triton.target import Target, target_of
 from longwatch.kernels.triton.write import write_kv

@@ -21,7 +21,15 @@ _MAX_QUESTIONS = 10_000
 _ENDPOINT_MARGIN = 32  # where counting is costly one prompt a round is fitted, and the others may be a little longer
 _ENGINE_FLAGS = {
     name: f"--{name}"
-    for name in ("attn_type", "kv_cache_dtype", "kv_cache_cpu", "pattern_path", "sparse_config", "device")
+    for name in (
+        "attn_type",
+        "kv_cache_dtype",
+        "kv_cache_cpu",
+        "pattern_path",
+        "sparse_config",
+        "device",
+        "quantization",
+    )
 } | {"chunk_size": "--max_num_batched_tokens"}
 
 
@@ -42,6 +50,7 @@ class Options:
     haystack_file: Path | None = None
     attn_type: str = "dense"
     kv_cache_dtype: str = "auto"
+    quantization: str | None = None
     kv_cache_cpu: bool = False
     pattern_path: Path | None = None
     sparse_config: str | None = None
@@ -90,8 +99,9 @@ def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
         chunk_size=options.chunk_size,
         url=options.url or "",
         max_tokens=options.max_tokens,
+        quantization=options.quantization,
     )
-    limit = (served_length or math.inf) - _ENDPOINT_MARGIN if options.url else _own_length(options.model)
+    limit = (served_length or math.inf) - _ENDPOINT_MARGIN if options.url else _own_length(settings)
     limit -= settings.answer_tokens
     lengths = _lengths(options, limit)
     lengths = sorted(set(lengths if options.jobs is None else lengths[job_range(options.jobs, lengths)]))
@@ -125,20 +135,23 @@ def refuse_engine_flags(options: Options) -> None:
 def default_run_name(job: Job, commit: str, edits: str) -> str:
     """Other settings, another commit or other edits give another name and so a fresh run."""
     settings = job.settings
+    # Runs from before there was such a setting keep their names.
+    fields = {name: value for name, value in asdict(settings).items() if value or name != "quantization"}
     words = [
         re.split(r"[/:]", settings.model.rstrip("/"))[-1][:60],
         "endpoint" if settings.url else settings.attn_type,
         "" if settings.kv_cache_dtype == "auto" else settings.kv_cache_dtype,
+        settings.quantization,
         "together" if settings.together else "",
-        digest([asdict(settings), job.kv_cache_cpu, commit + edits])[:6],
+        digest([fields, job.kv_cache_cpu, commit + edits])[:6],
     ]
     return re.sub(r"[^\w.-]", "_", "-".join(filter(None, words))).lstrip(".-")
 
 
-def _own_length(model: str) -> int:
+def _own_length(settings: Settings) -> int:
     from longwatch.engine.source import resolve_model
 
-    return resolve_model(model).max_length
+    return resolve_model(settings.model, settings.quantization).max_length
 
 
 def _lengths(options: Options, limit: float) -> list[int]:

@@ -146,6 +146,7 @@ def _params(settings: Settings, length: int, depth: float, num_rounds: int, offl
         "together": ",".join(f"{one:g}" for one in settings.together),
         "device": None if settings.device == "auto" else settings.device,
         "chunk_size": settings.chunk_size,
+        "quantization": settings.quantization,
         "max_tokens": settings.max_tokens,
     }
     cell = {"model": settings.model, "context_length": length, "depth_percent": depth, "rounds": num_rounds}

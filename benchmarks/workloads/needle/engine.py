@@ -58,6 +58,8 @@ def engine_options(job: Job) -> dict[str, Any]:
         "num_host_blocks" if job.kv_cache_cpu else "num_kv_blocks": -(-max_length // BLOCK_SIZE),
         "verbose": False,
     }
+    if settings.quantization:
+        options["quantization"] = settings.quantization
     return options | ({"extend_context": True} if job.extend_context else {})
 
 

@@ -32,6 +32,7 @@ class Settings:
     url: str = ""  # an endpoint's route, without credentials
     max_tokens: int | None = None
     revision: int = NEEDLE_REVISION
+    quantization: str | None = None
 
     @property
     def answer_tokens(self) -> int:
@@ -44,6 +45,7 @@ class Settings:
     def describe(self) -> str:
         config = [f"{name} {value}" for name, value in self.sparse_config.items()]
         engine = [self.attn_type, *config, "" if self.kv_cache_dtype == "auto" else f"{self.kv_cache_dtype} KV cache"]
+        engine.append(f"{self.quantization} weights" if self.quantization else "")
         together = f"{len(self.together)} needles in one haystack" if self.together else ""
         return " · ".join(filter(None, [*(["endpoint"] if self.url else engine), together]))
 

@@ -38,7 +38,8 @@ def select(folder: BenchmarkFolder) -> Selection | str:
     try:
         profile = selection.selected_profile(folder.variables)
         for cell in (cell for cell in profile.cells if cell.suite.longest_request):
-            need, limit = cell.suite.longest_request(cell.params), limit_of(cell.params["model"])
+            weights = {name: cell.params[name] for name in ("quantization", "load_format") if name in cell.params}
+            need, limit = cell.suite.longest_request(cell.params), limit_of(cell.params["model"], **weights)
             if need > limit:
                 return (
                     f"{cell.suite.name}({cell.label}) needs {need} tokens and the model takes {limit}:"

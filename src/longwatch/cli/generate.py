@@ -22,6 +22,8 @@ def generate(
     attn_type: Annotated[str, Option(metavar="TYPE", help="dense, sparse, minference or a_shape.")] = "dense",
     kv_cache_dtype: Annotated[str, Option(metavar="TYPE", help="auto, fp8 or fp8_e5m2.")] = "auto",
     raw: Annotated[bool, Option("--raw", help="Continue the text, without the chat template.")] = False,
+    quantization: Annotated[str | None, Option(metavar="TYPE", help="Round the weights: int4, int8 or fp8.")] = None,
+    load_format: Annotated[str, Option(metavar="NAME", help="auto, or dummy to make the weights up.")] = "auto",
 ) -> None:
     """Answer a prompt with the engine. The default model is SmolLM2-135M-Instruct."""
     from longwatch.engine.params import SamplingParams
@@ -29,7 +31,16 @@ def generate(
 
     params = SamplingParams(max_tokens=max_tokens, temperature=temperature, seed=seed)
     text = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape") if prompt == "-" else prompt
-    steps = stream_answer(model or DEFAULT_MODEL, text, params, raw, attn_type=attn_type, kv_cache_dtype=kv_cache_dtype)
+    steps = stream_answer(
+        model or DEFAULT_MODEL,
+        text,
+        params,
+        raw,
+        attn_type=attn_type,
+        kv_cache_dtype=kv_cache_dtype,
+        quantization=quantization,
+        load_format=load_format,
+    )
     for piece, answer in steps:  # noqa: B007
         print(_CONTROL_CODES.sub("", piece), end="", flush=True)
     print()

@@ -56,6 +56,8 @@ def serve(
     device: Annotated[str, _flag("device", "DEVICE", "auto, cpu, cuda or cuda:N.")] = "auto",
     dtype: Annotated[str, _flag("dtype", "TYPE", "auto, float32, float16 or bfloat16.")] = "auto",
     backend: Annotated[str, _flag("backend", "NAME", "auto, cpu, triton or reference.")] = "auto",
+    quantization: Annotated[str | None, _flag("quantization", "TYPE", "Round the weights: int4, int8 or fp8.")] = None,
+    load_format: Annotated[str, _flag("load-format", "NAME", "auto, or dummy to make the weights up.")] = "auto",
     kv_cache_dtype: Annotated[str, _flag("kv-cache-dtype", "TYPE", "auto, fp8 or fp8_e5m2.")] = "auto",
     attn_type: Annotated[str, _flag("attn-type", "TYPE", "dense, sparse, minference or a_shape.")] = "dense",
     sparse_config: Annotated[str | None, _flag("sparse-config", "JSON", 'Such as {"mass": 0.9}.')] = None,
