@@ -75,6 +75,13 @@ class Rule(NamedTuple):
     ignore: bool = False
     budget: Budget = Budget()
 
+    def offset(self, lowest: float) -> float:
+        """What to add to a series whose floor outweighs its threshold, so that ratios of the sums follow differences.
+
+        A ratio of values near zero is mostly noise. This is 0 for any other series.
+        """
+        return max(self.floor / max(self.smallest, 0.01) - lowest, 0) if self.floor else 0
+
 
 @dataclass(frozen=True)
 class Settings:

@@ -1,13 +1,12 @@
 """How often `longwatch compare --run` raises a false alarm, and how often it catches a planted fault, on this machine.
 
-The trials run on the `smoke` profile in a throwaway clone of HEAD. Each outcome is appended to FOLDER/trials.jsonl,
+The trials run on the `gate` profile in a throwaway clone of HEAD. Each outcome is appended to FOLDER/trials.jsonl,
 and running the script again on the same folder goes on from there. Give it the machine to itself.
 """
 
 import argparse
 import json
 import os
-import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -16,32 +15,18 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
+import plants
 from command import longwatch
 
 Rows = list[dict[str, Any]]
 
-_STRETCH = """
-
-def _stretched(function, share):
-    from time import perf_counter
-
-    def slower(*arguments, **options):
-        started = perf_counter()
-        result = function(*arguments, **options)
-        until = started + (perf_counter() - started) * (1 + share)
-        while perf_counter() < until:
-            pass
-        return result
-
-    return slower
-
-"""
+_SHORT_CELL = ("--bench", r"inference.*context_length=128\b")
 
 
 @dataclass(frozen=True)
 class Trial:
     name: str
-    planted: str  # appended to engine/llm.py
+    plant: plants.Plant
     selection: tuple[str, ...]  # the options that choose among the profile's cells
     count: int
     misses_allowed: int
@@ -53,32 +38,19 @@ def _blames_attention(rows: Rows) -> bool:
     return set(phases) == {"attention"}
 
 
+def _names(word: str) -> Callable[[int, Rows], bool]:
+    return lambda code, rows: code == 1 and any(word in f"{row['benchmark']} {row['params']}" for row in rows)
+
+
+_BALLAST = plants.Plant("engine/llm.py", '\n_ballast = b"x" * (12 << 20)\n')  # 5% of the short cell's peak
+_ATTENTION = plants.slowdown(0.5, "cpu.attention", "from longwatch.kernels import cpu")
 TRIALS = (
-    Trial("identical", "", (), 20, 1, lambda code, rows: code == 0),
-    Trial(
-        "slowdown",
-        _STRETCH + "LLM.step = _stretched(LLM.step, 0.10)\n",
-        ("--jobs", "0-1"),
-        10,
-        1,
-        lambda code, rows: code == 1 and any(row["unit"] == "seconds" for row in rows),
-    ),
-    Trial(
-        "memory",
-        '\n_ballast = b"x" * BALLAST_BYTES\n',
-        ("--jobs", "0-1", "--bench", "peak_memory"),
-        10,
-        1,
-        lambda code, rows: code == 1 and any(row["benchmark"] == "inference.peak_memory" for row in rows),
-    ),
-    Trial(
-        "attention",
-        _STRETCH + "from longwatch.kernels import cpu\ncpu.attention = _stretched(cpu.attention, 0.5)\n",
-        ("--jobs", "2-3"),
-        1,
-        0,
-        lambda code, rows: code == 1 and _blames_attention(rows),
-    ),
+    Trial("identical", plants.NOTHING, (), 20, 0, lambda code, rows: code == 0),
+    Trial("slowdown", plants.slowdown(0.05), (), 10, 1, _names("time")),
+    Trial("memory", _BALLAST, _SHORT_CELL, 10, 1, _names("peak_memory")),
+    Trial("attention", _ATTENTION, ("--jobs", "1-2"), 1, 0, lambda code, rows: code == 1 and _blames_attention(rows)),
+    Trial("loop", plants.QUADRATIC_LOOP, (), 1, 0, _names("16384")),
+    Trial("leak", plants.LEAK, (), 1, 0, _names("memory_growth")),
 )
 
 
@@ -93,7 +65,9 @@ def main() -> int:
     clone, log = arguments.folder.absolute() / "clone", arguments.folder / "trials.jsonl"
     trials = [trial for trial in TRIALS if trial.name in (arguments.only or [trial.name])]
     if not clone.exists():
-        _prepare(clone)
+        clone.parent.mkdir(parents=True, exist_ok=True)
+        plants.clone_with(clone, {trial.name: trial.plant for trial in TRIALS})
+        longwatch("run", "--profile=gate", cwd=clone, exit_codes=[0])  # compiles the kernels, ahead of any trial
     outcomes = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
     # The kinds take turns, so that a noisy quarter of an hour falls on all alike.
     queue = sorted(
@@ -110,32 +84,9 @@ def main() -> int:
     return 0 if all(verdicts) else 1
 
 
-def _prepare(clone: Path) -> None:
-    """A tag for the base, and one for each trial's commit on top of it. The folder appears only when it is whole."""
-    draft = clone.with_name(f"draft-{os.getpid()}")
-    subprocess.run(["git", "clone", "--quiet", Path(__file__).parents[1], draft], check=True)
-
-    def git(*arguments: str) -> None:
-        identity = ["-c", "user.name=Trials", "-c", "user.email=trials@example.com", "-c", "commit.gpgsign=false"]
-        subprocess.run(["git", "-C", draft, *identity, *arguments], check=True, capture_output=True)
-
-    # This also compiles the kernels, ahead of any trial.
-    longwatch("run", "--profile", "smoke", "--bench", "peak_memory", cwd=draft, exit_codes=[0])
-    rows = map(json.loads, longwatch("export", cwd=draft).output.splitlines())
-    peak_bytes = max(row["value"] for row in rows if row["benchmark"] == "inference.peak_memory")
-    git("tag", "trial-base")
-    for trial in TRIALS:
-        git("checkout", "--detach", "trial-base")
-        with (draft / "engine/llm.py").open("a") as file:
-            file.write(trial.planted.replace("BALLAST_BYTES", str(round(0.05 * peak_bytes))))
-        git("commit", "--all", "--allow-empty", "--message", f"Plant: {trial.name}")
-        git("tag", f"trial-{trial.name}")
-    draft.rename(clone)
-
-
 def _run_trial(clone: Path, trial: Trial, number: int) -> dict[str, Any]:
-    commits = ("trial-base", f"trial-{trial.name}")
-    done = longwatch("compare", *commits, "--run", "--profile=smoke", *trial.selection, "--format=json", cwd=clone)
+    commits = (plants.BASE, f"trial-{trial.name}")
+    done = longwatch("compare", *commits, "--run", "--profile=gate", *trial.selection, "--format=json", cwd=clone)
     rows = json.loads(done.output)["rows"]
     if any(row["verdict"] in ("failed", "fixed") for row in rows):  # a side did not run, so the trial tells nothing
         sys.exit(done.messages)
@@ -148,7 +99,7 @@ def _run_trial(clone: Path, trial: Trial, number: int) -> dict[str, Any]:
         "seconds": round(done.elapsed_s, 1),
         "executions": done.messages.count("Round "),
         "inconclusive": sum(row["verdict"] == "inconclusive" for row in rows),
-        "regressed": [[row["benchmark"], round(row["ratio"], 3)] for row in regressed],
+        "regressed": [[row["benchmark"], round(row["ratio"] or 0, 3)] for row in regressed],
     }
 
 

@@ -36,7 +36,11 @@ def fit_history(series: Series, points: Sequence[Point], rule: Rule) -> "History
 
     exact = series.kind in EXACT_KINDS
     min_change = rule.smallest if exact or rule.is_custom else min(rule.smallest, MIN_CHANGE)
-    return analyse_history([point.value for point in points], min_change=min_change, exact=exact, suspects=True)
+    offset = 0 if exact else rule.offset(min(_values(points), default=0))
+    values = [None if point.value is None else point.value + offset for point in points]
+    # The floor, which comes later, is then the threshold. A search at half of it places a step of that size better.
+    history = analyse_history(values, min_change=min_change / 2 if offset else min_change, exact=exact, suspects=True)
+    return history.lowered(offset)
 
 
 def analyse(store: Store, settings: Settings, progress: Progress = iter) -> dict[int, Findings]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from statistics import fmean, median, stdev
 
@@ -40,7 +40,7 @@ def weigh_steps(store: Store, series_id: int, points: Sequence[Point], steps: li
         if not step.is_worse(rule):
             continue
         first, nearby = max(start - _RECENT, 0), slice(max(start - _NEARBY, 0), start + _NEARBY)
-        noise = _noise(step, levels[nearby], values[nearby])
+        noise = _noise(step, levels[nearby], values[nearby], rule)
         around = [one for one, at in zip(steps, starts, strict=True) if abs(at - start) <= _RECENT]
         caveat = _flips(step, values[first:start], values[start:stop]) or _swings(step, around)
         if length := _lost_gain(step, levels[first:start], max(math.log1p(rule.smallest), noise)):
@@ -51,7 +51,7 @@ def weigh_steps(store: Store, series_id: int, points: Sequence[Point], steps: li
                     steps[earlier] = steps[earlier]._replace(suspected=True)
         step = step._replace(noise=noise, caveat=caveat)
         old = points[max(starts[number - 1] if number else 0, start - _NEARBY) : start]
-        steps[number] = _with_reruns(store, series_id, step, old, points[start:stop])
+        steps[number] = _with_reruns(store, series_id, step, old, points[start:stop], rule)
     return steps
 
 
@@ -110,7 +110,9 @@ def _lost_gain(step: Step, levels: Sequence[float], margin: float) -> int:
     return length if _share(step, usual) >= 1 or abs(relative_change(usual, step.after)) <= margin else 0
 
 
-def _with_reruns(store: Store, series_id: int, step: Step, old: Sequence[Point], new: Sequence[Point]) -> Step:
+def _with_reruns(
+    store: Store, series_id: int, step: Step, old: Sequence[Point], new: Sequence[Point], rule: Rule
+) -> Step:
     """Repeated runs stand in for later commits. Where both sides took turns, they outrank the history too."""
     can_confirm = step.suspected and sum(point.num_executions for point in new) >= POINTS_TO_CONFIRM
     can_prove = min(old[-1].num_executions, new[0].num_executions) >= POINTS_TO_CONFIRM
@@ -122,7 +124,7 @@ def _with_reruns(store: Store, series_id: int, step: Step, old: Sequence[Point],
         return [(run_id, value) for _, run_id, value in store.values(run_ids=run_ids, series_ids=[series_id])]
 
     def sigma_if_apart(*sides: list[tuple[int, float]]) -> float | None:
-        before, after = ([relative_change(step.before, value) for _, value in side] for side in sides)
+        before, after = ([_distance(step, rule)(step.before, value) for _, value in side] for side in sides)
         sigma = max(stdev(side) for side in (before, after) if len(side) > 1)
         margin = t_quantile(_RUNS_TAIL, len(before) + len(after) - 2) * math.sqrt(1 / len(before) + 1 / len(after))
         return sigma if (fmean(after) - fmean(before)) * math.copysign(1, _change(step)) > margin * sigma else None
@@ -137,13 +139,20 @@ def _with_reruns(store: Store, series_id: int, step: Step, old: Sequence[Point],
     return step._replace(caveat=step.caveat or "its runs disagree too much to tell") if can_confirm else step
 
 
-def _noise(step: Step, levels: Sequence[float], values: Sequence[float]) -> float:
+def _noise(step: Step, levels: Sequence[float], values: Sequence[float], rule: Rule) -> float:
     """A standard deviation that a second mode moves, unless it is a better one. Wider where the points are few."""
     sign = math.copysign(1, _change(step))
-    residuals = sorted(sign * one for one in map(relative_change, levels, values))
+    residuals = sorted(sign * one for one in map(_distance(step, rule), levels, values))
     low, high = residuals[len(residuals) // 10], residuals[-1 - len(residuals) // 10]
     middle = residuals[(len(residuals) - 1) // 2]
     return min(high - low, 2 * (high - min(middle, 0))) / _DECILES_TO_SIGMA * (1 + 2 / len(residuals))
+
+
+def _distance(step: Step, rule: Rule) -> Callable[[float, float], float]:
+    """Between two values, on the scale of the step's `_change`. Near zero it follows their difference."""
+    if rule.offset(min(step.before, step.after)):
+        return lambda before, after: (after - before) * _change(step) / (step.after - step.before)
+    return relative_change
 
 
 def _change(step: Step) -> float:

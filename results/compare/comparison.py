@@ -14,6 +14,7 @@ from longwatch.results.compare.estimate import (
     estimate_changes,
     level,
     machine_change,
+    raised,
     relative_change,
 )
 from longwatch.results.compare.explain import Explanation, Move, explain
@@ -31,6 +32,7 @@ from longwatch.results.records import (
     ratio_of,
 )
 from longwatch.results.settings import NOISY_KINDS, TIMED_KINDS, UNJUDGED_KINDS, Rule, Settings, describe_breach
+from longwatch.results.units import format_value
 
 FALSE_ALARM_RATE = 0.02  # For a whole comparison, however many series it has.
 _MACHINE_CHANGE = math.log(1.05)
@@ -57,6 +59,7 @@ class Row(NamedTuple):
     explanation: Explanation | None = None
     budget: float | None = None
     is_disturbed: bool = False  # Threads waited for a core, which leaves it inconclusive.
+    may_be_worse: bool = False  # It is unchanged, but more pairs could yet show a small regression.
 
     @property
     def is_alarm(self) -> bool:
@@ -122,7 +125,11 @@ def compare(
     }
     moves = {one: Move(series[one], level(sides.base), level(sides.head)) for one, sides in evidence.items()}
     machine_changes = _machine_changes(moves.values())
-    noisy = {one: sides for one, sides in evidence.items() if sides.series.kind in NOISY_KINDS}
+    noisy = {
+        one: _raised(sides, _offset(moves[one], rules[one]))
+        for one, sides in evidence.items()
+        if sides.series.kind in NOISY_KINDS
+    }
     probed = {one.machine for one in series.values() if one.kind is Kind.PROBE}
     known = {**with_caveats(noisy, estimate_changes(noisy), probed, has_hindsight=has_hindsight), **(estimates or {})}
     tail = false_alarm_rate / max(len(noisy), 1)
@@ -132,7 +139,8 @@ def compare(
         if move.series.kind not in UNJUDGED_KINDS:
             estimate = known[one] if one in noisy else _exact(move)
             rows.append(_paired_row(move, estimate, rules[one], tail, machine_changes))
-            moves[one] = Move(*move[:3], rows[-1].verdict is Verdict.REGRESSED, estimate.error * abs(move.after))
+            error = estimate.error * abs(move.after + _offset(move, rules[one]))
+            moves[one] = Move(*move[:3], rows[-1].verdict is Verdict.REGRESSED, error)
     explanations = explain(moves.values())
     rows = [
         row._replace(explanation=explanations[row.series.id]) if row.series.id in explanations else row for row in rows
@@ -177,27 +185,49 @@ def _urgency(row: Row) -> tuple[bool, int, float, int]:
     return not row.is_alarm, _RANKS[row.verdict], -_size(row), row.series.id
 
 
+def _offset(move: Move, rule: Rule) -> float:
+    return rule.offset(min(move.before, move.after)) if move.series.kind in NOISY_KINDS else 0
+
+
+def _raised(sides: Evidence, offset: float) -> Evidence:
+    if not offset:
+        return sides
+    history = [value + offset for value in sides.history]
+    return Evidence(sides.series, raised(sides.base, offset), raised(sides.head, offset), history)
+
+
 def _exact(move: Move) -> Estimate:
     return Estimate(relative_change(move.before, move.after), basis=Basis.EXACT)
 
 
 def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine_changes: Mapping[str, float]) -> Row:
     series, base, head = move[:3]
-    is_positive = base > 0 and head > 0
-    ratio = math.exp(estimate.change) if estimate.basis is Basis.PAIRS and is_positive else ratio_of(base, head)
+    is_near_zero, is_paired = _offset(move, rule) > 0, estimate.basis is Basis.PAIRS
+    is_ratio = base > 0 and head > 0 and not is_near_zero
+    ratio = math.exp(estimate.change) if is_paired and is_ratio else ratio_of(base, head)
     if series.kind is Kind.CHECK:
         return Row(series, Verdict.UNCHANGED, base, head, ratio, note="the check passed on both sides")
     if abs(head - base) < rule.floor:
-        return Row(series, Verdict.UNCHANGED, base, head, ratio, note="below the floor that is set for this metric")
+        row = Row(series, Verdict.UNCHANGED, base, head, ratio, note="below the floor that is set for this metric")
+        growth = base - head if rule.higher_is_better else head - base
+        return row._replace(may_be_worse=is_paired and is_near_zero and growth > rule.floor / 2)
+    if is_near_zero:  # It has passed the floor, which is its threshold.
+        rule = rule._replace(smallest=0, blind=0)
     drift = 0.0
     if series.kind in TIMED_KINDS and estimate.basis is not Basis.PAIRS:
         drift = machine_changes.get(series.machine.fingerprint, 0.0) * (-1 if rule.higher_is_better else 1)
     verdict, half_width, note = judge(estimate, rule, tail, drift)
     interval = None
-    if ratio is not None and is_positive and estimate.basis is not Basis.THRESHOLD:
+    if ratio is not None and is_ratio and estimate.basis is not Basis.THRESHOLD:
         factor = math.exp(min(half_width, 20))
         interval = (ratio / factor, ratio * factor)
-    row = Row(series, verdict, base, head, ratio, interval, estimate.basis, note)
+    if is_near_zero:
+        note = "no estimate of noise: the floor decided" if estimate.basis is Basis.THRESHOLD else note
+        difference = f"{'+' * (head > base)}{format_value(head - base, series.unit)}"
+        note = "; ".join(filter(None, [f"judged by the difference, {difference}", note]))
+    worst = half_width + (-estimate.change if rule.higher_is_better else estimate.change)
+    may_be_worse = is_paired and verdict is Verdict.UNCHANGED and worst > math.log1p(rule.smallest)
+    row = Row(series, verdict, base, head, ratio, interval, estimate.basis, note, may_be_worse=may_be_worse)
     if estimate.disturbance and (estimate.caveat or verdict in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE)):
         return row._replace(verdict=Verdict.INCONCLUSIVE, note=estimate.disturbance, is_disturbed=True)
     return row

@@ -104,6 +104,14 @@ def relative_change(before: float, after: float) -> float:
     return (after - before) / (max(abs(before), abs(after)) or 1)
 
 
+def raised(executions: Iterable[Observation], offset: float) -> list[Observation]:
+    """Successful executions, with a `Rule.offset` added to each value."""
+    return [
+        one._replace(value=(one.value or 0) + offset, samples=tuple(sample + offset for sample in one.samples))
+        for one in executions
+    ]
+
+
 def machine_change(probe_changes: Sequence[float]) -> float:
     """One figure for a machine's probes. Trouble that only one of them can see is not averaged away."""
     return max(fmean(probe_changes), max(probe_changes, key=abs) / 2, key=abs) if probe_changes else 0.0

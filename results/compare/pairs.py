@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean, stdev
 
 from longwatch.results.compare.caveats import describe_wait
-from longwatch.results.compare.estimate import MEMORY_DEGREES, MEMORY_SIGMA, Basis, Estimate, relative_change
+from longwatch.results.compare.estimate import MEMORY_DEGREES, MEMORY_SIGMA, Basis, Estimate, level, relative_change
 from longwatch.results.records import Observation, cpu_wait_of
 
 _TRIM = 0.2
@@ -35,9 +35,16 @@ def paired_estimate(rounds: Sequence[Round], *, samples_are_paired: bool, is_mem
 
 
 def _estimate(rounds: Sequence[Round], samples_are_paired: bool, is_memory: bool) -> Estimate | None:
+    lowest = min(value for pair in rounds for one in pair for value in one.samples or [one.value or 0])
+    size = max(abs(level(side)) for side in zip(*rounds, strict=True)) or 1
+
+    def change(before: float, after: float) -> float:
+        """Around zero a ratio means nothing, so all pairs take differences, on one scale."""
+        return relative_change(before, after) if lowest > 0 else (after - before) / size
+
     if samples_are_paired and all(len(base.samples) == len(head.samples) > 2 for base, head in rounds):
-        return _from_samples([list(map(relative_change, base.samples, head.samples)) for base, head in rounds])
-    changes = [relative_change(base.value or 0, head.value or 0) for base, head in rounds]
+        return _from_samples([list(map(change, base.samples, head.samples)) for base, head in rounds])
+    changes = [change(base.value or 0, head.value or 0) for base, head in rounds]
     if is_memory:
         error = max(_mean_error(changes), MEMORY_SIGMA / math.sqrt(len(changes)))
         return Estimate(fmean(changes), error, len(changes) - 1 + MEMORY_DEGREES, Basis.PAIRS)

@@ -12,6 +12,8 @@ _GUESS_DEGREES = 4
 # A benchmark can feel a slow machine more than the probe does.
 _PROBE_LEVERAGE = 1.5
 _ROUNDING = 1e-9
+# Half of all estimates of a 5% slowdown fall below 5%. Pairs are precise enough to report those too.
+_SMALLEST_PAIRED = 0.03
 
 
 class Verdict(StrEnum):
@@ -47,7 +49,10 @@ def judge(estimate: Estimate, rule: Rule, tail: float, machine_change: float = 0
         return Judgement(moved if _exceeds(change, rule.smallest) else Verdict.UNCHANGED, 0.0)
     half_width, margin = _margins(estimate, rule, tail)
     is_blind = estimate.basis is Basis.THRESHOLD
-    if not _exceeds(change, rule.blind if is_blind else rule.smallest):
+    smallest = rule.blind if is_blind else rule.smallest
+    if estimate.basis is Basis.PAIRS and size > margin and not rule.is_custom:
+        smallest = min(smallest, _SMALLEST_PAIRED)
+    if not _exceeds(change, smallest):
         if is_blind:
             return Judgement(Verdict.UNCHANGED, half_width, _blind_note(rule))
         if _exceeds(change + half_width, rule.tolerance) or _exceeds(change - half_width, rule.tolerance):

@@ -59,6 +59,13 @@ class History:
     changes: list[Change]
     levels: list[Level]
 
+    def lowered(self, offset: float) -> "History":
+        """The history of values that are each lower by `offset`."""
+        return History(
+            [replace(one, before=one.before - offset, after=one.after - offset) for one in self.changes],
+            [replace(one, value=one.value - offset, end_value=one.end_value - offset) for one in self.levels],
+        )
+
 
 def detect_changes(
     values: Iterable[float | None], *, min_change: float = MIN_CHANGE, exact: bool = False, suspects: bool = False

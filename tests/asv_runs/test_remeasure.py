@@ -68,6 +68,24 @@ def test_the_working_tree_is_measured_beside_head_with_its_new_files_and_stays_o
     assert longwatch("compare", "HEAD", "WORKTREE")[0] == 1
 
 
+def test_a_slowdown_that_measures_a_little_under_5_percent_counts_unless_a_threshold_is_given(toy, longwatch):
+    toy.commit_toy("10")
+    toy.commit_toy("10.45 * (1 + (number % 5 - 2) / 100)")
+    command = ("compare", "HEAD~1", "--run", "--jobs", "0-1")
+
+    assert (longwatch(*command)[0], longwatch(*command, "--threshold", "10")[0]) == (1, 0)
+
+
+def test_bisect_follows_a_value_near_zero_by_differences(toy, longwatch):
+    toy.write({"pyproject.toml": "[tool.longwatch.metrics]\nlatency = { floor = 1000 }"})
+    # Each process has a level of its own. By ratios, the innocent 400 would be most of the way from 1 to 1,500.
+    commits = [toy.commit_toy(f"{level} + os.getpid() % 10") for level in (1, 400, 1500)]
+
+    code, out, _ = longwatch("bisect", commits[0], "HEAD", "--bench", "latency", "--jobs", "0-1", "--format", "json")
+
+    assert (code, json.loads(out)["commit"]) == (1, commits[2])
+
+
 def test_bisect_finds_the_planted_commit_among_16_past_a_broken_one(toy, longwatch):
     good = toy.commit_toy("10")
     noise = " * (1 + (hash((os.getpid(), number)) % 9 - 4) / 100)"
@@ -134,6 +152,14 @@ def test_pairing_cancels_a_machine_that_drifts_and_ignores_a_stall():
     estimate = paired_estimate([(observation(base), observation(head))], samples_are_paired=True, is_memory=False)
 
     assert (estimate.change, estimate.error) == pytest.approx((0.0953, 0), abs=1e-4)
+
+
+def test_pairs_around_zero_are_differences_on_one_scale():
+    rounds = [(observation([before]), observation([before + 100])) for before in (-20, 0.01, 20)]
+
+    estimate = paired_estimate(rounds, samples_are_paired=True, is_memory=False)
+
+    assert (estimate.change, estimate.error) == pytest.approx((1, 0), abs=1e-3)
 
 
 def test_processes_that_disagree_widen_the_error_however_steady_their_samples():

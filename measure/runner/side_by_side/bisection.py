@@ -19,7 +19,7 @@ from longwatch.results.compare.estimate import Basis, relative_change
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit
-from longwatch.results.settings import Settings
+from longwatch.results.settings import TIMED_KINDS, Settings
 from longwatch.results.units import format_metric
 
 
@@ -116,7 +116,7 @@ def _is_bad(row: Row | None, target: Row) -> bool | None:
         return True if row.verdict is Verdict.FAILED else False if row.head is not None else None
     if row.base is None or row.head is None:
         return None
-    return _change(row) / _change(target) > 0.5
+    return _share(row, row.ratio, target) > 0.5
 
 
 def _straddles_halfway(row: Row, num_rounds: int, target: Row) -> bool:
@@ -125,12 +125,20 @@ def _straddles_halfway(row: Row, num_rounds: int, target: Row) -> bool:
         return False
     if row.basis is not Basis.PAIRS or row.interval is None:
         return num_rounds < CONFIRMING_ROUNDS
-    shares = [relative_change(1, end) / _change(target) for end in row.interval]
+    shares = [_share(row, end, target) for end in row.interval]
     # The margin allows for a process that was unlucky as a whole.
     margin = 0.2 if num_rounds == 1 else 0
     return min(shares) - margin < 0.5 < max(shares) + margin
 
 
-def _change(row: Row) -> float:
-    assert row.base is not None and row.head is not None
-    return relative_change(1, row.ratio) if row.ratio and row.ratio > 0 else relative_change(row.base, row.head)
+def _share(row: Row, ratio: float | None, target: Row) -> float:
+    """How much of the target's change the row shows, at this ratio.
+
+    Only times go by ratios, which cancel the machine's drift. Other values may be near zero, where ratios are noise.
+    """
+    assert row.base is not None and row.head is not None and target.base is not None and target.head is not None
+    if not (row.interval and ratio and target.interval and target.ratio):
+        return (row.head - row.base) / (target.head - target.base)
+    if row.series.kind in TIMED_KINDS:
+        return relative_change(1, ratio) / relative_change(1, target.ratio)
+    return row.base * (ratio - 1) / (target.base * (target.ratio - 1))

@@ -11,7 +11,7 @@ from longwatch.measure.runner.plan import Task
 from longwatch.measure.runner.session import Session, open_session, say_if_not_ok
 from longwatch.measure.runner.side_by_side.sides import Sides, find_pair
 from longwatch.results.compare import FALSE_ALARM_RATE, Comparison, Row, compare, unjudged, with_budgets, with_notes
-from longwatch.results.compare.estimate import Basis
+from longwatch.results.compare.estimate import Basis, level, raised
 from longwatch.results.compare.pairs import paired_estimate
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.records import Commit, Kind, Observation, Run
@@ -49,7 +49,7 @@ def _compare(session: Session, base: str, head: str | None, settings: Settings) 
 
 
 def needs_another_round(row: Row, num_rounds: int) -> bool:
-    if row.verdict is Verdict.INCONCLUSIVE:
+    if row.verdict is Verdict.INCONCLUSIVE or row.may_be_worse:
         return True
     if row.basis in (None, Basis.EXACT):
         return False
@@ -108,6 +108,10 @@ def _judge(session: Session, runs: Sequence[Run], tasks: Sequence[Task], setting
         series = store.series[series_id]
         rounds = [pair for pair in zip(before, after, strict=False) if None not in (pair[0].value, pair[1].value)]
         is_paired, is_memory = series.cell in interleaved, series.kind is Kind.MEMORY
+        if rounds:
+            base_side, head_side = zip(*rounds, strict=True)
+            offset = settings.rule(series).offset(min(level(base_side), level(head_side)))
+            rounds = list(zip(raised(base_side, offset), raised(head_side, offset), strict=True))
         if rounds and (estimate := paired_estimate(rounds, samples_are_paired=is_paired, is_memory=is_memory)):
             estimates[series_id] = estimate
     first, second = (
