@@ -1,9 +1,10 @@
 name: Performance
 
 # Never pull_request_target: this runs the pull request's code, so it gets no secret and cannot write.
+# comment.yml posts the report.
 on:
   pull_request:
-    paths: ["benchmarks/**", "engine/**", "kernels/**", "src/**"]
+    paths: ["benchmarks/**", "engine/**", "kernels/**", "src/**", "constraints.txt", "pyproject.toml"]
 
 permissions:
   contents: read
@@ -17,9 +18,9 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with:
-          fetch-depth: 0
+          fetch-depth: 2
           persist-credentials: false
       - uses: ./.github/actions/install
         with:
@@ -28,5 +29,14 @@ jobs:
       - name: Measure both sides in turn on this runner
         shell: bash
         env:
-          LONGWATCH_PROFILE: smoke
-        run: longwatch compare 'HEAD^1' HEAD --run --format markdown | tee -a "$GITHUB_STEP_SUMMARY"
+          LONGWATCH_PROFILE: gate
+        run: longwatch compare 'HEAD^1' HEAD --run --format markdown | tee -a "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/report.md"
+      - name: Hand over the report
+        if: ${{ !cancelled() }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: report
+          path: ${{ runner.temp }}/report.md
+          if-no-files-found: ignore
+          overwrite: true
+          retention-days: 3

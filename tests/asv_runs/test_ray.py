@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from contextlib import suppress
@@ -14,6 +15,7 @@ import psutil
 import pytest
 
 from longwatch.cli.run import with_ray_address
+from longwatch.measure.runner.ray import node
 from longwatch.results.exchange.export import export_rows
 from longwatch.results.records import RunStatus
 from longwatch.results.store.database import Database
@@ -156,3 +158,15 @@ def test_an_address_that_is_malformed_or_does_not_answer_is_refused_at_once():
 )
 def test_the_address_after_ray_is_optional(typed, read):
     assert with_ray_address(typed.split()) == read.split()
+
+
+def test_a_node_unpacks_on_a_python_whose_tarfile_has_no_filters(tmp_path, monkeypatch):
+    extractall = tarfile.TarFile.extractall
+    monkeypatch.delattr(tarfile, "tar_filter", raising=False)
+    monkeypatch.setattr(tarfile.TarFile, "extractall", lambda self, path: extractall(self, path))  # as in 3.11.2
+    (tmp_path / "sent").mkdir()
+    (tmp_path / "sent/link").symlink_to("../engine")
+
+    node._unpack(node._pack(tmp_path / "sent"), tmp_path / "received")
+
+    assert os.readlink(tmp_path / "received/link") == "../engine"

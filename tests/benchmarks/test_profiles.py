@@ -26,6 +26,12 @@ def test_each_built_in_profile_varies_every_setting(name):
         assert len({cell.params[setting] for cell in cells}) > 1
 
 
+def test_the_gate_has_a_long_context_and_a_soak():
+    profile = load_profile("gate")
+
+    assert max(profile.context_lengths) >= 16384 and "soak" in {cell.suite.name for cell in profile.cells}
+
+
 def test_lists_multiply_within_a_table_and_repeated_cells_count_once(tmp_path):
     text = (
         MODEL + "[[inference]]\ncontext_length = [8, 4]\nbatch_size = [1, 2]\n[[inference]]\ncontext_length = [4, 16]"

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from filelock import FileLock, Timeout
 from longwatch.measure.console import say
 from longwatch.measure.runner.checkouts.config import InstalledPackage
 from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment, put_ahead, source_folder
-from longwatch.measure.runner.checkouts.snapshot import commit_working_tree
+from longwatch.measure.runner.checkouts.snapshot import commit_working_tree, lending_objects
 from longwatch.measure.runner.worker.messages import BenchmarkFolder, Checkout
 from longwatch.measure.target import Target
 from longwatch.results.errors import ResultsError
@@ -99,7 +99,8 @@ class AsvProject:
         put_ahead(env, None)
         try:
             if env.installed_commit_hash != commit_hash:
-                env.install_project(self.conf, self.asv_repo, commit_hash)
+                with lending_objects(self.repository) if self.repository and self.snapshot else nullcontext():
+                    env.install_project(self.conf, self.asv_repo, commit_hash)
         except ProcessError:
             return False
         return True

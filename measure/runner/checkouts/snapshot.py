@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from longwatch.measure.console import say
@@ -36,3 +37,9 @@ def commit_working_tree(repository: Repository, outputs: Sequence[Path]) -> str:
             git("add", "--update")
             git("update-index", "--add", "-z", "--stdin", stdin=b"".join(os.fsencode(name) + b"\0" for name in new))
             return git("commit-tree", "--no-gpg-sign", "-p", "HEAD", "-m", "The working tree", git("write-tree"))
+
+
+def lending_objects(repository: Repository) -> AbstractContextManager[None]:
+    """In the block, any clone can check such a commit out. One of a shallow repository has only the branches."""
+    objects = os.fsdecode(run_git("rev-parse", "--git-path", "objects", folder=repository.root)).rstrip("\n")
+    return with_variables({"GIT_ALTERNATE_OBJECT_DIRECTORIES": str((repository.root / objects).resolve())})
