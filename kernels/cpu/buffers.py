@@ -21,7 +21,7 @@ class Buffers:
     """Keeps all that it has lent at the same address, for as long as it lives."""
 
     def __init__(self) -> None:
-        self._free: list[np.ndarray] = []
+        self._loans: list[tuple[np.ndarray, weakref.ref[np.ndarray]]] = []  # some memory, and its latest view
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -34,11 +34,12 @@ class Buffers:
 
     def lend(self, shape: tuple[int, ...]) -> Tensor:
         """The memory is lent again once the tensor and all its views are dropped."""
-        size, free = math.prod(shape), self._free
-        fitting = [(len(memory), place) for place, memory in enumerate(free) if size <= len(memory) <= 2 * size]
-        memory = free.pop(min(fitting)[1]) if fitting else _aligned_floats(size)
-        view = memory[:size].reshape(shape)
-        weakref.finalize(view, free.append, memory)
+        size, loans = math.prod(shape), self._loans
+        free = [(len(memory), place) for place, (memory, view) in enumerate(loans) if view() is None]
+        fitting = [entry for entry in free if size <= entry[0] <= 2 * size]
+        memory = loans.pop(min(fitting)[1])[0] if fitting else _aligned_floats(size)
+        view = np.ndarray(shape, np.float32, memory)
+        loans.append((memory, weakref.ref(view)))
         return torch.from_numpy(view)
 
 

@@ -14,7 +14,7 @@ from longwatch.kernels.cpu.buffers import ACTIVE
 from longwatch.kernels.cpu.compiled_cache import DiskCache
 from longwatch.kernels.cpu.launch import run_program
 from longwatch.kernels.cpu.recording import Recording
-from longwatch.kernels.cpu.simd import floats
+from longwatch.kernels.cpu.simd import floats, int64s
 
 
 class Kernel:
@@ -28,12 +28,15 @@ class Kernel:
         self._body = body
         self._job_class = get_type_hints(body)["job"]
         self._fields = list(get_type_hints(self._job_class).values())
-        self._pack = struct.Struct("qqq" + "".join("d" if field is float else "q" for field in self._fields)).pack
+        self._pack = struct.Struct("qqqqq" + "".join("d" if field is float else "q" for field in self._fields)).pack
 
-    def __call__(self, job: NamedTuple, num_items: int, work: int, num_scratch: int = 0) -> None:
-        """`work` is about the number of multiply-adds, which decides whether threads pay."""
-        stage = self._pack(self._compiled.address, num_items, 8 * len(job), *job)
-        work = work if num_items > 1 else 0
+    def __call__(self, job: NamedTuple, num_items: int, work: int, num_scratch: int = 0, batch: int = 1) -> None:
+        """`work` is about the number of multiply-adds, which decides whether threads pay.
+
+        A thread takes `batch` items at once: for small ones, taking them costs as much as doing them.
+        """
+        stage = self._pack(self._compiled.address, -(-num_items // batch), 16 + 8 * len(job), num_items, batch, *job)
+        work = work if num_items > batch else 0
         run_program(stage, work, num_scratch)
         if isinstance(recording := ACTIVE.get(), Recording):
             recording.add(self._body.__name__, stage, work, num_scratch)
@@ -51,8 +54,10 @@ class Kernel:
 
             return job_type(types.int64), generate
 
-        def entry(job: int, item: int, scratch: int) -> None:
-            body(load_job(job), item, floats(scratch))
+        def entry(words: int, number: int, scratch: int) -> None:
+            num_items, batch = int64s(words)[0], int64s(words)[1]
+            for item in range(number * batch, min((number + 1) * batch, num_items)):
+                body(load_job(words + 16), item, floats(scratch))
 
         entry.__qualname__ = f"{self._body.__module__}.{self._body.__name__}"  # names the symbol and the cache file
         compiled: Any = CFunc(entry, ((types.int64,) * 3, types.none), {}, {"error_model": "numpy"})

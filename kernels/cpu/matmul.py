@@ -1,5 +1,6 @@
 """Linear layers: how a product is cut into work items that fit the caches. No cut changes a result."""
 
+import math
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,20 +10,23 @@ from torch import Tensor
 
 from longwatch.kernels.cpu import panels
 from longwatch.kernels.cpu.buffers import empty
+from longwatch.kernels.cpu.compiled_cache import has_feature
 from longwatch.kernels.cpu.jit import Kernel
 from longwatch.kernels.cpu.panels import INPUT_STEP, STRIP, Format, Panels, address_of_loop
 from longwatch.kernels.cpu.product import BLOCK, arithmetic_for
 from longwatch.kernels.cpu.simd import LANES, address_of, call, floats, int32s, load
-from longwatch.kernels.cpu.storage import write
+from longwatch.kernels.cpu.storage import BF16, write
 from longwatch.kernels.weight import Matrix
 
 FEW_ROWS = 24  # up to here, unpacking a strip ahead of use costs more than it saves
 # The words of depth that are multiplied at once. AVX-512's larger blocks can stream a strip from the second-level
 # cache, and the others need it in the first. Few rows read each strip from memory, best from end to end.
 DEPTH, FEW_ROWS_DEPTH = 768 if BLOCK.panels > 1 else 384, 4096
-ITEM_FEATURES = 1536  # so many share the cost of staging an item's rows
-ITEMS_PER_THREAD = 4
-PREFETCH_BYTES = 4096  # the hardware alone does not look far enough ahead
+# AMD's AVX-512 processors, the only ones with both features, widen bfloat16 in pipes that the product leaves idle.
+WIDENS_FREELY = has_feature("avx512f") and has_feature("sse4a")
+ITEM_ROWS, ITEM_FEATURES = 64, 1536  # enough to spread the cost of fetching a strip, and of staging a row
+ITEMS_PER_THREAD = 2
+PREFETCH_BYTES = 8192  # the hardware alone does not look far enough ahead
 
 
 class LinearJob(NamedTuple):
@@ -44,7 +48,6 @@ class LinearJob(NamedTuple):
     block_bytes: int  # of a strip
     left_stride: int
     pace: int  # 256 * the bytes of the weight for each byte that `multiply_strip` reads
-    near: int
     stage_inputs: int
     unpack_strip: int  # 0 to multiply by the weight where it lies
     multiply_strip: int
@@ -77,19 +80,22 @@ def _plan(
     form: Format, num_rows: int, in_features: int, out_features: int, depth: int, num_threads: int
 ) -> tuple[tuple[int, ...], int, int]:
     """The last fields of a job, its number of items, and the floats of scratch that it needs."""
-    few_rows, num_strips = num_rows <= FEW_ROWS, -(-out_features // STRIP)
-    words, read = (FEW_ROWS_DEPTH, form) if few_rows else (DEPTH, form.as_words)
+    # Rounding a quantised weight to bf16 costs too much to do it again for a second block of rows.
+    few_rows = num_rows <= (BLOCK.rows if form.bits < 16 and form.word_depth == 2 else FEW_ROWS)
+    read = form if few_rows or (form.kind == BF16 and WIDENS_FREELY) else form.as_words
+    words, num_strips = FEW_ROWS_DEPTH if few_rows else DEPTH, -(-out_features // STRIP)
     block_depth = _even_part(depth, words * form.word_depth, max(INPUT_STEP, form.group_size))
     left_stride = 4 * (words + LANES)  # no multiple of a page, so that rows do not crowd into the same cache sets
-    item_rows = _even_part(num_rows, _item_rows(), BLOCK.rows)
+    item_rows = _even_part(num_rows, ITEM_ROWS if read == form else _unpacking_rows(), BLOCK.rows)
     row_items = -(-num_rows // item_rows)
-    num_items = max(row_items * -(-out_features // ITEM_FEATURES), num_threads * (1 if few_rows else ITEMS_PER_THREAD))
-    strip_items = min(num_strips, -(-num_items // (row_items * num_threads)) * num_threads)
+    num_items = max(row_items * -(-out_features // ITEM_FEATURES), num_threads * ITEMS_PER_THREAD)
+    strip_items = min(
+        num_strips, _round_up(-(-num_items // row_items), num_threads // math.gcd(row_items, num_threads))
+    )
     fields = (
         *(num_rows, item_rows, num_strips, strip_items, in_features, out_features),
         *(depth, form.strip_bytes(depth), block_depth, form.strip_bytes(block_depth), left_stride),
         256 * form.strip_bytes(block_depth) // read.strip_bytes(block_depth),
-        PREFETCH_BYTES,
         address_of_loop(panels.stage_inputs, form.as_words),
         0 if read == form else address_of_loop(panels.unpack_strip, form),
         address_of_loop(panels.multiply_strip, read, few_rows, left_stride),
@@ -99,13 +105,17 @@ def _plan(
 
 
 @cache
-def _item_rows() -> int:
-    """The staged rows take 3/8 of the second-level cache, which they share with a strip and the sums."""
+def _unpacking_rows() -> int:
+    """Rows share the cost of unpacking, so take as many as fit the second-level cache beside a strip and the sums."""
     try:
         cache_bytes = 1024 * int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip("K\n"))
     except (OSError, ValueError):
         cache_bytes = 2**20
-    return min(max(cache_bytes * 3 // 8 // (4 * DEPTH), 64), 256)
+    return min(max(cache_bytes * 3 // 8 // (4 * DEPTH), ITEM_ROWS), 256)
+
+
+def _round_up(count: int, unit: int) -> int:
+    return count + -count % unit
 
 
 def _even_part(count: int, most: int, unit: int) -> int:
@@ -116,7 +126,7 @@ def _even_part(count: int, most: int, unit: int) -> int:
 @Kernel
 def _linear(job: LinearJob, item: int, scratch: Any) -> None:
     """Some rows times some strips. The rows are first staged: copied side by side, as the product's words."""
-    row_item, strip_item = divmod(item, job.strip_items)
+    strip_item, row_item = divmod(item, (job.num_rows + job.item_rows - 1) // job.item_rows)
     first_row = row_item * job.item_rows
     num_rows = min(job.item_rows, job.num_rows - first_row)
     first, stop = strip_item * job.num_strips // job.strip_items, (strip_item + 1) * job.num_strips // job.strip_items
@@ -142,7 +152,7 @@ def _linear(job: LinearJob, item: int, scratch: Any) -> None:
             )
             sums, stride = (out, 4 * job.out_features) if width >= STRIP else (edge, 4 * STRIP)
             # Several passes over a strip have the time to fetch all of the next.
-            ahead = strip + (job.near if passes == 1 else job.strip_bytes)
+            ahead = strip + (PREFETCH_BYTES if passes == 1 else job.strip_bytes)
             if job.unpack_strip:
                 call(job.unpack_strip, (unpacked, strip, depth))
                 strip = unpacked

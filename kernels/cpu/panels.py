@@ -135,7 +135,8 @@ def _pack_quantised(matrix: QuantisedMatrix, arithmetic: Arithmetic) -> tuple[Te
 
 def rows_of(weight: Panels, numbers: Tensor) -> Tensor:
     """Those rows of a matrix that is not quantised."""
-    return weight.data[numbers // STRIP, :, numbers % STRIP].flatten(1)[:, : weight.in_features]
+    words = weight.data.view(torch.int32) if weight.format.kind == BF16 else weight.data  # half as many to gather
+    return words[numbers // STRIP, :, numbers % STRIP].flatten(1).view(weight.data.dtype)[:, : weight.in_features]
 
 
 @cache

@@ -16,6 +16,7 @@ from longwatch.kernels.fp8 import MIN_SCALE
 from longwatch.kernels.paged import PagedKV
 
 ELEMENT_WORK = 8  # an element here takes about as long as so many multiply-adds of a product
+BATCH_ELEMENTS = 16_384  # a thread takes rows of about so many at once
 GELU_LINEAR = math.sqrt(8 / math.pi)
 GELU_CUBIC = 0.044715 * GELU_LINEAR
 
@@ -31,6 +32,10 @@ def token_stride(heads: Tensor) -> int:
 def _address(tensor: Tensor) -> int:
     assert tensor.dtype == torch.float32 and tensor.is_contiguous()
     return tensor.data_ptr()
+
+
+def _launch(kernel: Kernel, job: NamedTuple, num_rows: int, num_elements: int) -> None:
+    kernel(job, num_rows, num_elements * ELEMENT_WORK, batch=1 + BATCH_ELEMENTS * num_rows // max(num_elements, 1))
 
 
 class NormJob(NamedTuple):
@@ -59,7 +64,7 @@ def _launch_norm(x: Tensor, addend: int, multiplier: float, gain: Tensor, eps: f
     assert x.shape[-1] == width
     start, *rows = (x.data_ptr(), x.shape[1], token_stride(x)) if x.ndim == 3 else (_address(x), 1, width)
     job = NormJob(out.data_ptr(), start, addend, float(multiplier), _address(gain), float(eps), width, *rows)
-    _norm(job, x.numel() // width, x.numel() * ELEMENT_WORK)
+    _launch(_norm, job, x.numel() // width, x.numel())
     return out
 
 
@@ -98,7 +103,7 @@ def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> None:
     half = cos.shape[1]
     assert cos.shape == sin.shape == (num_tokens, half) and 2 * half <= head_dim
     queries, keys = (q.data_ptr(), token_stride(q), num_heads), (k.data_ptr(), token_stride(k), k.shape[1])
-    _rope(RopeJob(*queries, *keys, _address(cos), _address(sin), half, head_dim), num_tokens, q.numel() * ELEMENT_WORK)
+    _launch(_rope, RopeJob(*queries, *keys, _address(cos), _address(sin), half, head_dim), num_tokens, q.numel())
 
 
 @Kernel
@@ -135,7 +140,7 @@ def gated_gelu(gate_up: Tensor) -> Tensor:
 def _launch_gate(gate_up: Tensor, as_gelu: bool) -> Tensor:
     num_tokens, width = gate_up.shape[0], gate_up.shape[1] // 2
     out = empty(num_tokens, width)
-    _silu(SiluJob(out.data_ptr(), _address(gate_up), width, int(as_gelu)), num_tokens, gate_up.numel() * ELEMENT_WORK)
+    _launch(_silu, SiluJob(out.data_ptr(), _address(gate_up), width, int(as_gelu)), num_tokens, gate_up.numel())
     return out
 
 
@@ -164,7 +169,7 @@ def apply_sinks(output: Tensor, log_sum: Tensor, sinks: Tensor) -> None:
     num_tokens, num_heads, head_dim = output.shape
     assert log_sum.shape == (num_tokens, num_heads) and sinks.shape == (num_heads,)
     job = SinksJob(_address(output), _address(log_sum), _address(sinks), num_heads, head_dim)
-    _apply_sinks(job, num_tokens, output.numel() * ELEMENT_WORK)
+    _launch(_apply_sinks, job, num_tokens, output.numel())
 
 
 @Kernel
@@ -210,7 +215,7 @@ def write_kv(k: Tensor, v: Tensor, kv: PagedKV, slots: Tensor) -> None:
     assert slots.dtype == torch.int64 and k.shape == v.shape == (slots.shape[0], kv.num_kv_heads, kv.keys.shape[3])
     fresh = (k.data_ptr(), token_stride(k), v.data_ptr(), token_stride(v))
     job = WriteJob(*fresh, slots.data_ptr(), kv.fp8.max_value if kv.fp8 else 0.0, *cache_fields(kv))
-    _write_kv(job, k.shape[0], 2 * k.numel() * ELEMENT_WORK)
+    _launch(_write_kv, job, k.shape[0], 2 * k.numel())
 
 
 @Kernel
