@@ -110,6 +110,10 @@ class Child(Generic[Request, Reply]):
             self._has_ended(0)
             raise self._failure() from None
 
+    def poll(self, timeout_s: float) -> bool:
+        """Waits at most so long for the next message, and leaves it for `receive`."""
+        return self._pipe.poll(timeout_s)
+
     def ask(self, request: Request) -> Reply:
         self.send(request)
         return self.receive()

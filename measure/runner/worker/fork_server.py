@@ -29,6 +29,8 @@ from longwatch.results.settings import TIMED_KINDS
 # Warm-up may compile some kernels, and the first full-length sample the rest.
 MAX_RESTARTS = 2
 MAX_SAMPLES = 40
+# Two pools of spinning threads slow each other's short steps tenfold. Longer work, such as compiling, may overlap.
+_WARM_UP_ALONE_S = 4
 
 
 def select(folder: BenchmarkFolder) -> Selection | str:
@@ -116,7 +118,7 @@ class _Execution:
 def _measure(
     request: Request, run: Callable[..., None], profile: Any, report: Callable[[Progress], None], was_ever_quiet: bool
 ) -> tuple[list[Outcome], bool]:
-    """One process a checkout. They warm up together and then take turns, so that noise falls on all alike.
+    """One process a checkout. They warm up and then take turns, so that noise falls on all alike.
 
     It also returns whether any turn was undisturbed.
     """
@@ -125,11 +127,13 @@ def _measure(
     restarts_left = MAX_RESTARTS
     while True:
         with ExitStack() as stack:
-            children = (
-                stack.enter_context(Child(functools.partial(run, checkout), fork=True, timeout_s=profile.timeout_s))
-                for checkout in request.checkouts
-            )
-            executions = [_Execution(child, request.metrics) for child in children]
+            executions: list[_Execution] = []
+            for checkout in request.checkouts:
+                if executions:
+                    executions[-1].child.poll(_WARM_UP_ALONE_S)
+                start = functools.partial(run, checkout)
+                child = stack.enter_context(Child(start, fork=True, timeout_s=profile.timeout_s))
+                executions.append(_Execution(child, request.metrics))
             for execution in executions:
                 execution.wait()
             turn, started = 0, time.monotonic()
