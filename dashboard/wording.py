@@ -19,6 +19,7 @@ _PARAM_PHRASES = {
     "attn_type": "{}",
     "kv_cache_dtype": "{}",
     "chunk_size": "chunk {}",
+    "tensor_parallel_size": "{} ranks",
     "output_tokens": "{} out",
 }
 # Left unsaid while they have their usual value.

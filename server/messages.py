@@ -56,6 +56,7 @@ class Abort(Struct, frozen=True):
 class Ready(Struct, frozen=True):
     pid: int
     context_length: int
+    rank_pids: tuple[int, ...] = ()
 
 
 class StartFailed(Struct, frozen=True):

@@ -81,9 +81,9 @@ class Metrics:
         self._running.set(self._num_running)
         self._waiting.set(max(num_unfinished - self._num_running, 0))
         self._worker_up.set(worker is not None)
-        for name, pid in (("api", os.getpid()), ("worker", worker and worker.pid)):
+        for name, pids in (("api", [os.getpid()]), ("worker", [worker.pid, *worker.rank_pids] if worker else [])):
             resident_bytes = 0
             with suppress(psutil.Error):
-                resident_bytes = psutil.Process(pid).memory_info().rss if pid else 0
+                resident_bytes = sum(psutil.Process(pid).memory_info().rss for pid in pids)
             self._memory.labels(self._model_name, name).set(resident_bytes)
         return generate_latest(self._registry)

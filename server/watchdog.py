@@ -47,10 +47,16 @@ class Watchdog:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of a process and its descendants, such as a kernel compiler."""
+    """Of a process and its descendants, such as a kernel compiler or a rank."""
     total = 0.0
     with suppress(psutil.Error):
         root = psutil.Process(pid)
-        for process in (root, *root.children(recursive=True)):
-            total += sum(process.cpu_times()[:4])
+        total += sum(root.cpu_times()[:4])
+        for process in root.children(recursive=True):
+            total += _main_thread_s(process) if psutil.LINUX else sum(process.cpu_times()[:4])
     return total
+
+
+def _main_thread_s(process: psutil.Process) -> float:
+    """Even in an idle rank, gloo's thread wakes a hundred times a second, which would pass for work."""
+    return sum(thread.user_time + thread.system_time for thread in process.threads() if thread.id == process.pid)

@@ -42,7 +42,7 @@ def work(channel: socket.socket, settings: EngineSettings) -> None:
     except EngineError as error:
         channel.sendall(frame(StartFailed(str(error))))
         return
-    # After a lost device the engine has logged the cause, and only a new process can recover.
+    # After a lost device or rank the engine has logged the cause, and only a new process can recover.
     with suppress(EngineDeadError, ConnectionError):
         worker.run(channel)
 
@@ -74,7 +74,7 @@ class Worker:
 
     def run(self, channel: socket.socket) -> None:
         inputs = InputQueue(channel, self._processor.encode)
-        channel.sendall(frame(Ready(os.getpid(), self._context_length)))
+        channel.sendall(frame(Ready(os.getpid(), self._context_length, self._llm.stats().rank_pids)))
         while True:
             aborted, requests = inputs.take(0 if self._num_sent else HEARTBEAT_S)
             for request_id in aborted:

@@ -100,7 +100,7 @@ class Rig:
 
     def closing_readings(self, length: int) -> dict[str, Reading]:
         """Call it last. The peak is read before the output check, whose memory is not the engine's."""
-        peak_bytes = peak_memory_bytes(self.device)
+        peak_bytes = peak_memory_bytes(self.device, self.llm.stats())
         config = self.llm.config
         backend = load_backend(config.backend)
         shapes = Shapes(
@@ -122,6 +122,8 @@ def new_engine(model: str, **options: Any) -> LLM:
     """Skips the cell on a commit that lacks one of the options."""
     if missing := [option for option in options if option not in inspect.signature(LLM).parameters]:
         raise Unsupported(f"this commit's LLM has no {missing[0]}")
+    if 0 < torch.cuda.device_count() < options.get("tensor_parallel_size", 1):
+        raise Unsupported(f"this machine has fewer than {options['tensor_parallel_size']} GPUs")
     try:
         return LLM(model, **options)
     except EngineError as error:

@@ -7,6 +7,7 @@ import psutil
 import torch
 
 from ..suite import Bench, Params, Reading
+from .device import rank_pids
 from .rig import Rig
 
 
@@ -16,13 +17,13 @@ def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     chats = _Chats(rig, params)
     # Long enough to fill the pool, which is touched only as it is used.
     chats.run(4 * params["num_chats"] * params["num_turns"])
-    counts, held_bytes, seconds = [chats.num_requests], [_held_bytes(rig.device)], []
+    counts, held_bytes, seconds = [chats.num_requests], [_held_bytes(rig)], []
     for _ in bench.samples():
         started_s = rig.clock_s()
         chats.run(params["requests_per_sample"])
         seconds.append((rig.clock_s() - started_s) / (chats.num_requests - counts[-1]))
         counts.append(chats.num_requests)
-        held_bytes.append(_held_bytes(rig.device))
+        held_bytes.append(_held_bytes(rig))
     growth_bytes = 1000 * linear_regression(counts, held_bytes).slope
     return {
         "memory_growth_per_1000_requests": Reading([growth_bytes]),
@@ -53,7 +54,8 @@ class _Chats:
                 self.num_requests += len(prompts)
 
 
-def _held_bytes(device: torch.device) -> int:
+def _held_bytes(rig: Rig) -> int:
     gc.collect()
+    device, pids = rig.device, (None, *rank_pids(rig.llm.stats()))
     on_device = torch.cuda.memory_allocated(device) if device.type == "cuda" else 0
-    return psutil.Process().memory_info().rss + on_device
+    return sum(psutil.Process(pid).memory_info().rss for pid in pids) + on_device

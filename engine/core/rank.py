@@ -42,6 +42,9 @@ class Rank:
         self._carried: dict[str, dict[int, Any]] = {}
         self._group: Any = None  # never the default group, which belongs to the user's program
         self._on_gpu = config.device.type == "cuda"
+        # Otherwise gloo's thread preempts this one, and then spins for milliseconds on a lock that this one holds.
+        with suppress(AttributeError, OSError):  # Linux only
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         torch.set_num_threads(num_threads)
         if self._on_gpu:
             torch.cuda.set_device(self._config.device)
@@ -115,9 +118,6 @@ class Rank:
 
 
 def serve(config: EngineConfig, number: int, num_threads: int, use_events: bool, pipe: Connection) -> None:
-    # Otherwise gloo's thread preempts this one, and then spins for milliseconds on a lock that this one holds.
-    with suppress(AttributeError, OSError):  # Linux only
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     rank = Rank(config, number, num_threads, use_events)
     while True:
         pipe.send(rank.answer(*pickle.loads(pipe.recv())))

@@ -29,6 +29,7 @@ _ENGINE_FLAGS = {
         "sparse_config",
         "device",
         "quantization",
+        "tensor_parallel_size",
     )
 } | {"chunk_size": "--max_num_batched_tokens"}
 
@@ -55,6 +56,7 @@ class Options:
     pattern_path: Path | None = None
     sparse_config: str | None = None
     device: str = "auto"
+    tensor_parallel_size: int = 1
     chunk_size: int | None = None
     extend_context: bool = False
     max_tokens: int | None = None
@@ -121,6 +123,7 @@ def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
             length > limit,
             pattern_path,
             text,
+            options.tensor_parallel_size,
         )
         for length in lengths
     ]
@@ -143,6 +146,7 @@ def default_run_name(job: Job, commit: str, edits: str) -> str:
         "" if settings.kv_cache_dtype == "auto" else settings.kv_cache_dtype,
         settings.quantization,
         "together" if settings.together else "",
+        f"{job.tensor_parallel_size}ranks" if job.tensor_parallel_size > 1 else "",
         digest([fields, job.kv_cache_cpu, commit + edits])[:6],
     ]
     return re.sub(r"[^\w.-]", "_", "-".join(filter(None, words))).lstrip(".-")

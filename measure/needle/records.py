@@ -45,6 +45,7 @@ class StoredRecord:
     finished_at: Annotated[datetime, Meta(tz=True)]
     settings: dict[str, Any]
     origin: _Origin
+    tensor_parallel_size: Annotated[int, Meta(ge=1)] = 1
 
 
 def make_record(job: Job, question: Question, answer: str, reply: Reply, prefill: Reply) -> Record:
@@ -63,6 +64,7 @@ def make_record(job: Job, question: Question, answer: str, reply: Reply, prefill
         "seed": question.seed,
         **{name: round(value, 6) if isinstance(value, float) else value for name, value in figures.items()},
         "kv_cache_cpu": job.kv_cache_cpu,
+        "tensor_parallel_size": job.tensor_parallel_size,
         "finished_at": datetime.now(UTC).isoformat(timespec="milliseconds"),
     }
 
@@ -75,6 +77,10 @@ def code_of(record: Record) -> str:
     """The same for records of the same engine code. A server's code is unknown here, so its records are all alike."""
     origin = record["origin"]
     return "" if record["settings"].get("url") else digest([origin["commit"], origin["dirty"], origin.get("edits")])
+
+
+def num_ranks(record: Record) -> int:
+    return int(record.get("tensor_parallel_size", 1))
 
 
 def is_cold(record: Record) -> bool:

@@ -16,7 +16,7 @@ from longwatch.measure.needle.estimate import estimate
 from longwatch.measure.needle.local import JobFailed, measure_in_child, trial_in_child
 from longwatch.measure.needle.options import Options, default_run_name, plan_jobs, refuse_engine_flags
 from longwatch.measure.needle.origin import describe_origin, edits_digest, engine_digest, engine_target
-from longwatch.measure.needle.records import Record, question_of
+from longwatch.measure.needle.records import Record, num_ranks, question_of
 from longwatch.measure.needle.remote import measure_remote, route_of, served_model
 from longwatch.measure.needle.result_file import ResultFile, Results
 from longwatch.measure.needle.store import SUITE, NeedleRecorder
@@ -118,6 +118,8 @@ class _NeedleRun:
             say(f"  Some were measured at {', '.join(one[:12] or 'no named commit' for one in others)}, and stay so.")
         if any(record["kv_cache_cpu"] != jobs[0].kv_cache_cpu for record in kept):
             say(f"  Some were measured {'without' if jobs[0].kv_cache_cpu else 'with'} --kv_cache_cpu, and stay so.")
+        if any(num_ranks(record) != jobs[0].tensor_parallel_size for record in kept):
+            say("  Some were measured with another --tensor_parallel_size, and stay so.")
 
 
 def _unanswered(job: Job, results: Results) -> Job:

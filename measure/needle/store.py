@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from longwatch.benchmarks.workloads.needle.plan import Job, Settings
-from longwatch.measure.needle.records import Record, code_of, digest, grouped, is_cold
+from longwatch.measure.needle.records import Record, code_of, digest, grouped, is_cold, num_ranks
 from longwatch.measure.needle.result_file import ResultFile
 from longwatch.measure.needle.summary import peak_memory
 from longwatch.measure.recording import Recorder
@@ -53,7 +53,11 @@ class NeedleRecorder:
         failures = [
             Measurement(_metric("accuracy", job.settings, params), status=Status.FAILED, reason=reason)
             for depth in sorted({question.depth_percent for question in job.questions})
-            for params in [_params(job.settings, job.context_length, depth, self.num_rounds, job.kv_cache_cpu)]
+            for params in [
+                _params(
+                    job.settings, job.context_length, depth, self.num_rounds, job.kv_cache_cpu, job.tensor_parallel_size
+                )
+            ]
         ]
         if self.target and failures:
             now = datetime.now(UTC)
@@ -105,14 +109,17 @@ def _run_key(run_name: str, origin: Mapping[str, Any]) -> str:
 
 
 def _alike(rounds: Iterable[Record]) -> Iterable[list[Record]]:
-    """Rounds that were measured at two commits, on two machines, or with and without offload, are stored apart."""
+    """Rounds that were measured at two commits, on two machines, or with another offload or ranks, are stored apart."""
     where = itemgetter("project", "commit", "hardware")
-    return grouped(rounds, lambda one: canonical_json([*where(one["origin"]), one["kv_cache_cpu"]])).values()
+    return grouped(
+        rounds, lambda one: canonical_json([*where(one["origin"]), one["kv_cache_cpu"], num_ranks(one)])
+    ).values()
 
 
 def _measurements(rounds: Sequence[Record], settings: Settings) -> Iterator[Measurement]:
     first, cold = rounds[0], [record for record in rounds if is_cold(record)]
-    params = _params(settings, first["context_length"], first["depth_percent"], len(rounds), first["kv_cache_cpu"])
+    set_up = first["kv_cache_cpu"], num_ranks(first)
+    params = _params(settings, first["context_length"], first["depth_percent"], len(rounds), *set_up)
     densities = [record["prefill_density"] for record in cold if record["prefill_density"] is not None]
     # Rounds are different questions, not repeats of one, so only their times are samples of anything.
     values = {
@@ -134,12 +141,15 @@ def _metric(name: str, settings: Settings, params: dict[str, Any]) -> Metric:
     return Metric(f"{SUITE}.{name}", params, unit, kind, kind is Kind.ACCURACY, str(settings.revision), SUITE, name)
 
 
-def _params(settings: Settings, length: int, depth: float, num_rounds: int, offload: bool) -> dict[str, Any]:
+def _params(
+    settings: Settings, length: int, depth: float, num_rounds: int, offload: bool, ranks: int
+) -> dict[str, Any]:
     """A server's address is left out: it may change from night to night."""
     engine = {"attn_type": settings.attn_type, "kv_cache_dtype": settings.kv_cache_dtype}
     route = {"endpoint": "chat" if settings.url.endswith("/chat/completions") else "completions"}
     unusual = {
         "offload": "on" if offload else None,
+        "tensor_parallel_size": ranks if ranks > 1 else None,
         "sparse_config": canonical_json(dict(settings.sparse_config)) if settings.sparse_config else None,
         "pattern": settings.pattern,
         "haystack": settings.haystack,

@@ -8,7 +8,7 @@ import torch
 from longwatch import LLM, SamplingParams
 
 from ...suite import WrongOutput
-from ..device import peak_memory_bytes
+from ..device import cpu_s, peak_memory_bytes
 from ..rig import warm_up_tokens
 from .plan import Job, Reply
 
@@ -16,12 +16,12 @@ BLOCK_SIZE = 16
 
 
 def ask(llm: LLM, token_ids: list[int], max_tokens: int) -> Reply:
-    before = llm.stats()
-    started_s, started_cpu_s = time.perf_counter(), time.process_time()
+    before, device = llm.stats(), llm.config.device
+    started_s, started_cpu_s = time.perf_counter(), cpu_s(before)
     llm.add_request("needle", {"prompt_token_ids": token_ids}, SamplingParams(temperature=0, max_tokens=max_tokens))
     while not (outputs := llm.step()):
         pass
-    first_token_s, first_token_cpu_s = time.perf_counter() - started_s, time.process_time() - started_cpu_s
+    first_token_s, first_token_cpu_s = time.perf_counter() - started_s, cpu_s(before) - started_cpu_s
     after = llm.stats()
     while llm.has_unfinished_requests():
         outputs = llm.step() or outputs
@@ -33,12 +33,12 @@ def ask(llm: LLM, token_ids: list[int], max_tokens: int) -> Reply:
         prompt_tokens=len(token_ids),
         total_s=time.perf_counter() - started_s,
         first_token_s=first_token_s,
-        cpu_s=time.process_time() - started_cpu_s,
+        cpu_s=cpu_s(before) - started_cpu_s,
         first_token_cpu_s=first_token_cpu_s,
         cached_tokens=output.num_cached_tokens,
         attention_density=(after.attention_pairs - before.attention_pairs) / (after.causal_pairs - before.causal_pairs),
-        peak_memory_bytes=peak_memory_bytes(torch.device("cpu")),
-        peak_device_bytes=peak_memory_bytes(llm.config.device) if llm.config.device.type == "cuda" else None,
+        peak_memory_bytes=peak_memory_bytes(torch.device("cpu"), after),
+        peak_device_bytes=peak_memory_bytes(device, llm.stats()) if device.type == "cuda" else None,
     )
 
 
@@ -60,6 +60,8 @@ def engine_options(job: Job) -> dict[str, Any]:
     }
     if settings.quantization:
         options["quantization"] = settings.quantization
+    if job.tensor_parallel_size > 1:
+        options["tensor_parallel_size"] = job.tensor_parallel_size
     return options | ({"extend_context": True} if job.extend_context else {})
 
 

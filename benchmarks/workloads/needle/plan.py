@@ -60,6 +60,7 @@ class Job:
     extend_context: bool = False
     pattern_path: str | None = None
     haystack_text: str | None = None
+    tensor_parallel_size: int = 1
 
     @property
     def context_length(self) -> int:

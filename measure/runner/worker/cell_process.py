@@ -7,7 +7,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from importlib import invalidate_caches
+from importlib import import_module, invalidate_caches
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ def run_cell(
 ) -> None:
     """Before each sample it sends a `Pause`, and is told whether an extra sample is wanted."""
     _steady_the_allocator()
-    has_compiled = _watch_compiler()
+    has_compiled = _watch_kernel_cache() if "tensor_parallel_size" in cell.params else _watch_compiler()
     # Of the samples alone: warming up shares the cores with the other commit's process by design.
     cpu_wait: Callable[[], float] | None = None
 
@@ -152,6 +152,17 @@ def _let_threads_rest() -> None:
         with contextlib.suppress(OSError):  # the thread has ended
             while path.parent.name != own and b") R " in path.read_bytes() and time.monotonic() < deadline_s:
                 time.sleep(0.001)
+
+
+def _watch_kernel_cache() -> Callable[[], bool]:
+    """Ranks compile in processes of their own, which shows only in the commit's cache of kernels."""
+    started_at = time.time()
+
+    def has_grown() -> bool:
+        folder = import_module(f"{PACKAGE}.kernels.cpu.compiled_cache").cache_folder()
+        return any(file.stat().st_mtime > started_at for file in folder.rglob("*.nbc"))
+
+    return has_grown
 
 
 def _watch_compiler() -> Callable[[], bool]:

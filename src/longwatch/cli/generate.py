@@ -21,6 +21,9 @@ def generate(
     seed: Annotated[int | None, Option(metavar="N", help="Makes sampling repeatable.")] = None,
     attn_type: Annotated[str, Option(metavar="TYPE", help="dense, sparse, minference or a_shape.")] = "dense",
     kv_cache_dtype: Annotated[str, Option(metavar="TYPE", help="auto, fp8 or fp8_e5m2.")] = "auto",
+    tensor_parallel_size: Annotated[
+        int, Option(metavar="N", min=1, help="Ranks that share the model: GPUs, or processes on a CPU.")
+    ] = 1,
     raw: Annotated[bool, Option("--raw", help="Continue the text, without the chat template.")] = False,
     quantization: Annotated[str | None, Option(metavar="TYPE", help="Round the weights: int4, int8 or fp8.")] = None,
     load_format: Annotated[str, Option(metavar="NAME", help="auto, or dummy to make the weights up.")] = "auto",
@@ -40,6 +43,7 @@ def generate(
         kv_cache_dtype=kv_cache_dtype,
         quantization=quantization,
         load_format=load_format,
+        tensor_parallel_size=tensor_parallel_size,
     )
     for piece, answer in steps:  # noqa: B007
         print(_CONTROL_CODES.sub("", piece), end="", flush=True)

@@ -38,6 +38,9 @@ def needle(
     pattern_path: Annotated[Path | None, _flag("pattern_path", "FILE", "A pattern file, for minference.")] = None,
     sparse_config: Annotated[str | None, _flag("sparse_config", "JSON", 'Such as {"mass": 0.9}.')] = None,
     device: Annotated[str, _flag("device", "NAME", "auto, cpu, cuda or cuda:N.")] = "auto",
+    tensor_parallel_size: Annotated[
+        int, _flag("tensor_parallel_size", "N", "Ranks that share the model: GPUs, or processes on a CPU.", min=1)
+    ] = 1,
     chunk_size: Annotated[int | None, _flag("max_num_batched_tokens", "N", "A step's token budget.", min=1)] = None,
     extend_context: Annotated[bool, _flag("extend_context", None, "Allow lengths past the model's own.")] = False,
     max_tokens: Annotated[

@@ -52,12 +52,17 @@ def serve(
     step_timeout: Annotated[int, _seconds("step-timeout", "Replace a worker that is silent but busy.", 2)] = 600,
     client_timeout: Annotated[int, _seconds("client-timeout", "Drop a client that stops sending or reading.", 1)] = 60,
     drain_timeout: Annotated[int, _seconds("drain-timeout", "How long requests may go on after SIGTERM.", 0)] = 300,
-    threads: Annotated[int | None, _flag("threads", "N", "Compute threads. Default: torch's.", min=1, max=4096)] = None,
+    threads: Annotated[
+        int | None, _flag("threads", "N", "Compute threads, of all ranks. Default: torch's.", min=1, max=4096)
+    ] = None,
     device: Annotated[str, _flag("device", "DEVICE", "auto, cpu, cuda or cuda:N.")] = "auto",
     dtype: Annotated[str, _flag("dtype", "TYPE", "auto, float32, float16 or bfloat16.")] = "auto",
     backend: Annotated[str, _flag("backend", "NAME", "auto, cpu, triton or reference.")] = "auto",
     quantization: Annotated[str | None, _flag("quantization", "TYPE", "Round the weights: int4, int8 or fp8.")] = None,
     load_format: Annotated[str, _flag("load-format", "NAME", "auto, or dummy to make the weights up.")] = "auto",
+    tensor_parallel_size: Annotated[
+        int, _count("tensor-parallel-size", "Ranks that share the model: GPUs, or processes on a CPU.")
+    ] = 1,
     kv_cache_dtype: Annotated[str, _flag("kv-cache-dtype", "TYPE", "auto, fp8 or fp8_e5m2.")] = "auto",
     attn_type: Annotated[str, _flag("attn-type", "TYPE", "dense, sparse, minference or a_shape.")] = "dense",
     sparse_config: Annotated[str | None, _flag("sparse-config", "JSON", 'Such as {"mass": 0.9}.')] = None,
