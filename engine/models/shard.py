@@ -37,7 +37,7 @@ class Shard:
         group = config.num_heads // config.num_kv_heads
         heads: list[range] = []
         for part in _deal(range(config.num_kv_heads), min(self.num_ranks, config.num_kv_heads)):
-            num_sharing = len(range(part.start, self.num_ranks, config.num_kv_heads))
+            num_sharing = max(len(range(part.start, self.num_ranks, config.num_kv_heads)), 1)
             heads += _deal(range(part.start * group, part.stop * group), num_sharing)
         kv_heads = [range(own.start // group, -(-own.stop // group)) for own in heads]
         q, kv = ([range(own.start * width, own.stop * width) for own in parts] for parts in (heads, kv_heads))
