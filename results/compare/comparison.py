@@ -18,7 +18,7 @@ from longwatch.results.compare.estimate import (
     relative_change,
 )
 from longwatch.results.compare.explain import Explanation, Move, explain
-from longwatch.results.compare.verdict import Verdict, judge
+from longwatch.results.compare.verdict import Verdict, judge, may_be_worse
 from longwatch.results.records import (
     Cell,
     Commit,
@@ -225,9 +225,8 @@ def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine
         note = "no estimate of noise: the floor decided" if estimate.basis is Basis.THRESHOLD else note
         difference = f"{'+' * (head > base)}{format_value(head - base, series.unit)}"
         note = "; ".join(filter(None, [f"judged by the difference, {difference}", note]))
-    worst = half_width + (-estimate.change if rule.higher_is_better else estimate.change)
-    may_be_worse = is_paired and verdict is Verdict.UNCHANGED and worst > math.log1p(rule.smallest)
-    row = Row(series, verdict, base, head, ratio, interval, estimate.basis, note, may_be_worse=may_be_worse)
+    is_open = verdict is Verdict.UNCHANGED and may_be_worse(estimate, rule, half_width)
+    row = Row(series, verdict, base, head, ratio, interval, estimate.basis, note, may_be_worse=is_open)
     if estimate.disturbance and (estimate.caveat or verdict in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE)):
         return row._replace(verdict=Verdict.INCONCLUSIVE, note=estimate.disturbance, is_disturbed=True)
     return row

@@ -60,6 +60,7 @@ class Estimate(NamedTuple):
     caveat: str = ""
     is_shared: bool = False
     disturbance: str = ""
+    num_rounds: int = 0  # of pairs of processes
 
 
 class Evidence(NamedTuple):

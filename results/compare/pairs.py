@@ -48,14 +48,15 @@ def _estimate(rounds: Sequence[Round], samples_are_paired: bool, is_memory: bool
     if is_memory:
         error = max(_mean_error(changes), MEMORY_SIGMA / math.sqrt(len(changes)))
         return Estimate(fmean(changes), error, len(changes) - 1 + MEMORY_DEGREES, Basis.PAIRS)
-    return Estimate(*_trimmed(changes), Basis.PAIRS) if len(changes) > 1 else None
+    return Estimate(*_trimmed(changes), Basis.PAIRS, num_rounds=len(rounds)) if len(changes) > 1 else None
 
 
 def _from_samples(rounds: list[list[float]]) -> Estimate:
     """The error is the larger of what the pairs show and what the processes show."""
     change, error, degrees = _trimmed([change for changes in rounds for change in changes])
     between = _mean_error([_trimmed(changes)[0] for changes in rounds])
-    return Estimate(change, max(error, between), min(degrees, _DEGREES_A_ROUND * len(rounds)), Basis.PAIRS)
+    degrees = min(degrees, _DEGREES_A_ROUND * len(rounds))
+    return Estimate(change, max(error, between), degrees, Basis.PAIRS, num_rounds=len(rounds))
 
 
 def _trimmed(values: Sequence[float]) -> tuple[float, float, int]:

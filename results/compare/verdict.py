@@ -12,8 +12,9 @@ _GUESS_DEGREES = 4
 # A benchmark can feel a slow machine more than the probe does.
 _PROBE_LEVERAGE = 1.5
 _ROUNDING = 1e-9
-# Half of all estimates of a 5% slowdown fall below 5%. Pairs are precise enough to report those too.
+# Half of all estimates of a 5% slowdown fall below 5%. So pairs report less, once enough processes agree.
 _SMALLEST_PAIRED = 0.03
+_ROUNDS_FOR_SMALL_CHANGE = 5
 
 
 class Verdict(StrEnum):
@@ -50,7 +51,7 @@ def judge(estimate: Estimate, rule: Rule, tail: float, machine_change: float = 0
     half_width, margin = _margins(estimate, rule, tail)
     is_blind = estimate.basis is Basis.THRESHOLD
     smallest = rule.blind if is_blind else rule.smallest
-    if estimate.basis is Basis.PAIRS and size > margin and not rule.is_custom:
+    if estimate.num_rounds >= _ROUNDS_FOR_SMALL_CHANGE and size > margin and not rule.is_custom:
         smallest = min(smallest, _SMALLEST_PAIRED)
     if not _exceeds(change, smallest):
         if is_blind:
@@ -75,6 +76,13 @@ def judge(estimate: Estimate, rule: Rule, tail: float, machine_change: float = 0
     if half_width < size <= estimate.outlier_limit:
         return Judgement(Verdict.INCONCLUSIVE, half_width, "earlier runs have spiked this far; measure again")
     return Judgement(Verdict.INCONCLUSIVE, half_width, "may be chance" if size > half_width else "within the noise")
+
+
+def may_be_worse(estimate: Estimate, rule: Rule, half_width: float) -> bool:
+    """Whether more pairs could turn an unchanged series into a small regression."""
+    growth = math.expm1(-estimate.change if rule.higher_is_better else estimate.change)
+    is_near = growth > _SMALLEST_PAIRED and not rule.is_custom
+    return estimate.basis is Basis.PAIRS and (is_near or growth + half_width > rule.smallest)
 
 
 def _margins(estimate: Estimate, rule: Rule, tail: float) -> tuple[float, float]:
