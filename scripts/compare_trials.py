@@ -20,7 +20,7 @@ from command import longwatch
 
 Rows = list[dict[str, Any]]
 
-_SHORT_CELL = ("--bench", r"inference.*context_length=128\b")
+_SHORT_CELLS = ("--bench", "context_length=(128|2048),")
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,11 @@ def _names(word: str) -> Callable[[int, Rows], bool]:
 _BALLAST = plants.Plant("engine/llm.py", '\n_ballast = b"x" * (12 << 20)\n')  # 5% of the short cell's peak
 _ATTENTION = plants.slowdown(0.5, "cpu.attention", "from longwatch.kernels import cpu")
 TRIALS = (
-    Trial("identical", plants.NOTHING, (), 20, 0, lambda code, rows: code == 0),
-    Trial("slowdown", plants.slowdown(0.05), (), 10, 1, _names("time")),
-    Trial("memory", _BALLAST, _SHORT_CELL, 10, 1, _names("peak_memory")),
+    Trial("identical", plants.NOTHING, _SHORT_CELLS, 20, 0, lambda code, rows: code == 0),
+    Trial("slowdown", plants.slowdown(0.05), _SHORT_CELLS, 10, 1, _names("time")),
+    Trial("memory", _BALLAST, ("--bench", "peak_memory.*context_length=128,"), 10, 1, _names("peak_memory")),
     Trial("attention", _ATTENTION, ("--jobs", "1-2"), 1, 0, lambda code, rows: code == 1 and _blames_attention(rows)),
+    Trial("gate", plants.NOTHING, (), 1, 0, lambda code, rows: code == 0),
     Trial("loop", plants.QUADRATIC_LOOP, (), 1, 0, _names("16384")),
     Trial("leak", plants.LEAK, (), 1, 0, _names("memory_growth")),
 )
