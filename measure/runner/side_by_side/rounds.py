@@ -22,7 +22,9 @@ from longwatch.results.store.revisions import WORKING_TREE
 CONFIRMING_ROUNDS = 3
 MAX_ROUNDS = 6
 # Each round that may end in an alarm is another chance for a false one.
-ROUND_FALSE_ALARM_RATE = FALSE_ALARM_RATE / (MAX_ROUNDS - CONFIRMING_ROUNDS + 1)
+_ORDINARY_FALSE_ALARM_RATE = FALSE_ALARM_RATE / (MAX_ROUNDS - CONFIRMING_ROUNDS + 1)
+# Interleaved samples are many, so they can afford a stricter test than asv's one pair a round.
+ROUND_FALSE_ALARM_RATE = _ORDINARY_FALSE_ALARM_RATE / 4
 # A quick cell takes more samples than the profile asks for, since starting its processes costs more than they do.
 MIN_SAMPLING_S = 1.5
 
@@ -117,5 +119,5 @@ def _judge(session: Session, runs: Sequence[Run], tasks: Sequence[Task], setting
     first, second = (
         Commit(WORKING_TREE, subject="the working tree") if run.working_tree else run.commit for run in runs
     )
-    commits, rate = (first, second), ROUND_FALSE_ALARM_RATE
+    commits, rate = (first, second), ROUND_FALSE_ALARM_RATE if interleaved else _ORDINARY_FALSE_ALARM_RATE
     return compare(*commits, store.series, base, head, settings=settings, estimates=estimates, false_alarm_rate=rate)
