@@ -16,7 +16,7 @@ ONE_CELL = ("--jobs", "0-1", "--format", "json")
 
 @pytest.fixture(autouse=True)
 def wheels(tmp_path, monkeypatch):
-    """Older versions of tabulate, which is installed. Each needs NumPy, which is too, and a package that is not."""
+    """Older versions of NumPy, which is installed. Each needs tabulate, which is too, and a package that is not."""
     folder = tmp_path / "wheels"
     folder.mkdir()
 
@@ -35,15 +35,15 @@ def wheels(tmp_path, monkeypatch):
     wheel("toy_factor", "1", "FACTOR = 10")
     for minor in (1, 2):
         wheel(
-            "tabulate", f"0.{minor}", f"from toy_factor import FACTOR\nCOST = {minor} * FACTOR", "numpy", "toy_factor"
+            "numpy", f"0.{minor}", f"from toy_factor import FACTOR\nCOST = {minor} * FACTOR", "tabulate", "toy_factor"
         )
     monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
 
 
 def commit_pinning(toy, version):
-    toy.write({"constraints.txt": f"tabulate=={version}\n"})
-    return toy.commit_toy("getattr(tabulate, 'COST', 10)", before="import tabulate")
+    toy.write({"constraints.txt": f"numpy=={version}\n"})
+    return toy.commit_toy("getattr(numpy, 'COST', 10)", before="import numpy")
 
 
 def latency(out):
@@ -51,16 +51,16 @@ def latency(out):
 
 
 def test_each_side_runs_on_its_own_pin_and_only_what_differs_is_installed_once(toy, longwatch):
-    commit_pinning(toy, metadata.version("tabulate"))
+    commit_pinning(toy, metadata.version("numpy"))
     commit_pinning(toy, "0.2")
 
     code, out, _ = longwatch("compare", "HEAD~1", "--run", *ONE_CELL)
 
     assert (code, latency(out)["base"], latency(out)["head"]) == (1, 10, 20)
-    assert f"tabulate ({metadata.version('tabulate')} → 0.2)" in " ".join(json.loads(out)["notes"])
-    assert [run.packages.get("tabulate") for run in toy.store().runs()].count("0.2") == 1
+    assert f"numpy ({metadata.version('numpy')} → 0.2)" in " ".join(json.loads(out)["notes"])
+    assert [run.packages.get("numpy") for run in toy.store().runs()].count("0.2") == 1
     installed = {path.name for path in toy.root.glob(".asv/env/pins/*/*.dist-info")}
-    assert installed == {"tabulate-0.2.dist-info", "toy_factor-1.dist-info"}
+    assert installed == {"numpy-0.2.dist-info", "toy_factor-1.dist-info"}
 
     code, _, err = longwatch("run", "--jobs", "1-2", "--pins", "follow")
 
@@ -76,9 +76,9 @@ def test_pins_that_are_not_followed_give_no_verdict(toy, longwatch, version, fla
     code, out, err = longwatch("compare", "HEAD~1", "--run", *ONE_CELL, *flags)
 
     assert (code, json.loads(out)["summary"], latency(out)["verdict"]) == (2, "Cannot judge", "incomparable")
-    assert f"tabulate (0.1 → {version})" in err
+    assert f"numpy (0.1 → {version})" in err
     code, _, err = longwatch("bisect", "HEAD~1", "HEAD", "--bench", "latency", *flags)
-    assert code == 2 and f"tabulate (0.1 → {version})" in err
+    assert code == 2 and f"numpy (0.1 → {version})" in err
 
 
 def test_run_warns_of_other_pins_and_does_not_measure_those_that_it_cannot_follow(toy, longwatch):
@@ -86,7 +86,7 @@ def test_run_warns_of_other_pins_and_does_not_measure_those_that_it_cannot_follo
 
     code, _, err = longwatch("run", "--jobs", "0-1")
 
-    assert code == 0 and f"tabulate==0.3 ({metadata.version('tabulate')})" in err
+    assert code == 0 and f"numpy==0.3 ({metadata.version('numpy')})" in err
     assert longwatch("run", "--jobs", "1-2", "--pins", "follow")[0] == 2
     assert [row["params"]["context_length"] for row in toy.rows("toy.latency")] == [1]
 
@@ -95,9 +95,9 @@ def test_run_warns_of_other_pins_and_does_not_measure_those_that_it_cannot_follo
 def test_bisect_finds_the_upgrade_in_another_projects_lock_file_past_a_pin_that_does_not_exist(
     tmp_path, monkeypatch, longwatch
 ):
-    project = plain_project(tmp_path / "plain", "import tabulate\ndef track_cost():\n    return tabulate.COST\n")
+    project = plain_project(tmp_path / "plain", "import numpy\ndef track_cost():\n    return numpy.COST\n")
     monkeypatch.chdir(project.root)
-    lock = '[[package]]\nname = "tabulate"\nversion = "{}"\n'
+    lock = '[[package]]\nname = "numpy"\nversion = "{}"\n'
     commits = [project.commit({"uv.lock": lock.format(one)}) for one in ("0.1", "0.1", "0.3", "0.1", "0.2")]
 
     _, out, _ = longwatch("bisect", commits[0], "HEAD", "--bench", "cost", "--format", "json")

@@ -18,7 +18,7 @@ from packaging.utils import canonicalize_name
 from longwatch.measure.console import say
 from longwatch.measure.runner.checkouts.pins import Pins, PinsError
 
-_EXTRA_FOR_DEVELOPERS = re.compile(r"extra == .[\w-]*(test|dev|doc|lint|quality|typing)")
+_EXTRA_FOR_DEVELOPERS = re.compile(r"extra == .(all\b|[\w-]*(test|dev|doc|lint|quality|typing))")
 # uv reads none of pip's settings, and must not take a private package's namesake from another index.
 _UV_VARIABLES = {
     "PIP_INDEX_URL": "UV_INDEX_URL",

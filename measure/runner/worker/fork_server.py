@@ -2,6 +2,7 @@
 
 import functools
 import os
+import pkgutil
 import sys
 import time
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import Any
 
-from longwatch.measure.runner.worker.cell_process import run_cell
+from longwatch.measure.runner.worker.cell_process import WrongCode, run_cell
 from longwatch.measure.runner.worker.messages import (
     AHEAD_VARIABLE,
     BenchmarkFolder,
@@ -84,6 +85,8 @@ def serve(
 def _on_own_libraries(preload: Callable[[], None], run: Callable[..., None], checkout: Checkout, pipe: Any) -> None:
     """The cell's process is forked after the imports here too, since its peak memory would otherwise be higher."""
     if checkout.libraries:
+        if early := [one.name for one in pkgutil.iter_modules([str(checkout.libraries)]) if one.name in sys.modules]:
+            raise WrongCode(f"{early[0]} was imported before the commit's own: import it in a workload or `preload`")
         sys.path.insert(0, str(checkout.libraries))
         os.environ[AHEAD_VARIABLE] = str(checkout.libraries)
     preload()

@@ -1,10 +1,10 @@
 """What the runner, its worker and a cell's process tell each other."""
 
-import os
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, Self
@@ -30,10 +30,12 @@ class BenchmarkFolder:
 
     def load(self, module: str) -> ModuleType:
         """By the folder's bare name, as asv does, since `longwatch` will be the measured commit's package."""
-        from asv_runner._aux import update_sys_path
-
+        # asv_runner could do this, but it imports NumPy, after which a commit could no longer have its own.
         if self.path.name not in sys.modules:
-            update_sys_path(os.fspath(self.path))
+            spec = spec_from_file_location(self.path.name, self.path / "__init__.py")
+            assert spec and spec.loader
+            sys.modules[spec.name] = package = module_from_spec(spec)
+            spec.loader.exec_module(package)
         return import_module(f"{self.path.name}.{module}")
 
 
