@@ -68,7 +68,9 @@ def test_each_side_runs_on_its_own_pin_and_only_what_differs_is_installed_once(t
     assert [row["value"] for row in toy.rows("toy.latency") if row["params"]["context_length"] == 2] == [20]
 
 
-@pytest.mark.parametrize(("version", "flags"), [("0.2", ("--pins", "installed")), ("0.3", ())])
+@pytest.mark.parametrize(
+    ("version", "flags"), [pytest.param("0.2", ("--pins", "installed"), marks=pytest.mark.slow), ("0.3", ())]
+)
 def test_pins_that_are_not_followed_give_no_verdict(toy, longwatch, version, flags):
     commit_pinning(toy, "0.1")
     commit_pinning(toy, version)

@@ -121,8 +121,10 @@ def _is_bad(row: Row | None, target: Row) -> bool | None:
 
 def _straddles_halfway(row: Row, num_rounds: int, target: Row) -> bool:
     """Whether the commit could still be on either level."""
-    if target.is_new_failure or row.basis in (None, Basis.EXACT):
+    if target.is_new_failure or row.basis is Basis.EXACT or row.base is None or row.head is None:
         return False
+    if row.basis is None:  # The change is below the series' floor.
+        return num_rounds < CONFIRMING_ROUNDS and _share(row, None, target) > 0.25
     if row.basis is not Basis.PAIRS or row.interval is None:
         return num_rounds < CONFIRMING_ROUNDS
     shares = [_share(row, end, target) for end in row.interval]
