@@ -44,7 +44,8 @@ class Rank:
         self._on_gpu = config.device.type == "cuda"
         # Otherwise gloo's thread preempts this one, and then spins for milliseconds on a lock that this one holds.
         with suppress(AttributeError, OSError):  # Linux only
-            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         torch.set_num_threads(num_threads)
         if self._on_gpu:
             torch.cuda.set_device(self._config.device)

@@ -8,8 +8,11 @@ from functools import partial
 from unittest import mock
 
 import pytest
+import torch
 from engine_cases import PATTERNS, SMALL_TILES, alone, answers, greedy, prompt
+from quantised_cases import FORMATS, Integers, gptq, write_quantised
 from rank_cases import in_rank, plant, write_model
+from safetensors.torch import load_file, save_file
 from test_random_load import References, Trial, scores
 
 from longwatch import SamplingParams
@@ -25,6 +28,10 @@ OFFLOAD = {"kv_cache_cpu": True, "num_kv_blocks": 5, "num_host_blocks": 200, "of
 def uneven(tmp_path_factory):
     """SmolLM2's heads."""
     return write_model(tmp_path_factory.mktemp("uneven"), 9, 3)
+
+
+def mostly_slow(cases, *quick):
+    return [case if case in quick else pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def observe(llm):
@@ -62,8 +69,19 @@ def test_heads_that_do_not_divide(ranked, uneven, settings):
     assert_same_bits(ranked, uneven, **settings)
 
 
-def test_one_kv_head_for_all_ranks(ranked, tmp_path):
-    assert_same_bits(ranked, write_model(tmp_path, 4, 1))
+@pytest.mark.parametrize(("num_heads", "num_kv_heads"), [(4, 1), (8, 8)])
+def test_one_kv_head_for_all_ranks_or_several_for_each(ranked, tmp_path, num_heads, num_kv_heads):
+    assert_same_bits(ranked, write_model(tmp_path, num_heads, num_kv_heads))
+
+
+@pytest.mark.parametrize("name", mostly_slow(FORMATS, "gptq 2, dynamic", "packed, act-order", "block fp8"))
+def test_quantised_checkpoints(ranked, tmp_path, name):
+    write_quantised(tmp_path, name)
+    assert_same_bits(ranked, tmp_path, (2,))
+
+
+def test_weights_that_are_made_up_and_rounded_at_load(ranked, uneven):
+    assert_same_bits(ranked, uneven, (3,), load_format="dummy", quantization="int4")
 
 
 @pytest.mark.parametrize("name", PATTERNS)
@@ -74,8 +92,6 @@ def test_every_pattern_keeps_the_same_keys_also_when_they_are_offloaded(ranked, 
 
 def test_heads_of_different_budgets_break_ties_as_on_one_rank(ranked, tmp_path):
     """Keys of zero draw equal attention, so every choice is among ties."""
-    from safetensors.torch import load_file, save_file
-
     file = write_model(tmp_path, 4, 2) / "model.safetensors"
     save_file({name: value * ("k_proj" not in name) for name, value in load_file(file).items()}, file)
     budgets = [(3, 1), (5, 2), (40, 9), (9, 20)]
@@ -113,8 +129,26 @@ def test_a_flood_of_chunked_prompts_on_two_ranks_changes_and_cuts_no_answer(rank
     assert stats.num_free_blocks == 40 and (stats.num_preemptions or budget < 128) and stats.phase_s["communication"]
 
 
+def test_raising_the_batch_limit_breaks_nothing_on_two_ranks_with_int4_in_groups_of_128(ranked, tmp_path):
+    """Half of 384 inputs would cut a group in two."""
+    shape = {"hidden": 128, "inner": 384, "head_dim": 32}
+    file = write_model(tmp_path, 4, 2, **shape, quantization_config=gptq(4, 128)) / "model.safetensors"
+    torch.manual_seed(0)
+    tensors = load_file(file)
+    for name in [name for name in tensors if name.endswith("_proj.weight")]:
+        stored, _ = Integers("gptq", 4, 128)(*tensors.pop(name).shape)
+        tensors |= {name.replace("weight", part): tensor.contiguous() for part, tensor in stored.items()}
+    save_file(tensors, file)
+    prompts, results = [prompt(8, seed) for seed in range(64)], []
+    for size, limit in ((1, 64), (2, 64), (2, 128)):
+        llm = ranked(tmp_path, size, max_num_seqs=limit, num_kv_blocks=None, kv_cache_memory_bytes=3 * 2**19)
+        results.append((answers(llm, prompts, greedy(24)), llm.stats().num_blocks, llm.stats().num_preemptions))
+    assert results[0] == results[1] == results[2]
+    assert {len(tokens) for tokens in results[0][0]} == {24} and results[0][2] > 0
+
+
 class RecordedTrial(Trial):
-    """Its faults strike one rank. A trial on one rank is held against each request alone where it is defined."""
+    """Notes every output, to compare with the same trial on other ranks. Its faults strike one rank."""
 
     def step(self, with_fault):
         size = self.llm.config.tensor_parallel_size
@@ -135,9 +169,7 @@ class RecordedTrial(Trial):
                 self.tally["failed" if with_fault else "finished"] += 1
 
 
-@pytest.mark.parametrize(
-    "seed", [seed if seed == 4 else pytest.param(seed, marks=pytest.mark.slow) for seed in range(18)]
-)
+@pytest.mark.parametrize("seed", mostly_slow(range(18), 11))
 def test_random_load_with_aborts_and_faults_gives_the_same_bits(ranked, small, caplog, seed):
     caplog.set_level(logging.CRITICAL, "longwatch")
     results = []
