@@ -91,7 +91,7 @@ def main() -> None:
         several = load(tensor_parallel_size=options.ranks, verbose=False)
         if options.exchanges:
             timers = (partial(time_exchanges, several.config, number, folder) for number in range(options.ranks))
-            children = [stack.enter_context(Child(timer)) for timer in timers]
+            children = [stack.enter_context(Child(timer, fork=True)) for timer in timers]
             reports = [child.receive() for child in children]
             print(reports[0])
             return

@@ -34,6 +34,8 @@ HANG_TIMEOUT_S = 30
 _TICK_S = 0.25  # time is counted in ticks, so that a paused program is not taken for a hang
 # NCCL stays on loopback, and does not look into the file in which the ranks met.
 _VARIABLES = {"NCCL_SOCKET_IFNAME": "lo", "TORCH_NCCL_DUMP_ON_TIMEOUT": "0"}
+# glibc keeps the memory of a gathered result for the next, where it would fault the pages in again.
+_VARIABLES |= {"MALLOC_MMAP_THRESHOLD_": str(2**26), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 
 
 class Executor:
