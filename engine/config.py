@@ -3,6 +3,7 @@
 import os
 import platform
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.util import find_spec
 
 import torch
@@ -18,6 +19,14 @@ from longwatch.kernels.sparse import Sparsity
 
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 _DTYPE_ALIASES = {"float": "float32", "half": "float16"}
+
+
+@dataclass(frozen=True)
+class LayerGroup:
+    """Layers of one kind that share a block table."""
+
+    window: int | None
+    layers: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -55,12 +64,31 @@ class EngineConfig:
     def kv_dtype(self) -> torch.dtype | Fp8Format:
         return FORMATS.get(self.kv_cache_dtype, self.dtype)
 
+    @cached_property
+    def layer_groups(self) -> list[LayerGroup]:
+        """The windowed layers, then the full ones, in groups of one size, so that any block of the pool suits any.
+
+        Each group costs a step some time, so the last windowed one may be short by up to a seventh of all layers.
+        """
+        model, numbers = self.model, range(self.model.num_layers)
+        windowed = model.windowed_layers if (model.window or 0) < max(model.max_length, self.max_model_len) else ()
+        full = tuple(number for number in numbers if number not in windowed)
+        size = max(
+            n for n in range(1, len(numbers) + 1) if len(full) % n == 0 and -len(windowed) % n <= len(numbers) // 7
+        )
+        kinds = ((model.window, windowed), (None, full))
+        return [LayerGroup(window, own[n : n + size]) for window, own in kinds for n in range(0, len(own), size)]
+
+    @property
+    def group_size(self) -> int:
+        return len(self.layer_groups[-1].layers)
+
     @property
     def block_bytes(self) -> int:
-        """One block of all layers and ranks, scales included."""
+        """One block of all layers and ranks, scales included. The pool hands it out in parts, one for each group."""
         model = self.model
         vector_bytes = model.head_dim + 4 if self.kv_cache_dtype in FORMATS else model.head_dim * self.dtype.itemsize
-        return 2 * model.num_layers * self.num_stored_heads * self.block_size * vector_bytes
+        return 2 * len(self.layer_groups) * self.group_size * self.num_stored_heads * self.block_size * vector_bytes
 
     def empty_kv(self, num_blocks: int) -> PagedKV:
         """One layer's blocks, on the device."""
@@ -106,6 +134,8 @@ def choose_dtype(dtype: str | torch.dtype, model: ModelConfig, device: torch.dev
     if device.type == "cpu":
         return DTYPES.get(name, torch.float32)
     has_bfloat16 = torch.cuda.get_device_capability(device)[0] >= 8
+    if model.has_post_norms:  # Gemma's activations overflow float16
+        return DTYPES.get(name, torch.bfloat16 if has_bfloat16 else torch.float32)
     return DTYPES.get(name, torch.bfloat16 if has_bfloat16 and model.checkpoint_dtype != "float16" else torch.float16)
 
 

@@ -122,7 +122,9 @@ class LLM:
             self._runner = Runner(network, cache, kernels, self._clock, config.device)
         if verbose:
             print(plan.describe(config), file=sys.stderr)
-        self._scheduler = Scheduler(BlockPool(plan.num_blocks, plan.num_host_blocks, plan.max_idle_blocks), policy)
+        windows = [group.window for group in config.layer_groups]
+        pool = BlockPool(plan.num_blocks * len(windows), plan.num_host_blocks * len(windows), plan.max_idle_blocks)
+        self._scheduler = Scheduler(pool, policy, windows)
         self._generations: dict[str, Generation] = {}
         self._undelivered: dict[str, RequestOutput] = {}  # of `add_request`'s requests that advanced in `generate`
         self._seeds = random.Random(check_optional_int("seed", seed, None))
@@ -228,12 +230,13 @@ class LLM:
     def stats(self) -> EngineStats:
         scheduler, pool = self._scheduler, self._scheduler.pool
         self._check_alive()
+        parts = len(self.config.layer_groups)  # the pool's blocks are one group's, and these are all layers'
         return EngineStats(
-            num_blocks=pool.device.size,
-            num_free_blocks=pool.device.num_available,
-            num_host_blocks=pool.host.size,
-            num_free_host_blocks=pool.host.num_available,
-            peak_used_blocks=pool.peak_held,
+            num_blocks=pool.device.size // parts,
+            num_free_blocks=pool.device.num_available // parts,
+            num_host_blocks=pool.host.size // parts,
+            num_free_host_blocks=pool.host.num_available // parts,
+            peak_used_blocks=-(-pool.peak_held // parts),
             block_bytes=self.config.block_bytes,
             num_running=len(scheduler.running),
             num_waiting=len(scheduler.waiting),
@@ -245,6 +248,11 @@ class LLM:
             rank_pids=self._runner.pids if isinstance(self._runner, Executor) else (),
             **self._runner.usage()._asdict(),
         )
+
+    def max_request_length(self, num_prompt_tokens: int) -> int:
+        """The most tokens, with the answer, that the pool has room for. An answer's last token needs none."""
+        sparse = self.config.sparsity.positions(num_prompt_tokens) if self.config.sparsity else range(0)
+        return self._scheduler.capacity(sparse.step if self._scheduler.policy.chunked else num_prompt_tokens) + 1
 
     def get_tokenizer(self) -> Tokenizer:
         if self._tokenizer is None:
@@ -278,19 +286,19 @@ class LLM:
         return list(outputs.values())
 
     def _max_length(self, num_prompt_tokens: int, params: SamplingParams) -> int:
-        limit, block_size = self.config.max_model_len, self.config.block_size
+        limit, room = self.config.max_model_len, self.max_request_length(num_prompt_tokens)
         if num_prompt_tokens >= limit:
             raise EngineError(
                 f"The prompt has {num_prompt_tokens:,} tokens, but max_model_len is {limit:,}, answer included: "
                 f"shorten the prompt{' or raise max_model_len' if limit < self.config.model.max_length else ''}."
             )
-        num_blocks = self._scheduler.pool.size
-        max_tokens = params.max_tokens or max(num_blocks * block_size + 1 - num_prompt_tokens, 1)
+        max_tokens = params.max_tokens or max(room - num_prompt_tokens, 1)
         max_length = min(num_prompt_tokens + max_tokens, limit)
-        if (need := -(-(max_length - 1) // block_size)) > num_blocks:
+        if max_length > room:
+            need, num_blocks = -(-(max_length - 1) // self.config.block_size), (room - 1) // self.config.block_size
             raise EngineError(
                 f"A prompt of {num_prompt_tokens:,} tokens with max_tokens={max_tokens:,} needs {need:,} KV blocks "
-                f"({max_length - 1:,} tokens), but the pool has {num_blocks:,} ({num_blocks * block_size:,} tokens): "
+                f"({max_length - 1:,} tokens), but the pool has {num_blocks:,} ({room - 1:,} tokens): "
                 "shorten it, raise num_kv_blocks, or use kv_cache_dtype='fp8' or kv_cache_cpu=True."
             )
         return max_length

@@ -51,7 +51,7 @@ class EngineStats:
     num_free_blocks: int  # free or evictable
     num_host_blocks: int
     num_free_host_blocks: int
-    peak_used_blocks: int  # in both tiers
+    peak_used_blocks: int  # in both tiers. A block that only some layers hold counts as that share of one
     block_bytes: int  # all layers, scales included
     kv_cache_bytes: int  # num_blocks * block_bytes
     num_running: int
@@ -61,7 +61,7 @@ class EngineStats:
     num_computed_tokens: int
     num_cached_tokens: int
     attention_pairs: int  # query-key pairs computed, over all layers and heads; probes are not counted
-    causal_pairs: int  # the same, had every tile been dense
+    causal_pairs: int  # the same, had every tile been dense; a window's pairs count alike in both
     phase_s: Mapping[str, float]
     rank_pids: tuple[int, ...] = ()  # with one rank, the engine has no other process
     rank_device_bytes: int = 0  # the sum of those processes' peaks on their GPUs

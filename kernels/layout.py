@@ -61,7 +61,11 @@ class Layout:
 
 
 def build_layout(
-    chunks: Sequence[Chunk], block_size: int, device: torch.device | str = "cpu", keys: range | None = None
+    chunks: Sequence[Chunk],
+    block_size: int,
+    device: torch.device | str = "cpu",
+    keys: range | None = None,
+    window: int | None = None,
 ) -> Layout:
     """Lay the chunks' tokens out in order. With `keys`, which starts on a block bound, the tables start there too."""
     keys = keys or range(max(chunk.positions.stop for chunk in chunks))
@@ -80,7 +84,7 @@ def build_layout(
     own_blocks = block_tables.take(np.array(token_blocks) + position_array // block_size, mode="clip")
     slots = own_blocks * block_size + position_array % block_size
     on_device = upload([position_array, slots, block_tables], torch.device(device))
-    return Layout(on_device[0], on_device[1], on_device[2], keys=keys, **tiles)
+    return Layout(on_device[0], on_device[1], on_device[2], keys=keys, window=window, **tiles)
 
 
 def retile(layout: Layout, chunks: Sequence[Chunk], block_size: int) -> Layout:

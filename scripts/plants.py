@@ -49,8 +49,8 @@ def count_shared_blocks(self, schedule=Scheduler.schedule):
     self.num_shared = 0
     for request in self.running:
         # Sampled, so that a short request hardly feels it.
-        for block in request.block_table[::16]:
-            for other in request.block_table:
+        for block in request.block_tables[-1][::16]:
+            for other in request.block_tables[-1]:
                 self.num_shared += block == other
     return schedule(self)
 

@@ -52,9 +52,7 @@ class Worker:
         self._llm, tokenizer = llm, None
         with suppress(EngineError):
             tokenizer = llm.get_tokenizer()
-        stats = llm.stats()
-        # An answer's last token is never computed, so it needs no slot.
-        pool_length = (stats.num_blocks + stats.num_host_blocks) * llm.config.block_size + 1
+        pool_length = llm.max_request_length(llm.config.max_model_len)
         self._context_length = min(llm.config.max_model_len, pool_length)
         self._processor = InputProcessor(
             tokenizer, llm.config.model.vocab_size, llm.config.max_model_len, self._context_length

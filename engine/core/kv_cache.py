@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from longwatch.engine.config import EngineConfig
+from longwatch.engine.config import EngineConfig, LayerGroup
 from longwatch.engine.core.memory import MemoryPlan
 from longwatch.engine.core.offload import HostTier, StreamedChunk
 from longwatch.engine.phases import PhaseClock
@@ -19,8 +19,11 @@ from longwatch.kernels.sparse import SparseIndex, Sparsity
 
 
 @dataclass(frozen=True)
-class Group:
-    """Consecutive rows of a step: all chunks that lie wholly on the device, or one chunk that does not."""
+class Batch:
+    """Consecutive rows of a step: all chunks that lie wholly on the device, or one chunk that does not.
+
+    Each group of layers has batches of its own, since it has its own blocks.
+    """
 
     rows: slice
     layout: Layout
@@ -31,8 +34,14 @@ class Group:
 class KVCache:
     def __init__(self, config: EngineConfig, plan: MemoryPlan, backend: Backend, clock: PhaseClock) -> None:
         self._config, self._backend, self._clock = config, backend, clock
-        model, self._num_blocks = config.model, plan.num_blocks
-        self.layers = [config.empty_kv(plan.num_blocks) for _ in range(model.num_layers)]
+        model, self._num_blocks = config.model, plan.num_blocks * len(config.layer_groups)
+        self.layers = [config.empty_kv(self._num_blocks) for _ in range(config.group_size)]
+        # Each layer's group, and its place there. Layers in the same place share a tensor, but no block of it.
+        self._places = {
+            layer: (number, place)
+            for number, group in enumerate(config.layer_groups)
+            for place, layer in enumerate(group.layers)
+        }
         self.host = HostTier(config, plan, self.layers) if plan.num_host_blocks else None
         self._indexers = []
         if config.sparsity:
@@ -47,85 +56,105 @@ class KVCache:
     def attention_pairs(self) -> int:
         return self._dense_pairs + int(self._sparse_pairs)
 
-    def is_streamed(self, block_table: Sequence[int], stop: int) -> bool:
+    def is_streamed(self, block_tables: Iterable[Sequence[int]], stop: int) -> bool:
         """Whether any key before `stop` is on the host. A prompt holds all its blocks from its first chunk on."""
         if self.host is None:
             return False
-        return int(np.asarray(block_table)[: -(-stop // self._config.block_size)].max()) >= self._num_blocks
+        count = -(-stop // self._config.block_size)
+        return any(np.asarray(table)[:count].max() >= self._num_blocks for table in block_tables)
 
     def prepare(
-        self, resident: Sequence[Chunk], streamed: Sequence[Chunk], moves: Sequence[tuple[int, int]]
-    ) -> list[Group]:
-        """A chunk's `first_attending` applies to the last layer only."""
-        config, groups, row = self._config, [], 0
+        self, resident: Sequence[Sequence[Chunk]], streamed: Sequence[Sequence[Chunk]], moves: Sequence[tuple[int, int]]
+    ) -> list[list[Batch]]:
+        """Each request comes with a chunk for each group of layers, and the result has each group's batches."""
         for source, target in moves:
             assert self.host
             self.host.move(source, target)
+        return [
+            self._lay_out(group, [chunks[number] for chunks in resident], [chunks[number] for chunks in streamed])
+            for number, group in enumerate(self._config.layer_groups)
+        ]
+
+    def _lay_out(self, group: LayerGroup, resident: list[Chunk], streamed: list[Chunk]) -> list[Batch]:
+        """A chunk's `first_attending` applies to the last layer only."""
+        config, batches, row = self._config, [], 0
+        has_last = config.model.num_layers - 1 in group.layers
         for chunks in filter(None, (resident, *([chunk] for chunk in streamed))):
-            layout = last_layout = build_layout(chunks, config.block_size, config.device)
+            plan = self.host.plan(chunks[0]) if self.host and chunks is not resident else None
+            if group.window and config.sparsity:  # patterns are for the full layers
+                chunks = [replace(chunk, sparse=range(0)) for chunk in chunks]
+            layout = last_layout = build_layout(chunks, config.block_size, config.device, window=group.window)
             if any(chunk.first_attending > chunk.positions.start for chunk in chunks):
                 whole = [replace(chunk, first_attending=0) for chunk in chunks]
                 layout = retile(last_layout, whole, config.block_size)
             for chunk in chunks:
-                self._count_pairs(chunk, chunk.positions.start, config.model.num_layers - 1)
-                self._count_pairs(chunk, max(chunk.positions.start, chunk.first_attending), 1)
-            plan = self.host.plan(chunks[0]) if self.host and chunks is not resident else None
-            groups.append(Group(slice(row, row := row + len(layout.positions)), layout, last_layout, plan))
-        return groups
+                self._count_pairs(chunk, chunk.positions.start, len(group.layers) - has_last, group.window)
+                self._count_pairs(chunk, max(chunk.positions.start, chunk.first_attending), has_last, group.window)
+            batches.append(Batch(slice(row, row := row + len(layout.positions)), layout, last_layout, plan))
+        return batches
 
-    def attend(self, groups: Sequence[Group], layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    def attend(
+        self, by_group: Sequence[Sequence[Batch]], layer: int, q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None
+    ) -> Tensor:
         """Store all of the step's K and V, then attend to them as stored."""
         self._clock.lap("other")
-        parts = [(q, k, v)] if len(groups) == 1 else [(q[g.rows], k[g.rows], v[g.rows]) for g in groups]
-        for group, (_, keys, values) in zip(groups, parts, strict=True):
-            if self.host and group.streamed:
-                self.host.write(self._backend, layer, keys, values, group.streamed)
+        group, place = self._places[layer]
+        batches = by_group[group]
+        parts = [(q, k, v)] if len(batches) == 1 else [(q[b.rows], k[b.rows], v[b.rows]) for b in batches]
+        for batch, (_, keys, values) in zip(batches, parts, strict=True):
+            if self.host and batch.streamed:
+                self.host.write(self._backend, place, keys, values, batch.streamed)
             else:
-                self._backend.write_kv(keys, values, self.layers[layer], group.layout.slots)
+                self._backend.write_kv(keys, values, self.layers[place], batch.layout.slots)
         self._clock.lap("kv_write")
-        outputs = [self._attend_group(group, layer, part[0]) for group, part in zip(groups, parts, strict=True)]
+        outputs = [self._attend_batch(batch, layer, part[0], sinks) for batch, part in zip(batches, parts, strict=True)]
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
-    def _attend_group(self, group: Group, layer: int, q: Tensor) -> Tensor:
-        layout = group.last_layout if layer == len(self.layers) - 1 else group.layout
+    def _attend_batch(self, batch: Batch, layer: int, q: Tensor, sinks: Tensor | None) -> Tensor:
+        layout = batch.last_layout if layer == len(self._places) - 1 else batch.layout
         if not (layout.dense.count or layout.sparse.count or layout.decode.count):
             return q
-        index = self._build_index(group, layer, q, layout) if layout.sparse.count else None
-        scale = self._config.model.attention_scale
-        if self.host and group.streamed:
+        index = self._build_index(batch, layer, q, layout) if layout.sparse.count else None
+        scale, place = self._config.model.attention_scale, self._places[layer][1]
+        if self.host and batch.streamed:
             only_named = None if layout.dense.count or layout.decode.count else index
-            stretches = self.host.stream(layer, group.streamed, layout, only_named, with_values=True)
-            output = _merge(self._backend.attention(q, kv, part, scale, index) for kv, part in stretches).to(q.dtype)
+            stretches = self.host.stream(place, batch.streamed, layout, only_named, with_values=True)
+            output, log_sum = _merge(self._backend.attention(q, kv, part, scale, index) for kv, part in stretches)
+            output = output.to(q.dtype)
         else:
-            output, _ = self._backend.attention(q, self.layers[layer], layout, scale, index)
+            output, log_sum = self._backend.attention(q, self.layers[place], layout, scale, index)
+        if sinks is not None:
+            self._backend.apply_sinks(output, log_sum, sinks)
         self._clock.lap("attention")
         return output
 
-    def _build_index(self, group: Group, layer: int, q: Tensor, layout: Layout) -> SparseIndex:
+    def _build_index(self, batch: Batch, layer: int, q: Tensor, layout: Layout) -> SparseIndex:
         def score(wanted: Layout, probes: Sparsity, scores: Tensor, first_block: int) -> None:
-            stretches: Iterable[tuple[PagedKV, Layout]] = [(self.layers[layer], wanted)]
-            if self.host and group.streamed:
-                stretches = self.host.stream(layer, group.streamed, wanted, None, with_values=False)
+            stretches: Iterable[tuple[PagedKV, Layout]] = [(self.layers[place], wanted)]
+            if self.host and batch.streamed:
+                stretches = self.host.stream(place, batch.streamed, wanted, None, with_values=False)
             for kv, part in stretches:
                 self._backend.score_key_blocks(q, kv, part, scale, probes, scores, first_block=first_block)
 
-        scale = self._config.model.attention_scale
+        scale, place = self._config.model.attention_scale, self._places[layer][1]
         index = self._indexers[layer].build(layout, score)
         self._sparse_pairs += index.count_pairs(layout.sparse.max_length)
         self._clock.lap("index")
         return index
 
-    def _count_pairs(self, chunk: Chunk, start: int, num_layers: int) -> None:
+    def _count_pairs(self, chunk: Chunk, start: int, num_layers: int, window: int | None) -> None:
         num_heads, stop = num_layers * self._config.model.num_heads, chunk.positions.stop
         causal = _causal_pairs(start, stop)
+        if window:
+            causal -= _causal_pairs(max(start - window, 0), stop - window)
         self.causal_pairs += num_heads * causal
         if chunk.sparse:
             causal -= _causal_pairs(max(start, chunk.sparse.start), min(stop, chunk.sparse.stop))
         self._dense_pairs += num_heads * causal
 
 
-def _merge(parts: Iterator[tuple[Tensor, Tensor]]) -> Tensor:
-    """Attention over all keys, from its outputs and log-sums over stretches of them."""
+def _merge(parts: Iterator[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """Attention over all keys and its log-sums, from the same over stretches of them."""
     output, log_sum = next(parts)
     # Every query sees a key of its own tile, but maybe none of a given stretch: then both sums can be -inf.
     for part_output, part_log_sum in parts:
@@ -133,7 +162,7 @@ def _merge(parts: Iterator[tuple[Tensor, Tensor]]) -> Tensor:
         total = torch.logaddexp(log_sum.double(), part_log_sum.double()).float()
         share = (part_log_sum - total).exp().masked_fill(part_log_sum == -torch.inf, 0)
         output, log_sum = torch.lerp(output.float(), part_output.float(), share[..., None]), total
-    return output
+    return output, log_sum
 
 
 def _causal_pairs(start: int, stop: int) -> int:

@@ -38,6 +38,8 @@ class MemoryPlan:
 
         host = f" plus {tier(self.num_host_blocks)} in {'a spill file' if self.host_in_file else 'host memory'}"
         pool = tier(self.num_blocks) + (host if self.num_host_blocks else "")
+        if window := config.layer_groups[0].window:
+            pool += f", or more where sliding layers keep only their last {window:,}"
         return (
             f"Memory on {config.device}: {format_bytes(self.free_bytes)} free after the weights; workspace "
             f"{format_bytes(self.workspace_bytes)}; KV pool of {pool}."
@@ -155,7 +157,8 @@ def plan_memory(
         num_tokens = min(num_tokens, (num_blocks + num_host) * config.block_size)
     fixed, per_block = _workspace_bytes(config, num_tokens)
     fixed += 3 * (offload_window or 0) // config.block_size * config.block_bytes // config.model.num_layers
-    least = fixed + per_block * min(num_host, longest_blocks)
+    parts = len(config.layer_groups)  # with windows, a block of the pool serves up to so many of a context
+    least = fixed + per_block * min(num_host * parts, longest_blocks)
     if least + config.block_bytes + per_block > free:
         raise EngineError(
             f"A step needs {format_bytes(least)} of workspace, but {config.device} has {format_bytes(free)} free: "
@@ -167,9 +170,9 @@ def plan_memory(
         if on_cpu and offload_window:
             share = min(share, CPU_FIRST_TIER_BYTES)
         elif on_cpu:  # pages are taken as they are used, and stale prefixes should not take them all
-            max_idle_blocks = IDLE_CACHE_TOKENS // config.block_size
-        num_blocks = max(int(share) // (config.block_bytes + per_block), 1)
-    workspace = fixed + per_block * min(num_blocks + num_host, longest_blocks)
+            max_idle_blocks = IDLE_CACHE_TOKENS // config.block_size * parts
+        num_blocks = max(int(share) // (config.block_bytes + per_block * parts), 1)
+    workspace = fixed + per_block * min((num_blocks + num_host) * parts, longest_blocks)
     if workspace + num_blocks * config.block_bytes > free:
         raise EngineError(
             f"A KV pool of {format_bytes(num_blocks * config.block_bytes)} and {format_bytes(workspace)} of workspace "

@@ -24,6 +24,7 @@ from longwatch.kernels.sparse import SparseIndex
 class StreamedChunk:
     """A chunk with some of its blocks on the host. Rows count from the chunk's first token."""
 
+    start: int
     block_table: np.ndarray
     device_rows: Tensor
     device_slots: Tensor
@@ -33,7 +34,9 @@ class StreamedChunk:
 
 class HostTier:
     def __init__(self, config: EngineConfig, plan: MemoryPlan, device_layers: Sequence[PagedKV]) -> None:
-        self._config, self._first, self._device_layers = config, plan.num_blocks, device_layers
+        num_groups = len(config.layer_groups)
+        self._config, self._first, self._device_layers = config, plan.num_blocks * num_groups, device_layers
+        self._block_bytes = config.block_bytes // num_groups
         self._file, self._reserved_bytes = None, 0
         num_bytes, on_gpu = plan.num_host_blocks * config.block_bytes, config.device.type == "cuda"
         if plan.host_in_file:
@@ -48,7 +51,9 @@ class HostTier:
             memory = torch.empty(num_bytes, dtype=torch.uint8)
         # Block after block, so that the used part of the file is its beginning.
         likes = device_layers[0].tensors
-        parts = memory.view(plan.num_host_blocks, len(device_layers), -1).split([t[0].nbytes for t in likes], -1)
+        parts = memory.view(plan.num_host_blocks * num_groups, len(device_layers), -1).split(
+            [t[0].nbytes for t in likes], -1
+        )
         # Keys, values and their scales, each [blocks, layers, ...].
         self._tensors = [
             part.view(like.dtype).unflatten(-1, like.shape[1:]) for part, like in zip(parts, likes, strict=True)
@@ -80,7 +85,7 @@ class HostTier:
         near, far = np.flatnonzero(slots < first * block_size), np.flatnonzero(slots >= first * block_size)
         device_rows, device_slots, host_rows = upload([near, slots[near], far], device)
         host_slots = torch.from_numpy(slots[far] - first * block_size)
-        return StreamedChunk(table, device_rows, device_slots, host_rows, host_slots)
+        return StreamedChunk(chunk.positions.start, table, device_rows, device_slots, host_rows, host_slots)
 
     def write(self, backend: Backend, layer: int, k: Tensor, v: Tensor, chunk: StreamedChunk) -> None:
         if len(chunk.device_rows):
@@ -103,7 +108,8 @@ class HostTier:
         attended to.
         """
         block_size, size, keys = self._config.block_size, self._window_blocks, layout.keys
-        needed = np.arange(keys.start // block_size, -(-keys.stop // block_size))
+        first_key = max(keys.start, chunk.start - layout.window + 1) if layout.window else keys.start
+        needed = np.arange(first_key // block_size, -(-keys.stop // block_size))
         on_host = needed[chunk.block_table[needed[0] : needed[-1] + 1] >= self._first]
         if not len(on_host):
             yield self._device_layers[layer], layout
@@ -162,7 +168,7 @@ class HostTier:
 
     def _reserve(self, block: int) -> None:
         """Claim disk space up to this block. On a full disk that raises, where a write to the map would be fatal."""
-        num_bytes = (block + 1 - self._first) * self._config.block_bytes
+        num_bytes = (block + 1 - self._first) * self._block_bytes
         if self._file and num_bytes > self._reserved_bytes and hasattr(os, "posix_fallocate"):
             os.posix_fallocate(self._file.fileno(), self._reserved_bytes, num_bytes - self._reserved_bytes)
             self._reserved_bytes = num_bytes

@@ -9,7 +9,7 @@ from functools import partial
 
 from torch import Tensor
 
-from longwatch.engine.core.kv_cache import Group, KVCache
+from longwatch.engine.core.kv_cache import Batch, KVCache
 from longwatch.engine.models.model import Model
 from longwatch.engine.phases import PhaseClock
 from longwatch.kernels.layout import Layout
@@ -22,8 +22,8 @@ Shape = tuple[int, int]  # the number of rows, and the longest context rounded u
 @dataclass(frozen=True)
 class _CapturedStep:
     shape: Shape
-    inputs: tuple[Tensor, ...]
-    layout: Layout
+    inputs: list[Tensor]
+    layouts: list[Layout]
     hidden: Tensor
     graph: Graph
 
@@ -42,32 +42,36 @@ class DecodeReplay:
         few_decode = 0 < count <= self._backend.MAX_CAPTURED_ROWS and count == len(layout.positions)
         return few_decode and wanted == list(range(count)) and self._can_replay.get(_shape(layout), True)
 
-    def forward(self, token_ids: Tensor, layout: Layout) -> Tensor:
-        """Every row's final hidden state, which the next call may overwrite."""
-        inputs, step = self._model.prepare(token_ids, layout.positions), self._step
-        num_blocks = len(layout.block_tables)
-        if step is None or step.shape != _shape(layout) or num_blocks > len(step.layout.block_tables):
-            return self._capture(inputs, layout)
+    def forward(self, token_ids: Tensor, layouts: list[Layout]) -> Tensor:
+        """Every row's final hidden state, which the next call may overwrite. Each group of layers has a layout."""
+        inputs, step = self._model.prepare(token_ids, layouts[0].positions), self._step
+        num_blocks = len(layouts[-1].block_tables)  # no group's tables are longer than the last's
+        if step is None or step.shape != _shape(layouts[0]) or num_blocks > len(step.layouts[-1].block_tables):
+            return self._capture(inputs, layouts)
         for fixed, fresh in zip(step.inputs, inputs, strict=True):
             fixed.copy_(fresh)
-        step.layout.slots.copy_(layout.slots)
-        step.layout.decode.table.copy_(layout.decode.table)
-        step.layout.block_tables[:num_blocks] = layout.block_tables
+        for captured, layout in zip(step.layouts, layouts, strict=True):
+            captured.slots.copy_(layout.slots)
+            captured.decode.table.copy_(layout.decode.table)
+            captured.block_tables[: len(layout.block_tables)] = layout.block_tables
         for phase, seconds in step.graph.replay().items():
             self._clock.charge(phase, seconds)
         return step.hidden
 
-    def _capture(self, inputs: tuple[Tensor, Tensor, Tensor], now: Layout) -> Tensor:
-        num_rows, length = shape = _shape(now)
-        tables = now.block_tables.new_zeros(len(now.block_tables) + num_rows * _LENGTH_STEP)
-        tables[: len(now.block_tables)] = now.block_tables
-        layout = replace(now, block_tables=tables, decode=replace(now.decode, max_stop=length), keys=range(length))
-        attend = partial(self._cache.attend, [Group(slice(num_rows), layout, layout, None)])
-        layers = partial(self._model.run_layers, *inputs, None, attend, self._clock)
+    def _capture(self, inputs: list[Tensor], current: list[Layout]) -> Tensor:
+        num_rows, length = shape = _shape(current[0])
+        layouts = []
+        for now in current:
+            tables = now.block_tables.new_zeros(len(current[-1].block_tables) + num_rows * _LENGTH_STEP)
+            tables[: len(now.block_tables)] = now.block_tables
+            decode = replace(now.decode, max_stop=length)
+            layouts.append(replace(now, block_tables=tables, decode=decode, keys=range(length)))
+        attend = partial(self._cache.attend, [[Batch(slice(num_rows), layout, layout, None)] for layout in layouts])
+        layers = partial(self._model.run_layers, inputs, None, attend, self._clock)
         # Checking slows a step, so each shape is checked once.
         hidden, graph = self._backend.capture(layers, check=shape not in self._can_replay)
         self._can_replay[shape] = graph is not None
-        self._step = None if graph is None else _CapturedStep(shape, inputs, layout, hidden, graph)
+        self._step = None if graph is None else _CapturedStep(shape, inputs, layouts, hidden, graph)
         return hidden
 
 

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import sha256
+from itertools import cycle, islice
 
 
 @dataclass(eq=False, slots=True)
@@ -17,10 +18,17 @@ class Request:
     max_hit: int | None = None  # a prefix hit stops here while the logits of the prompt from here on are still owed
     num_computed: int = 0
     num_cached_tokens: int | None = None  # the hit at its first admission
-    block_table: "array[int]" = field(default_factory=lambda: array("q"))
+    block_tables: "list[array[int]]" = field(default_factory=list)  # one for each group of layers
+    first_block: int = 0  # earlier entries of a windowed group's table are 0, and hold nothing
     block_keys: list[bytes] = field(default_factory=list)
 
-    def block_key(self, number: int, block_size: int) -> bytes:
+    def extend_tables(self, blocks: list[int], counts: list[int]) -> None:
+        """Deal the blocks out to the tables in turn, so many at a time."""
+        remaining = iter(blocks)
+        for table, count in zip(cycle(self.block_tables), counts):
+            table.extend(islice(remaining, count))
+
+    def block_key(self, group: int, number: int, block_size: int) -> bytes:
         """A name for everything that the K and V of this full block depend on."""
         keys, sparse = self.block_keys, self.sparse
         while len(keys) <= number:
@@ -31,7 +39,7 @@ class Request:
                 stop = max(stop, min(stop + -stop % sparse.step, sparse.stop))
             parent = keys[-1] if keys else bytes(32)
             keys.append(sha256(parent + num_sparse.to_bytes(8) + self.token_ids[start:stop].tobytes()).digest())
-        return keys[number]
+        return keys[number] + bytes(group)  # each group's keys have a length of their own
 
     def round_down(self, position: int) -> int:
         """The last position up to this one at which a chunk may end: never inside a sparse tile."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from longwatch.engine.core.kv_cache import Group, KVCache
+from longwatch.engine.core.kv_cache import Batch, KVCache
 from longwatch.engine.core.replay import DecodeReplay
 from longwatch.engine.core.sampler import LOGIT_ROWS, Sample, SampleSpec, sample_tokens, unpack
 from longwatch.engine.core.scheduler import Step
@@ -37,15 +37,15 @@ class Runner:
         self, step: Step, specs: Sequence[Sequence[SampleSpec]], carried: Mapping[str, dict[int, Any]]
     ) -> list[Sample]:
         """A sample for each spec. `specs` has an item for each request of the step; `carried` is by their ids."""
-        streamed = [self.cache.is_streamed(request.block_table, request.num_computed) for request in step.requests]
-        chunks: tuple[list[Chunk], list[Chunk]] = ([], [])
+        streamed = [self.cache.is_streamed(request.block_tables, request.num_computed) for request in step.requests]
+        chunks: tuple[list[list[Chunk]], list[list[Chunk]]] = ([], [])
         token_ids: list[int] = []
         first_rows = [0] * len(streamed)  # the row that each request's position 0 would have
         for number in sorted(range(len(streamed)), key=streamed.__getitem__):
             request, start = step.requests[number], step.starts[number]
             positions = range(start, request.num_computed)
-            sequence = (request.block_table, request.num_prompt_tokens, request.sparse)
-            chunks[streamed[number]].append(Chunk(positions, *sequence, carried[request.id], request.first_wanted))
+            sequence = (request.num_prompt_tokens, request.sparse, carried[request.id], request.first_wanted)
+            chunks[streamed[number]].append([Chunk(positions, table, *sequence) for table in request.block_tables])
             first_rows[number] = len(token_ids) - start
             token_ids += request.token_ids[start : positions.stop]
         rows = [first + spec.position - 1 for first, own in zip(first_rows, specs, strict=True) for spec in own]
@@ -66,13 +66,14 @@ class Runner:
             return False
         return True
 
-    def _forward(self, token_ids: list[int], rows: list[int], groups: list[Group]) -> torch.Tensor:
+    def _forward(self, token_ids: list[int], rows: list[int], by_group: list[list[Batch]]) -> torch.Tensor:
         tokens, wanted = upload([np.array(token_ids, np.int64), np.array(rows, np.int64)], self._device)
-        if not groups[-1].streamed and self._replay.takes(groups[0].layout, rows):
-            return self._replay.forward(tokens, groups[0].layout)
-        positions = torch.cat([group.layout.positions for group in groups])
+        batches = by_group[0]
+        if not batches[-1].streamed and self._replay.takes(batches[0].layout, rows):
+            return self._replay.forward(tokens, [batch.layout for (batch,) in by_group])
+        positions = torch.cat([batch.layout.positions for batch in batches])
         with self._backend.step_memory():
-            return self.model.forward(tokens, positions, wanted, partial(self.cache.attend, groups), self._clock)
+            return self.model.forward(tokens, positions, wanted, partial(self.cache.attend, by_group), self._clock)
 
     def _sample(self, hidden: torch.Tensor, specs: list[SampleSpec]) -> list[Sample]:
         slices = [slice(start, start + LOGIT_ROWS) for start in range(0, len(specs), LOGIT_ROWS)]

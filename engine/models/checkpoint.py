@@ -22,6 +22,7 @@ from longwatch.kernels.weight import IntMatrix, Matrix
 
 logger = logging.getLogger(__name__)
 _ACTIVATION_SCALE = re.compile(r"\.(input|output|activation|q|k|v|kv|prob)_(scale|zero_point)$")
+_VISION = re.compile(r"(model\.)?(vision_tower|multi_modal_projector)\.")
 
 
 class Checkpoint:
@@ -37,6 +38,7 @@ class Checkpoint:
                     self._unread.update({name: partial(_read, file, name) for name in tensors.keys()})  # noqa: SIM118
             except (SafetensorError, OSError) as error:
                 raise EngineError(f"Cannot read {file} ({error}): download it again.") from None
+        self._unread = {_text_name(name): read for name, read in self._unread.items() if not _VISION.match(name)}
 
     def __contains__(self, name: str) -> bool:
         return name in self._unread
@@ -108,6 +110,11 @@ def _rounded(matrix: Tensor, scheme: Scheme | None) -> Matrix:
         return matrix
     size = scheme.group_size
     return round_to_fp8(matrix, size) if scheme.layout == "fp8" else round_matrix(matrix, scheme.bits, size)
+
+
+def _text_name(name: str) -> str:
+    """A multimodal checkpoint keeps its text model under "language_model.model." or "model.language_model."."""
+    return name.replace("language_model.", "", 1)
 
 
 def _read(file: Path, name: str) -> Tensor:

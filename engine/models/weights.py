@@ -20,10 +20,13 @@ Linear = tuple[Weight, ...]  # side by side; several only where fused layers are
 class Layer:
     qkv: Linear
     qk_gains: tuple[Tensor, Tensor] | None
+    sinks: Tensor | None  # float32 [H]
     out: Linear
+    out_gain: Tensor | None  # Gemma normalises both results before it adds them
     mlp_gain: Tensor
     gate_up: Linear
     down: Linear
+    down_gain: Tensor | None
     next_gain: Tensor  # of the next layer's first norm, or the final one: it is fused with this layer's last sum
 
 
@@ -37,6 +40,7 @@ class Weights:
         # The output features that this rank computes, of each kind of matrix.
         self.vocab, self.hidden, self.inner = map(shard.split, (*shape, self._config.intermediate_size))
         self.q, self.kv = shard.split_heads(self._config, self._config.head_dim)
+        self._heads, _ = shard.split_heads(self._config)
         self.embedding = self.head = self._pack(self.vocab.take(checkpoint.take("model.embed_tokens.weight", *shape)))
         if checkpoint.has_matrix("lm_head") or not self._config.tied_embeddings:
             head = self._pack(self.vocab.take(checkpoint.matrix("lm_head", *shape)))
@@ -49,6 +53,9 @@ class Weights:
         config, prefix = self._config, f"model.layers.{number}."
         hidden, inner = self.hidden, self.inner
 
+        def gain(name: str) -> Tensor:
+            return self._gain(prefix + name, config.hidden_size)
+
         def head_gain(name: str) -> Tensor:
             return self._gain(f"{prefix}self_attn.{name}", config.head_dim)
 
@@ -56,14 +63,18 @@ class Weights:
         gate_up, down = {"mlp.gate_proj": [inner], "mlp.up_proj": [inner]}, {"mlp.down_proj": [hidden]}
         if self._checkpoint.has_matrix(f"{prefix}shared_mlp.input_linear"):  # Granite 4's names
             gate_up, down = {"shared_mlp.input_linear": [inner, inner]}, {"shared_mlp.output_linear": [hidden]}
+        sinks = self._checkpoint.take(f"{prefix}self_attn.sinks", config.num_heads) if config.has_sinks else None
         is_last = number == config.num_layers - 1
         return Layer(
             qkv=self._linear(prefix, hidden, qkv),
             qk_gains=(head_gain("q_norm"), head_gain("k_norm")) if config.has_qk_norm else None,
+            sinks=None if sinks is None else self._heads.take(sinks).float(),
             out=self._linear(prefix, self.q, {"self_attn.o_proj": [hidden]}),
-            mlp_gain=self._gain(f"{prefix}post_attention_layernorm", config.hidden_size),
+            out_gain=gain("post_attention_layernorm") if config.has_post_norms else None,
+            mlp_gain=gain("pre_feedforward_layernorm" if config.has_post_norms else "post_attention_layernorm"),
             gate_up=self._linear(prefix, hidden, gate_up),
             down=self._linear(prefix, inner, down),
+            down_gain=gain("post_feedforward_layernorm") if config.has_post_norms else None,
             next_gain=self._gain(
                 "model.norm" if is_last else f"model.layers.{number + 1}.input_layernorm", config.hidden_size
             ),
@@ -88,7 +99,10 @@ class Weights:
         return self._backend.pack_weight(matrix, bias, self._dtype)
 
     def _gain(self, name: str, size: int) -> Tensor:
-        return self._checkpoint.take(f"{name}.weight", size).to(self._backend.activation_dtype(self._dtype))
+        gain = self._checkpoint.take(f"{name}.weight", size)
+        if self._config.gains_less_one:
+            return gain.float() + 1  # 16 bits would lose a small gain's digits in the sum
+        return gain.to(self._backend.activation_dtype(self._dtype))
 
 
 def _own_rows(whole: Any, splits: list[Split]) -> Iterator[Any]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from longwatch.engine import config as settings
 from longwatch.engine.core.memory import check_search_fits, check_weights_fit
+from longwatch.engine.errors import EngineError
 from longwatch.engine.models.model import Model
 from longwatch.engine.patterns.sparsity import TOP_BLOCKS, choose_sparsity
 from longwatch.engine.phases import PhaseClock
@@ -32,6 +33,9 @@ class PatternSearch:
         self._device = chosen = settings.choose_device(device, "auto")
         backend, dtype = settings.choose_backend("auto", chosen), settings.choose_dtype("auto", model, chosen)
         config = settings.EngineConfig(model, chosen, backend, dtype, "auto", sparsity, _BLOCK_SIZE, length, length)
+        self._windows = {layer: group.window for group in config.layer_groups if group.window for layer in group.layers}
+        if len(self._windows) == model.num_layers:
+            raise EngineError("Patterns are for full layers, and all of this model's have a window: use it as it is.")
         check_weights_fit(config)
         self._backend, self._sparsity, self._budget = load_backend(backend), sparsity, budget
         self._network = Model(source, self._backend, dtype, chosen)
@@ -45,16 +49,24 @@ class PatternSearch:
         """Go on after the layers already `found`, and report all that is known after each new one."""
         layers, positions = list(found), torch.arange(len(self._tokens), device=self._device)
 
-        def attend(number: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        def attend(number: int, q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None) -> Tensor:
             self._backend.write_kv(k, v, self._kv, positions)
             if number == len(layers):
-                layers.append(self._search_layer(q))
+                layers.append({} if number in self._windows else self._search_layer(q))
                 on_layer(layers)
             if number == self._network.config.num_layers - 1:
                 return q
             heads, carried = [_pattern(entry) for entry in layers[number].values()], dict[int, Any]()
             chunks = (range(len(q))[start : start + _CHUNK] for start in range(0, len(q), _CHUNK))
-            return torch.cat([self._attend(q, chunk, heads, carried)[0] for chunk in chunks])
+            if window := self._windows.get(number):
+                layout = replace(self._layout(range(len(q)), range(0)), window=window)
+                output, log_sum = self._backend.attention(q, self._kv, layout, self._network.config.attention_scale)
+            else:
+                outputs, log_sums, _ = zip(*(self._attend(q, chunk, heads, carried) for chunk in chunks), strict=True)
+                output, log_sum = torch.cat(outputs), torch.cat(log_sums)
+            if sinks is not None:
+                self._backend.apply_sinks(output, log_sum, sinks)
+            return output
 
         clock = PhaseClock(use_events=False)
         clock.start()

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from longwatch.engine.errors import EngineError
-from longwatch.engine.models.architecture import ModelConfig
+from longwatch.engine.models.architecture import ModelConfig, Rope
 from longwatch.engine.models.checkpoint import Checkpoint
 from longwatch.engine.source import ModelSource
 
@@ -24,9 +24,13 @@ def write_gguf(source: ModelSource, path: Path, weight_type: str = "f16", num_la
     A whole model takes its byte-level BPE tokenizer and chat template along, so that llama-server can serve the file.
     """
     config = replace(source.config, num_layers=min(num_layers or source.config.num_layers, source.config.num_layers))
-    if config.rope_type != "default" or config.has_qk_norm:
+    rope = config.ropes[0]
+    has_plain_rope = rope and set(config.ropes) == {Rope(rope.theta)}
+    has_window = config.window and config.window < config.max_length
+    if not has_plain_rope or has_window or config.has_qk_norm or config.has_gelu:
         raise EngineError(
-            f"{source.name!r} has RoPE scaling or QK norms, which are not converted: use --against transformers."
+            f"{source.name!r} has scaled, partial or no RoPE, a sliding window, QK norms or GELU, which are not "
+            "converted: use --against transformers."
         )
     multipliers = (config.embedding_multiplier, config.residual_multiplier, config.logits_divisor)
     is_granite = multipliers != (1, 1, 1) or config.attention_scale != config.head_dim**-0.5
@@ -65,7 +69,8 @@ def _add_shape(writer: Any, config: ModelConfig) -> None:
     writer.add_key_length(config.head_dim)
     writer.add_value_length(config.head_dim)
     writer.add_rope_dimension_count(config.head_dim)
-    writer.add_rope_freq_base(config.rope_theta)
+    assert config.ropes[0]
+    writer.add_rope_freq_base(config.ropes[0].theta)
     writer.add_layer_norm_rms_eps(config.norm_eps)
 
 

@@ -11,6 +11,15 @@ def small(tmp_path_factory):
     return write_checkpoint(tmp_path_factory.mktemp("small"))
 
 
+@pytest.fixture(scope="session")
+def windowed(tmp_path_factory):
+    """The same weights, with a window of 13 in the first layer."""
+    kinds = ["sliding_attention", "full_attention"]
+    return write_checkpoint(
+        tmp_path_factory.mktemp("windowed"), model_type="mistral", sliding_window=13, layer_types=kinds
+    )
+
+
 def has_weights(name):
     """Fetches them if need be. False only where they are not here and the hub is out of reach; a wrong name raises."""
     try:

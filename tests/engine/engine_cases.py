@@ -26,14 +26,14 @@ PATTERNS = {
 }
 
 
-def write_checkpoint(folder, vocab_size=96, **overrides):
-    """A random Llama of 2 layers with 4 query and 2 KV heads of 16, and no tokenizer."""
+def write_checkpoint(folder, vocab_size=96, num_layers=2, **overrides):
+    """A random Llama with 4 query and 2 KV heads of 16, and no tokenizer."""
     generator = torch.Generator().manual_seed(0)
     shapes = {"model.embed_tokens": (vocab_size, 32), "model.norm": (32,), "lm_head": (vocab_size, 32)}
     layer = {"input_layernorm": (32,), "post_attention_layernorm": (32,), "self_attn.o_proj": (32, 64)}
     layer |= {"self_attn.q_proj": (64, 32), "self_attn.k_proj": (32, 32), "self_attn.v_proj": (32, 32)}
     layer |= {"mlp.gate_proj": (48, 32), "mlp.up_proj": (48, 32), "mlp.down_proj": (32, 48)}
-    shapes |= {f"model.layers.{n}.{name}": shape for n in range(2) for name, shape in layer.items()}
+    shapes |= {f"model.layers.{n}.{name}": shape for n in range(num_layers) for name, shape in layer.items()}
     tensors = {
         f"{name}.weight": torch.randn(shape, generator=generator) / 4 + (len(shape) == 1)
         for name, shape in shapes.items()
@@ -46,7 +46,7 @@ def write_checkpoint(folder, vocab_size=96, **overrides):
         "head_dim": 16,
     }
     config |= {
-        "num_hidden_layers": 2,
+        "num_hidden_layers": num_layers,
         "num_attention_heads": 4,
         "num_key_value_heads": 2,
         "max_position_embeddings": 4096,
@@ -99,12 +99,13 @@ def assert_blocks_conserved(llm):
     scheduler = llm._scheduler
     pool, holders = scheduler.pool, {}
     for request in scheduler.running:
-        for block in request.block_table:
-            holders[block] = holders.get(block, 0) + 1
+        for group, table in zip(llm.config.layer_groups, request.block_tables, strict=True):
+            for block in table[request.first_block if group.window else 0 :]:
+                holders[block] = holders.get(block, 0) + 1
     assert holders == pool.holders
     unheld = [block for tier in (pool.device, pool.host) for block in (*tier.untouched, *tier.recycled, *tier.idle)]
     assert sorted([*unheld, *holders]) == list(range(pool.size))
-    assert not any(request.block_table for request in scheduler.waiting)
+    assert not any(any(request.block_tables) for request in scheduler.waiting)
 
 
 def drain(llm):

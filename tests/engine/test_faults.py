@@ -62,7 +62,7 @@ def test_nan_ends_only_its_own_request(small, kv, temperature):
     llm.add_request("sound", prompt(9, 1), params)
     llm.step()
     layer = llm._runner.cache.layers[0]
-    (layer.key_scales if layer.fp8 else layer.keys)[llm._scheduler.running[0].block_table[0]] = math.nan
+    (layer.key_scales if layer.fp8 else layer.keys)[llm._scheduler.running[0].block_tables[-1][0]] = math.nan
     outputs = drain(llm)
     assert "not finite" in outputs["spoilt"].outputs[0].error and len(outputs["spoilt"].outputs[0].token_ids) == 1
     expected = alone(small, [prompt(9, 1), prompt(9)], params, kv_cache_dtype=kv)

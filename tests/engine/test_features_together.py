@@ -199,7 +199,7 @@ def test_blocks_come_back_from_the_host_with_the_same_bytes_and_scales(small, kv
     for turn in range(9):
         llm.add_request("0", prompt(20, turn % 3), greedy())
         (first,) = llm.step()
-        blocks = list(llm._scheduler.running[0].block_table[:4])
+        blocks = list(llm._scheduler.running[0].block_tables[-1][:4])
         assert max(blocks) < 8 and first.num_cached_tokens == (16 if turn >= 3 else 0)
         stored = [tensor[blocks].numpy().tobytes() for layer in llm._runner.cache.layers for tensor in layer.tensors]
         result = (stored, answer(drain(llm)["0"]))

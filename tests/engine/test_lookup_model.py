@@ -40,7 +40,7 @@ def test_transformers_gets_the_answer_from_the_same_weights(tmp_path):
     config = resolve_model("builtin:lookup").config
     save_file(lookup_weights(config), tmp_path / "model.safetensors")
     fields = {"model_type": "llama", "vocab_size": len(WORDS), "hidden_size": 128, "intermediate_size": 32}
-    fields |= {"num_hidden_layers": 2, "num_attention_heads": 2, "head_dim": 32, "rope_theta": config.rope_theta}
+    fields |= {"num_hidden_layers": 2, "num_attention_heads": 2, "head_dim": 32, "rope_theta": config.ropes[0].theta}
     (tmp_path / "config.json").write_text(json.dumps(fields | {"eos_token_id": None}))
     needle = plant_needle(1500, 30, 0)
     tokens = LlamaForCausalLM.from_pretrained(tmp_path).generate(torch.tensor([needle.token_ids]), max_new_tokens=4)
@@ -79,7 +79,7 @@ def test_damage_to_the_needles_block_gives_a_wrong_answer(damage):
     llm, needle = lookup(attn_type="minference", kv_cache_dtype="fp8"), plant_needle(4000, 30, 0)
     llm.add_request("0", {"prompt_token_ids": needle.token_ids}, GREEDY)
     llm.step(), llm.step()
-    table, number = llm._scheduler.running[0].block_table, needle.positions.start // 16
+    table, number = llm._scheduler.running[0].block_tables[-1], needle.positions.start // 16
     for kv in llm._runner.cache.layers:
         if damage == "block":
             kv.keys[table[number]] = 0

@@ -89,7 +89,7 @@ class Trial:
         remove = self.llm._scheduler.remove
 
         def note_table_and_remove(request):
-            self.last_tables[request.id] = list(request.block_table)
+            self.last_tables[request.id] = list(request.block_tables[-1])
             remove(request)
 
         self.llm._scheduler.remove = note_table_and_remove
