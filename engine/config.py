@@ -150,6 +150,16 @@ def check_num_ranks(size: int, model: ModelConfig, device: torch.device) -> int:
     return int(size)
 
 
+def speed_hint(config: EngineConfig) -> str:
+    """For the start-up line: "auto" means float32 arithmetic on a CPU, even where bfloat16 would be faster."""
+    if config.backend != "cpu" or config.dtype == torch.bfloat16:
+        return ""
+    from longwatch.kernels.cpu.product import has_bf16  # only this back end may import Numba
+
+    hint = " This processor has bfloat16 instructions: dtype='bfloat16' prefills faster, with slightly more rounding."
+    return hint if has_bf16() else ""
+
+
 def choose_max_length(max_model_len: int | None, model: ModelConfig, extend_context: bool) -> int:
     if max_model_len is None:
         return model.max_length

@@ -121,7 +121,7 @@ class LLM:
             cache = KVCache(config, plan, kernels, self._clock)
             self._runner = Runner(network, cache, kernels, self._clock, config.device)
         if verbose:
-            print(plan.describe(config), file=sys.stderr)
+            print(plan.describe(config) + settings.speed_hint(config), file=sys.stderr)
         windows = [group.window for group in config.layer_groups]
         pool = BlockPool(plan.num_blocks * len(windows), plan.num_host_blocks * len(windows), plan.max_idle_blocks)
         self._scheduler = Scheduler(pool, policy, windows)

@@ -1,4 +1,4 @@
-"""The CPU back end: Numba kernels that compute in float32. `ops.Backend` documents each function."""
+"""The CPU back end: Numba kernels that add in float32. `ops.Backend` documents each function."""
 
 import torch
 from torch import Tensor
@@ -15,7 +15,7 @@ from longwatch.kernels.sparse import SparseIndex
 
 
 def activation_dtype(dtype: torch.dtype) -> torch.dtype:
-    """A 16-bit `dtype` rounds the weights and the cache only: 16-bit arithmetic is slower on a CPU."""
+    """A 16-bit `dtype` rounds the weights and the cache. Products in bf16 round their own inputs as they read them."""
     return torch.float32
 
 

@@ -12,6 +12,7 @@ from longwatch.kernels.cpu import panels
 from longwatch.kernels.cpu.buffers import empty
 from longwatch.kernels.cpu.compiled_cache import has_feature
 from longwatch.kernels.cpu.jit import Kernel
+from longwatch.kernels.cpu.launch import helper
 from longwatch.kernels.cpu.panels import INPUT_STEP, STRIP, Format, Panels, address_of_loop
 from longwatch.kernels.cpu.product import BLOCK, arithmetic_for
 from longwatch.kernels.cpu.simd import LANES, address_of, call, floats, int32s, load
@@ -125,10 +126,17 @@ def _even_part(count: int, most: int, unit: int) -> int:
 
 @Kernel
 def _linear(job: LinearJob, item: int, scratch: Any) -> None:
-    """Some rows times some strips. The rows are first staged: copied side by side, as the product's words."""
-    strip_item, row_item = divmod(item, (job.num_rows + job.item_rows - 1) // job.item_rows)
+    row_item, strip_item = divmod(item, job.strip_items)
     first_row = row_item * job.item_rows
     num_rows = min(job.item_rows, job.num_rows - first_row)
+    multiply_item(job, job.strips, job.bias, first_row, num_rows, strip_item, scratch)
+
+
+@helper
+def multiply_item(
+    job: LinearJob, strips: int, bias: int, first_row: int, num_rows: int, strip_item: int, scratch: Any
+) -> None:
+    """Up to `item_rows` rows times some strips of a weight. Rows are first staged: copied, as the product's words."""
     first, stop = strip_item * job.num_strips // job.strip_items, (strip_item + 1) * job.num_strips // job.strip_items
     edge = address_of(scratch)  # for the sums of a strip that reaches past the last feature
     left = edge + job.item_rows * STRIP * 4
@@ -145,7 +153,7 @@ def _linear(job: LinearJob, item: int, scratch: Any) -> None:
                     floats(gathered)[i] = floats(x)[source] if source >= 0 else 0
             call(job.stage_inputs, (left + row * job.left_stride, gathered if job.inputs else x + 4 * start, depth))
         for number in range(first, stop):
-            strip = job.strips + number * job.strip_bytes + start // job.block_depth * job.block_bytes
+            strip = strips + number * job.strip_bytes + start // job.block_depth * job.block_bytes
             out, width = (
                 job.out + 4 * (first_row * job.out_features + number * STRIP),
                 job.out_features - number * STRIP,
@@ -157,10 +165,10 @@ def _linear(job: LinearJob, item: int, scratch: Any) -> None:
                 call(job.unpack_strip, (unpacked, strip, depth))
                 strip = unpacked
             call(job.multiply_strip, (sums, stride, left, num_rows, strip, depth, start, ahead, job.pace // passes))
-            if start + depth == job.depth and (job.bias or width < STRIP):
+            if start + depth == job.depth and (bias or width < STRIP):
                 for row in range(num_rows):
                     for i in range(0, min(width, STRIP), LANES):
                         total = load(floats(sums + row * stride) + i)
-                        if job.bias:
-                            total = total + load(floats(job.bias) + (number * STRIP + i))
+                        if bias:
+                            total = total + load(floats(bias) + (number * STRIP + i))
                         write(floats(out) + (row * job.out_features + i), total, width - i)

@@ -107,9 +107,13 @@ def pack(matrix: Matrix, bias: Tensor | None, arithmetic: Arithmetic) -> Panels:
 
 def _strips(matrix: Tensor, line_depth: int) -> Tensor:
     """[out, depth] -> [strips, lines, STRIP, line_depth]."""
-    if padding := -len(matrix) % STRIP:
-        matrix = functional.pad(matrix, (0, 0, 0, padding))
-    return matrix.unflatten(0, (-1, STRIP)).unflatten(2, (-1, line_depth)).transpose(1, 2).contiguous()
+    lines, (whole, rest) = matrix.unflatten(1, (-1, line_depth)), divmod(len(matrix), STRIP)
+    strips = matrix.new_empty(whole + bool(rest), lines.shape[1], STRIP, line_depth)
+    rows = strips.transpose(1, 2)
+    rows[:whole] = lines[: whole * STRIP].unflatten(0, (whole, STRIP))
+    if rest:
+        rows[whole] = functional.pad(lines[-rest:], (0, 0, 0, 0, 0, STRIP - rest))
+    return strips
 
 
 def _pack_quantised(matrix: QuantisedMatrix, arithmetic: Arithmetic) -> tuple[Tensor, Format, Tensor]:

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from longwatch import LLM
 from longwatch.kernels import cpu
 from longwatch.kernels.cpu import panels, product
 from longwatch.kernels.cpu.product import Arithmetic
@@ -94,3 +95,13 @@ def test_instructions_that_disagree_with_the_twin_are_not_used(monkeypatch):
     monkeypatch.setattr(product, "_bf16_agrees", product._bf16_agrees.__wrapped__)
     with pytest.warns(RuntimeWarning, match="multiplies in float32 instead"):
         assert product.arithmetic_for(torch.bfloat16) == Arithmetic.FLOAT32
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "dtype", "hints"), [(1, "auto", True), (1, "bfloat16", False), (0, "auto", False)]
+)
+def test_the_start_up_line_says_when_bfloat16_would_be_faster(monkeypatch, capsys, has_bf16, dtype, hints):
+    monkeypatch.setattr(product, "has_bf16", lambda: has_bf16)
+    monkeypatch.setattr(product, "_bf16_agrees", lambda: False)
+    LLM("builtin:tiny", device="cpu", dtype=dtype, num_kv_blocks=4)
+    assert ("dtype='bfloat16' prefills faster" in capsys.readouterr().err) == hints
