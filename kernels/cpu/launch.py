@@ -1,8 +1,8 @@
 """Runs a program, a row of compiled kernels, in one native call on torch's number of threads.
 
 A program is its stages end to end. A stage is 8-byte words: a function's address, its number of work items, its job's
-size in bytes, and the job. Threads draw tickets for the items of all stages in order, and start an item once those of
-all earlier stages are finished. A thread thus waits only for work that is under way, so none has to show up.
+size in bytes, and the job. Threads take a stage's items once those of all earlier stages are finished. A waiting thread
+holds no item, so on a busy machine it holds nobody up. When its wait gets long it sleeps, and frees its core.
 """
 
 import threading
@@ -25,7 +25,8 @@ MIN_PARALLEL_WORK = 200_000
 CLOCK = time.CLOCK_MONOTONIC
 _HEADER_BYTES = 24
 _CACHE_LINE_BYTES = 128
-_SPINS_BEFORE_YIELDING = 2000
+_SPIN_NS = 200_000  # far longer than a decode item, and far shorter than a time slice
+_SLEEP_US = 50
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
 
 helper = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
@@ -64,8 +65,9 @@ def _emit_libc_call(builder: Any, name: str, *arguments: Any) -> None:
 
 
 @instruction(types.none())
-def _yield_core(builder: Any) -> None:
-    _emit_libc_call(builder, "sched_yield")
+def _sleep(builder: Any) -> None:
+    """Yielding would not do: only an idle core takes over a thread that waits for another core."""
+    _emit_libc_call(builder, "usleep", _INT(_SLEEP_US))
 
 
 @instruction(types.none(types.int64))
@@ -74,31 +76,49 @@ def _note_time(builder: Any, target: Any) -> None:
 
 
 @helper
+def _now_ns(timespec: int) -> int:
+    _note_time(timespec)
+    return int64s(timespec)[0] * 10**9 + int64s(timespec)[1]
+
+
+@helper
+def _wait_for(counter: int, count: int, scratch: int) -> None:
+    if _read_count(counter) < count:
+        deadline = _now_ns(scratch) + _SPIN_NS
+        while _read_count(counter) < count:
+            if _now_ns(scratch) > deadline:
+                _sleep()
+
+
+@helper
 def _work(program: np.ndarray, counters: np.ndarray, scratch: np.ndarray, end_times: int) -> None:
-    stage, drawn = np.int64(program.ctypes.data), np.int64(counters.ctypes.data)
-    end, finished = stage + len(program), drawn + _CACHE_LINE_BYTES
-    aligned_scratch = (np.int64(scratch.ctypes.data) + 63) // 64 * 64
-    ticket, first, number = _count_up(drawn), 0, 0
+    """The counters are the finished items of all stages and, from the next cache line on, each stage's taken items."""
+    stage, finished = np.int64(program.ctypes.data), np.int64(counters.ctypes.data)
+    end, aligned_scratch = stage + len(program), (np.int64(scratch.ctypes.data) + 63) // 64 * 64
+    first = number = 0
     while stage < end:
-        header = int64s(stage)
+        header, taken = int64s(stage), finished + _CACHE_LINE_BYTES + 8 * number
         stop = first + header[1]
-        while ticket < stop:
-            spins = 0
-            while _read_count(finished) < first:
-                spins += 1
-                if spins > _SPINS_BEFORE_YIELDING:  # the thread that is waited for may need this very core
-                    _yield_core()
-            call(header[0], (stage + _HEADER_BYTES, ticket - first, aligned_scratch))
+        item = _count_up(taken)
+        while item < header[1]:
+            call(header[0], (stage + _HEADER_BYTES, item, aligned_scratch))
             if _count_up(finished) == stop - 1 and end_times:
                 _note_time(end_times + 16 * number)
-            ticket = _count_up(drawn)
+            item = _count_up(taken)
+        _wait_for(finished, stop, aligned_scratch)
         stage, first, number = stage + _HEADER_BYTES + header[2], stop, number + 1
+
+
+@helper
+def _zeros(count: int) -> np.ndarray:
+    """Inside `_run`, Numba would start its threads for this."""
+    return np.zeros(count, np.int64)
 
 
 @numba.njit(parallel=True, nogil=True)
 def _run(program: bytes, num_threads: int, num_scratch: int, end_times: int) -> None:
-    counters, words = np.empty(_CACHE_LINE_BYTES // 4, np.int64), np.frombuffer(program, np.uint8)
-    counters[0] = counters[_CACHE_LINE_BYTES // 8] = 0
+    words = np.frombuffer(program, np.uint8)
+    counters = _zeros(_CACHE_LINE_BYTES // 8 + len(words) // _HEADER_BYTES)
     scratch = np.empty((num_threads, num_scratch + 32), np.float32)
     if num_threads == 1:
         _work(words, counters, scratch[0], end_times)
