@@ -28,7 +28,7 @@ run: install
 
 # llama.cpp is compiled here, for this CPU: a ready-made build would be no fair peer. Flags go in PEERS_FLAGS.
 peers: install
-	@$(BIN)/python -c 'import gguf, llama_cpp' 2>/dev/null || { \
+	@$(BIN)/python -c 'import gguf, importlib.metadata as m, llama_cpp; m.version("openvino-genai")' 2>/dev/null || { \
 		echo "Compiling llama.cpp, once; it needs a C++ compiler and takes 10 to 20 minutes on 2 cores." >&2; \
 		CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" $(PIP) --no-binary llama-cpp-python --editable '.[peers]'; }
 	$(BIN)/longwatch peers $(PEERS_FLAGS)

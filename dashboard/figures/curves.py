@@ -19,7 +19,11 @@ BudgetOf = Callable[[int], Budget]
 _MAX_SCALING_TICKS, _MAX_RATE_TICKS = 8, 10
 _LOG_FROM_RATIO = 6
 _OVERLAY_LINE = {"dash": "dot", "width": 1.25}
-_PEER_MARKS = {"llama.cpp": ("x-thin-open", "longdash"), "transformers": ("asterisk-open", "dashdot")}
+_PEER_MARKS = {
+    "llama.cpp": ("x-thin-open", "longdash"),
+    "transformers": ("asterisk-open", "dashdot"),
+    "openvino": ("y-up-open", "dot"),
+}
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
-"""Writes a checkpoint as a GGUF file, so that llama.cpp runs the very weights that the engine runs."""
+"""Writes a checkpoint as a GGUF file, so that llama.cpp and OpenVINO run the very weights that the engine runs."""
 
 import json
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,21 @@ from longwatch.engine.errors import EngineError
 from longwatch.engine.models.architecture import ModelConfig, Rope
 from longwatch.engine.models.checkpoint import Checkpoint
 from longwatch.engine.source import ModelSource
+from longwatch.files import replacing
 
 WEIGHT_TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32}
+_FILE_TYPES = {"f16": "MOSTLY_F16", "bf16": "MOSTLY_BF16", "f32": "ALL_F32", "q4_0": "MOSTLY_Q4_0"}
+
+
+def gguf_architecture(config: ModelConfig) -> str:
+    multipliers = (config.embedding_multiplier, config.residual_multiplier, config.logits_divisor)
+    return "granite" if multipliers != (1, 1, 1) or config.attention_scale != config.head_dim**-0.5 else "llama"
 
 
 def write_gguf(source: ModelSource, path: Path, weight_type: str = "f16", num_layers: int | None = None) -> None:
     """`num_layers` keeps only the first so many, for quick trials.
 
+    With "q4_0", the embedding and the output layer are f16.
     A whole model takes its byte-level BPE tokenizer and chat template along, so that llama-server can serve the file.
     """
     config = replace(source.config, num_layers=min(num_layers or source.config.num_layers, source.config.num_layers))
@@ -32,14 +41,11 @@ def write_gguf(source: ModelSource, path: Path, weight_type: str = "f16", num_la
             f"{source.name!r} has scaled, partial or no RoPE, a sliding window, QK norms or GELU, which are not "
             "converted: use --against transformers."
         )
-    multipliers = (config.embedding_multiplier, config.residual_multiplier, config.logits_divisor)
-    is_granite = multipliers != (1, 1, 1) or config.attention_scale != config.head_dim**-0.5
-    unfinished = path.with_name(path.name + ".part")
-    writer = gguf.GGUFWriter(unfinished, "granite" if is_granite else "llama")
+    writer = gguf.GGUFWriter(None, architecture := gguf_architecture(config))
     writer.add_name(Path(source.name).name)
-    writer.add_file_type(gguf.LlamaFileType["ALL_F32" if weight_type == "f32" else f"MOSTLY_{weight_type.upper()}"])
+    writer.add_file_type(gguf.LlamaFileType[_FILE_TYPES[weight_type]])
     _add_shape(writer, config)
-    if is_granite:
+    if architecture == "granite":
         writer.add_embedding_scale(config.embedding_multiplier)
         writer.add_residual_scale(config.residual_multiplier)
         writer.add_logit_scale(config.logits_divisor)
@@ -48,14 +54,17 @@ def write_gguf(source: ModelSource, path: Path, weight_type: str = "f16", num_la
     for name, tensor in _tensors(Checkpoint(source, torch.device("cpu")), config):
         if tensor.ndim == 1:
             writer.add_tensor(name, tensor.float().numpy())
+        elif weight_type == "q4_0" and name.startswith("blk."):
+            kind = gguf.GGMLQuantizationType.Q4_0
+            writer.add_tensor(name, gguf.quantize(tensor.float().numpy(), kind), raw_dtype=kind)
         else:
-            stored = tensor.to(WEIGHT_TYPES[weight_type]).contiguous().view(torch.uint8).numpy()
-            writer.add_tensor(name, stored, raw_dtype=gguf.GGMLQuantizationType[weight_type.upper()])
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    unfinished.replace(path)
+            own_type = "f16" if weight_type == "q4_0" else weight_type
+            stored = tensor.to(WEIGHT_TYPES[own_type]).contiguous().view(torch.uint8).numpy()
+            writer.add_tensor(name, stored, raw_dtype=gguf.GGMLQuantizationType[own_type.upper()])
+    with replacing(path) as draft, closing(writer):
+        writer.write_header_to_file(draft)
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
 
 
 def _add_shape(writer: Any, config: ModelConfig) -> None:

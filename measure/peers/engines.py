@@ -3,26 +3,14 @@
 import ctypes
 import logging
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from longwatch.measure.peers.cases import LLAMA_CPP, OURS, TRANSFORMERS
-
-Prompts = Sequence[Sequence[int]]  # of one length
-
-
-@dataclass(frozen=True)
-class Setup:
-    engine: str
-    model: str  # a folder, a name or, for llama.cpp, a GGUF file
-    settings: Mapping[str, Any]
-    num_threads: int
-    batch_size: int
-    max_length: int
-    num_layers: int | None = None  # only the first so many, for a trial of settings. A GGUF file is cut beforehand.
+from longwatch.measure.peers.cases import LLAMA_CPP, OPENVINO, OURS, TRANSFORMERS
+from longwatch.measure.peers.setup import Prompts, Setup
 
 
 class Longwatch:
@@ -40,10 +28,12 @@ class Longwatch:
         self._ids: list[str] = []
         self.density = 1.0
 
+    def forget(self) -> None:
+        self._llm.abort_request(self._ids)
+        self._llm.reset_prefix_cache()
+
     def prefill(self, prompts: Prompts) -> None:
         llm, before = self._llm, self._llm.stats()
-        llm.abort_request(self._ids)
-        llm.reset_prefix_cache()
         self._ids = [str(number) for number in range(len(prompts))]
         for request_id, prompt in zip(self._ids, prompts, strict=True):
             llm.add_request(request_id, {"prompt_token_ids": prompt}, self._params)
@@ -55,6 +45,10 @@ class Longwatch:
 
     def decode(self) -> None:
         self._check(self._llm.step())
+
+    def logits_at(self, prompt: list[int], positions: range) -> np.ndarray:
+        self.forget()
+        return self._llm.logits({"prompt_token_ids": prompt}, positions).numpy()
 
     def _check(self, outputs: list[Any]) -> None:
         if len(outputs) != len(self._ids) or any(one.finished or one.num_cached_tokens for one in outputs):
@@ -68,17 +62,24 @@ class Peer:
     tokens: list[int]
 
     def prefill(self, prompts: Prompts) -> None:
-        self._forget()
         self._advance(prompts)
 
     def decode(self) -> None:
         self._advance([[token] for token in self.tokens])
 
+    def first_logits(self, prompts: Prompts, next_tokens: list[int]) -> np.ndarray:
+        """After the prompts, and after one more token each: [sequences, 2, vocabulary]."""
+        self.forget()
+        self.prefill(prompts)
+        first, self.tokens = self.logits, next_tokens
+        self.decode()
+        return np.stack([first, self.logits], 1)
+
     def _advance(self, token_ids: Prompts) -> None:
         self.logits = self._forward(token_ids)
         self.tokens = self.logits.argmax(-1).tolist()
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         raise NotImplementedError
 
     def _forward(self, token_ids: Prompts) -> np.ndarray:
@@ -93,7 +94,7 @@ class Transformers(Peer):
         torch.set_num_threads(setup.num_threads)
         transformers.logging.disable_progress_bar()
         load = transformers.AutoModelForCausalLM.from_pretrained
-        self._model = load(setup.model, dtype=torch.float32, attn_implementation="sdpa")
+        self._model = load(setup.model, dtype=setup.settings["dtype"], attn_implementation="sdpa")
         if setup.num_layers:
             self._model.model.layers = self._model.model.layers[: setup.num_layers]
         self._chunk = setup.settings["chunk"] or setup.max_length
@@ -101,7 +102,13 @@ class Transformers(Peer):
         self._cache_name = "cache" if "cache" in self._model.forward.__annotations__ else "past_key_values"
         self._cache = None
 
-    def _forget(self) -> None:
+    def logits_at(self, prompt: list[int], positions: range) -> np.ndarray:
+        import torch
+
+        with torch.inference_mode():
+            return self._model(torch.tensor([prompt]), logits_to_keep=torch.tensor(positions)).logits[0].float().numpy()
+
+    def forget(self) -> None:
         self._cache = None
 
     def _forward(self, token_ids: Prompts) -> np.ndarray:
@@ -111,7 +118,7 @@ class Transformers(Peer):
             for chunk in torch.tensor(token_ids).split(self._chunk, 1):
                 output = self._model(chunk, use_cache=True, logits_to_keep=1, **{self._cache_name: self._cache})
                 self._cache = output[self._cache_name]
-        return output.logits[:, -1].numpy()
+        return output.logits[:, -1].float().numpy()
 
 
 class LlamaCpp(Peer):
@@ -146,7 +153,7 @@ class LlamaCpp(Peer):
             self._library.llama_free(self._context)
             self._library.llama_model_free(self._model)
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         self._library.llama_memory_clear(self._library.llama_get_memory(self._context), False)
         self._position = 0
 
@@ -169,4 +176,17 @@ class LlamaCpp(Peer):
         return np.stack([np.frombuffer(row_type.from_address(ctypes.addressof(row.contents)), "f") for row in rows])
 
 
-ENGINES: dict[str, Any] = {OURS: Longwatch, TRANSFORMERS: Transformers, LLAMA_CPP: LlamaCpp}
+def _openvino(setup: Setup) -> Any:
+    # Importing OpenVINO reports to its maker. Without this module, it takes a stub of its own.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    from longwatch.measure.peers.openvino_engine import OpenVino
+
+    return OpenVino(setup)
+
+
+ENGINES: dict[str, Callable[[Setup], Any]] = {
+    OURS: Longwatch,
+    TRANSFORMERS: Transformers,
+    LLAMA_CPP: LlamaCpp,
+    OPENVINO: _openvino,
+}

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from longwatch.measure.installed import installed_commit
 from longwatch.measure.machine import this_machine
-from longwatch.measure.peers.cases import MEMORY, OURS, START, Case
+from longwatch.measure.peers.cases import MEMORY, OPENVINO_SPARSE, OURS, START, Case, engine_of
 from longwatch.measure.peers.report import table
 from longwatch.measure.peers.runner import CaseResult, CaseRunner
+from longwatch.measure.peers.variants import PRECISION_SETTINGS
 from longwatch.measure.recording import Recorder, package_versions, say_if_working_tree
 from longwatch.measure.target import Target
 from longwatch.results.history.git import Repository
@@ -19,7 +20,7 @@ from longwatch.results.project import PEERS_PROJECT
 from longwatch.results.records import Commit, Kind, Measurement, Metric
 
 _PACKAGE = Path(__file__).parents[2]
-_LIBRARIES = ("torch", "numba", "transformers", "llama-cpp-python")
+_LIBRARIES = ("torch", "numba", "transformers", "llama-cpp-python", "openvino-genai")
 
 
 def run_peers(
@@ -50,14 +51,17 @@ def run_peers(
 def measurements(result: CaseResult) -> list[Measurement]:
     case, found = result.case, []
     unit, kind = ("bytes", Kind.MEMORY) if case.metric == MEMORY else ("seconds", Kind.LATENCY)
-    for engine, entry in result.entries.items():
-        params: dict[str, object] = {"model": case.load.model, "engine": engine}
+    for name, entry in result.entries.items():
+        params: dict[str, object] = {"model": case.load.model, "engine": engine_of(name)}
         if case.metric != START:
             params |= {"context_length": case.load.length, "batch_size": case.load.batch_size}
-            params |= {"attn_type": "dense", "kv_cache_dtype": "auto", **(entry.settings if engine == OURS else {})}
-        details: dict[str, object] = {"case": case.name, "settings": dict(entry.settings)}
+            params |= {"attn_type": "xattention" if name == OPENVINO_SPARSE else "dense", "kv_cache_dtype": "auto"}
+            params |= entry.settings if engine_of(name) == OURS else PRECISION_SETTINGS[case.precision]
+        if name == OURS and case.beside_busy_process:
+            params["busy_processes"] = 1
+        details: dict[str, object] = {"case": case.name, "settings": dict(entry.settings), "kl": entry.kl}
         details["limits"] = asdict(result.limits)
-        details |= {"least_time_s": result.least_time_s} if engine == OURS else {"logprob_error": entry.logprob_error}
+        details |= {"least_time_s": result.least_time_s} if name == OURS else {"logprob_error": entry.logprob_error}
         metric = Metric(f"peers.{case.metric}", params, unit, kind, suite="peers", name=case.metric)
         found.append(Measurement(metric, samples=tuple(entry.samples), details=details))
     return found

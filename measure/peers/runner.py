@@ -3,37 +3,52 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from longwatch.engine.errors import EngineError
 from longwatch.engine.source import ModelSource, resolve_model
+from longwatch.kernels.cpu.product import has_bf16
 from longwatch.measure.console import say
-from longwatch.measure.peers.agreement import Reference
-from longwatch.measure.peers.cases import DECODE, LLAMA_CPP, MEMORY, OURS, PREFILL, START, Case, Load
-from longwatch.measure.peers.engines import Prompts, Setup
+from longwatch.measure.peers.agreement import TOLERANCE, TOLERANCE_4_BITS, Reference
+from longwatch.measure.peers.cases import (
+    BFLOAT16,
+    DECODE,
+    LLAMA_CPP,
+    MEMORY,
+    OPENVINO,
+    OURS,
+    PREFILL,
+    START,
+    Case,
+    Load,
+    engine_of,
+)
 from longwatch.measure.peers.limits import LimitMeter, Limits
+from longwatch.measure.peers.setup import Prompts, Settings, Setup
 from longwatch.measure.peers.start_up import first_token
-from longwatch.measure.peers.tuning import TRIAL_LAYERS, TRIAL_TOKENS, Settings, best_settings, options
-from longwatch.measure.peers.worker import PeerFailure, Worker
+from longwatch.measure.peers.tuning import TRIAL_LAYERS, TRIAL_TOKENS, best_settings, options
+from longwatch.measure.peers.variants import Variant, variants_of
+from longwatch.measure.peers.worker import PeerFailure, Worker, busy_process
 
 DECODE_ROUNDS, DECODE_STEPS = 9, 8  # a round's mean step is one sample
 _ROOM = DECODE_ROUNDS * DECODE_STEPS + 2
-_SPARSE_FP8 = {"attn_type": "sparse", "kv_cache_dtype": "fp8"}
 _WARM_UP_TOKENS, _SPARSE_WARM_UP_TOKENS = 32, 1500
 
 
 @dataclass(frozen=True)
 class EngineResult:
-    """One engine's part of a case. `logprob_error` is how far a peer's log-probabilities are from ours."""
+    """One engine's part of a case. It is `logprob_error` from us on a short prompt, and `kl` on the case's own."""
 
     samples: Sequence[float]
     settings: Settings = field(default_factory=dict)
     logprob_error: float | None = None
+    kl: float | None = None
 
     @property
     def value(self) -> float:
@@ -49,13 +64,6 @@ class CaseResult:
     density: float = 1.0
 
 
-class Variant(NamedTuple):
-    """An engine at some settings, and so one process."""
-
-    engine: str
-    settings: tuple[tuple[str, Any], ...]
-
-
 @dataclass
 class CaseRunner:
     """`folder` takes the GGUF files. `start_worker` gives something with a `TimedEngine`'s methods."""
@@ -67,12 +75,14 @@ class CaseRunner:
 
     def run(self, cases: Sequence[Case]) -> Iterator[CaseResult]:
         """Gives each result as soon as it is known."""
+        sources = {model: resolve_model(model) for model in {case.load.model for case in cases}}
         by_load = defaultdict(list)
         for case in cases:
-            by_load[case.load].append(case)
-        sources = {load.model: resolve_model(load.model) for load in by_load}
-        for load in by_load:
-            _check_model(sources[load.model], load)
+            _check_model(sources[case.load.model], case.load)
+            if case.precision == BFLOAT16 and not has_bf16():
+                say(f"{case.name}: not measured, since this processor has no bf16 instructions")
+            else:
+                by_load[case.load].append(_with_able_peers(case, sources[case.load.model]))
         torch.set_num_threads(self.num_threads)
         meter, reference_for = LimitMeter(), cache(Reference)
         try:
@@ -101,102 +111,98 @@ class CaseRunner:
     def _run_load(self, cases: list[Case], reference: Reference, meter: LimitMeter) -> Iterator[CaseResult]:
         load, source = cases[0].load, reference.source
         prompts = reference.prompts(load.batch_size, load.length)
-        variants = self._choose_variants(cases, source, prompts)
-        if any(case.metric == MEMORY for case in cases):
-            # A process's peak never falls, so the trials and any compiling of our kernels happen in others.
-            self._load_variants([variants[case][0] for case in cases if case.metric == MEMORY], load, reference)
-            self._close_workers()
-        workers, errors = self._load_variants(
-            [variant for own in variants.values() for variant in own], load, reference
-        )
-        samples: dict[tuple[str, Variant], list[float]] = defaultdict(list)
+        tune = cache(partial(self._tune, source, load, prompts))
+        variants = {case: variants_of(case, tune) for case in cases}
 
-        def variants_of(*metrics: str) -> list[Variant]:
-            return list(
-                dict.fromkeys(variant for case in cases if case.metric in metrics for variant in variants[case])
+        def taking_part(*metrics: str) -> list[Variant]:
+            return list(dict.fromkeys(v for case in cases if case.metric in metrics for v in variants[case].values()))
+
+        scored = {variants[case][entry] for case in cases for entry in case.kl_of if entry in variants[case]}
+        checked = {
+            one: self._check(one, one in scored, load, reference) for one in taking_part(PREFILL, DECODE, MEMORY)
+        }
+        if taking_part(MEMORY):  # a process's peak never falls, so trials, checks and compiling happen in others
+            self._close_workers()
+        workers: dict[Variant, Any] = {}
+        for variant in checked:
+            workers[variant] = self._load(
+                variant, sum(one.engine == variant.engine for one in workers), load, reference
             )
+        samples: dict[tuple[str, Variant], list[float]] = defaultdict(list)
 
         def results(metric: str) -> Iterator[CaseResult]:
             for case in (case for case in cases if case.metric == metric):
                 own = {
-                    one.engine: EngineResult(samples[metric, one], dict(one.settings), errors[one])
-                    for one in variants[case]
+                    name: replace(checked[one], samples=samples[metric, one]) for name, one in variants[case].items()
                 }
-                density = workers[variants[case][0]].density() if metric == PREFILL else 1.0
+                density = workers[variants[case][OURS]].density() if metric == PREFILL else 1.0
                 yield CaseResult(case, own, meter.best, meter.best.least_time_s(case, source.config, density), density)
 
         def prefill(variant: Variant) -> None:
-            meter.measure()
             samples[PREFILL, variant].append(seconds := workers[variant].prefill_s(prompts))
-            say(f"{load}: {variant.engine} {dict(variant.settings)}: {seconds:.2f} s")
+            say(f"{load}: {variant}: {seconds:.2f} s")
 
         for number in range(max((case.repeats for case in cases if case.metric == PREFILL), default=0)):
-            for variant in _in_turn(variants_of(PREFILL), number):
+            for variant in _in_turn(taking_part(PREFILL), number):
+                meter.measure()
                 prefill(variant)
         yield from results(PREFILL)
-        for variant in variants_of(DECODE, MEMORY):
+        for variant in taking_part(DECODE, MEMORY):
             if not samples[PREFILL, variant]:
                 prefill(variant)
-        for number in range(DECODE_ROUNDS if variants_of(DECODE) else 0):
+        for number in range(DECODE_ROUNDS if taking_part(DECODE) else 0):
             meter.measure()
-            for variant in _in_turn(variants_of(DECODE), number):
-                samples[DECODE, variant].append(statistics.mean(workers[variant].decode_s(DECODE_STEPS)))
+            for variant in _in_turn(taking_part(DECODE), number):
+                with busy_process() if variant.beside_busy_process else nullcontext():
+                    samples[DECODE, variant].append(statistics.mean(workers[variant].decode_s(DECODE_STEPS)))
         yield from results(DECODE)
-        for variant in variants_of(MEMORY):
+        for variant in taking_part(MEMORY):
             samples[MEMORY, variant].append(workers[variant].peak_bytes())
         yield from results(MEMORY)
 
-    def _choose_variants(self, cases: list[Case], source: ModelSource, prompts: Prompts) -> dict[Case, list[Variant]]:
-        """Each case's variants, ours first."""
-        load, best = cases[0].load, {}
-        for peer in dict.fromkeys(peer for case in cases for peer in case.peers):
-            say(f"{load}: trying settings of {peer}")
-            choices = options(peer, load, source.config.head_dim)
-            best[peer] = best_settings(choices, partial(self._trial, peer, source, prompts))
-        return {
-            case: [
-                Variant(OURS, tuple(_SPARSE_FP8.items()) if case.sparse_fp8 else ()),
-                *(Variant(p, tuple(best[p][DECODE if case.metric == DECODE else PREFILL].items())) for p in case.peers),
-            ]
-            for case in cases
-        }
+    def _tune(
+        self, source: ModelSource, load: Load, prompts: Prompts, peer: str, precision: str
+    ) -> dict[str, Settings]:
+        say(f"{load}: trying settings of {peer} in {precision}")
+        choices = options(peer, load, precision, source.config.head_dim)
+        return best_settings(choices, partial(self._trial, engine_of(peer), source, prompts))
 
     def _trial(self, peer: str, source: ModelSource, prompts: Prompts, settings: Settings) -> dict[str, float]:
         prompts = [prompt[: TRIAL_TOKENS // len(prompts)] for prompt in prompts]
         worker, load = self._worker(peer, 0), Load(source.name, len(prompts[0]), len(prompts))
         worker.load(self._setup(peer, settings, source, load, TRIAL_LAYERS))
-        worker.prefill_s([prompt[:_WARM_UP_TOKENS] for prompt in prompts])
+        worker.prefill_s(prompts if peer == OPENVINO else [prompt[:_WARM_UP_TOKENS] for prompt in prompts])
         return {PREFILL: worker.prefill_s(prompts), DECODE: min(worker.decode_s(DECODE_STEPS))}
 
-    def _load_variants(
-        self, variants: list[Variant], load: Load, reference: Reference
-    ) -> tuple[dict[Variant, Any], dict[Variant, float | None]]:
-        """Each variant's worker, warm, and a peer's distance from our log-probabilities."""
-        workers: dict[Variant, Any] = {}
-        errors: dict[Variant, float | None] = dict.fromkeys(variants)
-        for variant in errors:
-            settings = dict(variant.settings)
-            worker = workers[variant] = self._worker(
-                variant.engine, sum(one.engine == variant.engine for one in workers)
-            )
-            worker.load(self._setup(variant.engine, settings, reference.source, load))
-            if variant.engine != OURS:
-                errors[variant] = reference.check(f"{variant.engine} with {settings}", worker.logits, load)
-            length = _SPARSE_WARM_UP_TOKENS if settings == _SPARSE_FP8 else _WARM_UP_TOKENS
-            worker.prefill_s(reference.prompts(load.batch_size, min(length, load.length)))
-            worker.decode_s(2)
-        return workers, errors
+    def _check(self, variant: Variant, with_kl: bool, load: Load, reference: Reference) -> EngineResult:
+        """Its distances from our dense float32, as yet without samples."""
+        worker, settings, error = self._load(variant, 0, load, reference), dict(variant.settings), None
+        if variant.engine != OURS:
+            tolerance = TOLERANCE_4_BITS if settings.get("weights") == "q4_0" else TOLERANCE
+            error = reference.check(str(variant), worker.first_logits, load, tolerance)
+        return EngineResult((), settings, error, reference.kl(worker.logits_at, load.length) if with_kl else None)
+
+    def _load(self, variant: Variant, number: int, load: Load, reference: Reference) -> Any:
+        """That worker of the variant's engine, warm."""
+        worker, settings = self._worker(variant.engine, number), dict(variant.settings)
+        worker.load(self._setup(variant.engine, settings, reference.source, load))
+        length = _SPARSE_WARM_UP_TOKENS if "attn_type" in settings else _WARM_UP_TOKENS
+        worker.prefill_s(reference.prompts(load.batch_size, min(length, load.length)))
+        worker.decode_s(2)
+        return worker
 
     def _setup(
         self, engine: str, settings: Settings, source: ModelSource, load: Load, num_layers: int | None = None
     ) -> Setup:
         model = source.folder
-        if engine == LLAMA_CPP:
+        if engine in (LLAMA_CPP, OPENVINO):
             from longwatch.measure.peers.convert import write_gguf
 
-            model = self.folder / f"{Path(source.name).name}-{settings['weights']}-{num_layers or 'all'}.gguf"
+            weights = settings.get("weights", "f16")
+            model = self.folder / f"{Path(source.name).name}-{weights}-{num_layers or 'all'}" / "model.gguf"
             if not model.exists():
-                write_gguf(source, model, settings["weights"], num_layers)
+                model.parent.mkdir(exist_ok=True)
+                write_gguf(source, model, weights, num_layers)
         return Setup(engine, str(model), settings, self.num_threads, load.batch_size, load.length + _ROOM, num_layers)
 
     def _worker(self, engine: str, number: int) -> Any:
@@ -217,6 +223,17 @@ def _check_model(source: ModelSource, load: Load) -> None:
             f"{source.name!r} takes {source.max_length:,} tokens, but a case needs {load.length + _ROOM:,}: "
             "choose shorter ones with --cases."
         )
+
+
+def _with_able_peers(case: Case, source: ModelSource) -> Case:
+    if OPENVINO not in map(engine_of, case.peers):
+        return case
+    from longwatch.measure.peers.convert import gguf_architecture
+
+    if gguf_architecture(source.config) == "llama":
+        return case
+    say(f"{case.name}: {OPENVINO} is left out, since it cannot read {source.name!r} from a GGUF file")
+    return replace(case, peers=tuple(peer for peer in case.peers if engine_of(peer) != OPENVINO))
 
 
 def _in_turn(items: list[Any], number: int) -> list[Any]:

@@ -4,9 +4,19 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from longwatch.measure.peers.cases import DECODE, LLAMA_CPP, PREFILL, TRANSFORMERS, Load
-
-Settings = Mapping[str, Any]
+from longwatch.measure.peers.cases import (
+    BFLOAT16,
+    DECODE,
+    FLOAT32,
+    INT4,
+    LLAMA_CPP,
+    OPENVINO,
+    OPENVINO_SPARSE,
+    PREFILL,
+    TRANSFORMERS,
+    Load,
+)
+from longwatch.measure.peers.setup import Settings
 
 TRIAL_LAYERS = 2
 TRIAL_TOKENS = 4096  # at most, in all
@@ -22,17 +32,30 @@ class Option(NamedTuple):
     affects_decode: bool
 
 
-def options(peer: str, load: Load, head_dim: int) -> list[Option]:
-    """Both peers always compute the last token's logits only, and transformers uses float32 and fused attention."""
+def options(peer: str, load: Load, precision: str, head_dim: int) -> list[Option]:
+    """Every peer computes the last token's logits only. Each multiplies in the case's precision or a finer one."""
+    is_long, is_bf16 = load.length > 1024, precision == BFLOAT16
+    # llama.cpp widens f16 weights to float32, and multiplies bf16 weights in bf16.
+    weights = {FLOAT32: ("f16", "f32"), BFLOAT16: ("bf16", "f16"), INT4: ("q4_0",)}[precision]
     quantised = () if head_dim % 32 else ("flash q8_0",)  # its 8-bit cache comes in groups of 32
+    openvino = [
+        Option("precision", ("bf16" if is_bf16 else "f32",), True),
+        Option("cache", ("u8", "bf16" if is_bf16 else "f16"), True),
+    ]
     return {
-        TRANSFORMERS: [Option("chunk", (None, 1024) if load.length > 1024 else (None,), False)],
+        TRANSFORMERS: [
+            Option("dtype", (BFLOAT16 if is_bf16 else FLOAT32,), True),
+            Option("chunk", (None, 1024) if is_long else (None,), False),
+        ],
         LLAMA_CPP: [
-            Option("weights", ("f16", "bf16", "f32"), True),
+            Option("weights", weights, True),
             Option("attention", ("flash", "plain", *quantised), True),
             Option("ubatch", (512, 128), False),
             Option("unified", (False, True) if load.batch_size > 1 else (False,), True),
         ],
+        OPENVINO: [*openvino, Option("chunk", (1024, 256, None) if is_long else (None,), False)],
+        # The step that ends a prompt is dense, so a prompt in one step would not be sparse.
+        OPENVINO_SPARSE: [*openvino, Option("chunk", (1024, 256), False), Option("sparse", (True,), False)],
     }[peer]
 
 

@@ -1,5 +1,7 @@
 """Keeps an engine loaded in a process of its own, which sleeps on a pipe while the others are timed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from multiprocessing.connection import Connection
 from time import perf_counter
@@ -8,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from longwatch.benchmarks.workloads.resident_memory import peak_resident_bytes
-from longwatch.measure.peers.engines import ENGINES, Prompts, Setup
+from longwatch.measure.peers.engines import ENGINES
+from longwatch.measure.peers.setup import Prompts, Setup
 from longwatch.process import Child, ChildFailed
 
 
@@ -24,6 +27,7 @@ class TimedEngine:
         self._engine = ENGINES[setup.engine](setup)
 
     def prefill_s(self, prompts: Prompts) -> float:
+        self._engine.forget()
         start = perf_counter()
         self._engine.prefill(prompts)
         return perf_counter() - start
@@ -35,12 +39,11 @@ class TimedEngine:
             times.append(perf_counter())
         return np.diff(times).tolist()
 
-    def logits(self, prompts: Prompts, next_tokens: list[int]) -> np.ndarray:
-        """A peer's logits after the prompts, and after one more token each: [sequences, 2, vocabulary]."""
-        self._engine.prefill(prompts)
-        first, self._engine.tokens = self._engine.logits, next_tokens
-        self._engine.decode()
-        return np.stack([first, self._engine.logits], 1)
+    def first_logits(self, prompts: Prompts, next_tokens: list[int]) -> np.ndarray:
+        return self._engine.first_logits(prompts, next_tokens)
+
+    def logits_at(self, prompt: list[int], positions: range) -> np.ndarray:
+        return self._engine.logits_at(prompt, positions)
 
     def density(self) -> float:
         return self._engine.density
@@ -72,6 +75,20 @@ class Worker:
         if problem:
             raise PeerFailure(f"{self._name} failed: {problem}")
         return result
+
+
+@contextmanager
+def busy_process() -> Iterator[None]:
+    """Another process computes meanwhile, on whichever core the system gives it."""
+    with Child(_spin) as child:
+        child.receive()
+        yield
+
+
+def _spin(pipe: Connection) -> None:
+    pipe.send(None)
+    while True:
+        pass
 
 
 def _serve(pipe: Connection) -> None:

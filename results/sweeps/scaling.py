@@ -147,7 +147,9 @@ def peer_curves(store: Store, like: Series) -> dict[str, list[Curve]]:
     for one in peers.series.values():
         found = (one.machine.fingerprint, one.params.get("model"), one.params.get("batch_size"))
         if found == wanted and one.params.get("engine") != "longwatch":
-            params = {"engine": f"{one.params.get('engine')}, {one.environment}", _LENGTH: one.params.get(_LENGTH)}
+            settings = [one.params.get(name) for name in ("engine", "dtype", "quantization", "attn_type")]
+            label = ", ".join(str(word) for word in (*settings, one.environment) if word not in (None, "dense"))
+            params = {"engine": label, _LENGTH: one.params.get(_LENGTH)}
             latest = peers.observations(run_ids=run_ids, series_ids=[one.id])[-1:]
             points[f"{_PEERS_SUITE}.{one.name}"] += [CurvePoint(params, each.value, one.id) for each in latest]
     return {name: find_curves(found, _LENGTH) for name, found in points.items()}

@@ -4,7 +4,9 @@ import json
 import os
 import signal
 from dataclasses import replace
+from importlib.util import find_spec
 
+import psutil
 import pytest
 import torch
 from safetensors.torch import save_file
@@ -13,11 +15,15 @@ from stored_results import ToyRepository
 from longwatch.cli import main
 from longwatch.engine.models.builtin.tiny_weights import tiny_weights
 from longwatch.engine.source import resolve_model
-from longwatch.measure.peers import engines, limits
+from longwatch.kernels.cpu.product import has_bf16
+from longwatch.measure.peers import engines, limits, peak_rate
 from longwatch.measure.peers import run as peers_run
+from longwatch.measure.peers import runner as peers_runner
 from longwatch.measure.peers.cases import (
     DECODE,
     LLAMA_CPP,
+    OPENVINO,
+    OPENVINO_SPARSE,
     OURS,
     PREFILL,
     TRANSFORMERS,
@@ -55,30 +61,70 @@ def model(tmp_path_factory):
 def runner(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_STREAM_BYTES", 2**16)
     monkeypatch.setattr(limits, "_MATRIX_SIZE", 32)
+    monkeypatch.setattr(peak_rate, "_ROUNDS", 100)
     return CaseRunner(torch.get_num_threads(), tmp_path, lambda name: TimedEngine())
 
 
-def small_cases(model, peer):
-    cases = choose_cases("prefill-512,decode-512,memory-8000", peer, 3)
-    return [replace(case, load=Load(model, 70, 2)) for case in cases]
+def small_cases(model, peer, names="prefill-512,decode-512,memory-8000", length=70, batch_size=2):
+    # Found and not imported, since OpenVINO would report that to its maker.
+    if not find_spec({LLAMA_CPP: "llama_cpp", OPENVINO: "openvino_genai"}.get(peer, peer)):
+        pytest.skip("needs the extra `peers`")
+    return [replace(case, load=Load(model, length, batch_size)) for case in choose_cases(names, peer, 3)]
 
 
-def outcome(name, ours, transformers, llama_cpp=None, model=None):
+def outcome(name, ours, transformers, llama_cpp=None, openvino=None, model=None):
     (case,) = choose_cases(name, TRANSFORMERS, model=model)
-    values = {OURS: ours, TRANSFORMERS: transformers, LLAMA_CPP: llama_cpp}
+    values = {OURS: ours, TRANSFORMERS: transformers, LLAMA_CPP: llama_cpp, OPENVINO: openvino}
     return CaseResult(
         case, {engine: EngineResult([value]) for engine, value in values.items() if value}, Limits(5e10, 2e10)
     )
 
 
-@pytest.mark.parametrize("peer", [TRANSFORMERS, LLAMA_CPP])
+@pytest.mark.parametrize("peer", [TRANSFORMERS, LLAMA_CPP, OPENVINO])
 def test_a_peer_agrees_with_us_and_gets_as_many_samples(runner, model, peer):
-    if peer == LLAMA_CPP:
-        pytest.importorskip("llama_cpp", reason="needs the extra `peers`")
     outcomes = list(runner.run(small_cases(model, peer)))
     counts = [{engine: len(entry.samples) for engine, entry in one.entries.items()} for one in outcomes]
     assert counts == [{OURS: count, peer: count} for count in (3, DECODE_ROUNDS, 1)]
     assert outcomes[0].entries[peer].logprob_error < (1e-4 if peer == TRANSFORMERS else 0.1)
+
+
+def test_bf16_is_compared_with_bf16_and_both_distances_from_float32_are_measured(runner, model, capsys):
+    outcomes = list(runner.run(small_cases(model, TRANSFORMERS, "prefill-512,bf16-prefill-512")))
+    if not has_bf16():
+        assert len(outcomes) == 1 and "bf16-prefill-512: not measured" in capsys.readouterr().err
+        return
+    exact, rounded = (one.entries for one in outcomes)
+    assert [one[TRANSFORMERS].settings["dtype"] for one in (exact, rounded)] == ["float32", "bfloat16"]
+    assert exact[OURS].kl is None and all(1e-9 < entry.kl < 1e-2 for entry in rounded.values())
+    assert {one.metric.params.get("dtype") for one in measurements(outcomes[1])} == {"bfloat16"}
+
+
+def test_without_bf16_instructions_those_cases_are_not_measured(runner, model, monkeypatch, capsys):
+    monkeypatch.setattr(peers_runner, "has_bf16", lambda: False)
+    assert list(runner.run(small_cases(model, TRANSFORMERS, "bf16-prefill-512"))) == []
+    assert "not measured" in capsys.readouterr().err
+
+
+def test_openvinos_sparse_prefill_is_a_series_of_its_own_with_its_kl(runner, model):
+    (result,) = runner.run(small_cases(model, OPENVINO, "sparse-8000", 1900, 1))
+    assert result.entries[OPENVINO_SPARSE].kl > 0 and result.entries[OURS].kl > 0
+    kinds = {(one.metric.params["engine"], one.metric.params["attn_type"]) for one in measurements(result)}
+    assert kinds == {(OURS, "sparse"), (OPENVINO, "dense"), (OPENVINO, "xattention")}
+
+
+def test_the_busy_process_runs_only_beside_its_own_samples(runner, model, monkeypatch):
+    others, decode_s = [], TimedEngine.decode_s
+    before = set(psutil.Process().children())
+
+    def watched(engine, num_steps):
+        others.append(len(set(psutil.Process().children()) - before))
+        return decode_s(engine, num_steps)
+
+    monkeypatch.setattr(TimedEngine, "decode_s", watched)
+    monkeypatch.setattr(peers_runner, "DECODE_ROUNDS", 2)
+    (result,) = runner.run(small_cases(model, TRANSFORMERS, "decode-busy"))
+    assert others[-4:] == [1, 0, 0, 1]
+    assert [one.metric.params.get("busy_processes") for one in measurements(result)] == [1, None]
 
 
 def test_a_peer_that_computes_something_else_is_never_timed(runner, model, monkeypatch):
@@ -115,11 +161,11 @@ def test_prefill_and_decode_each_get_their_best_settings():
 @pytest.mark.parametrize(
     ("measured", "expected"),
     [
-        (("prefill-512", 1.0, 2.0, 1.1), "2.00×, 1.10× | 1.2× the faster peer: MISSED"),
-        (("prefill-512", 1.0, 1.25, 3.0), "1.25×, 3.00× | 1.2× the faster peer: met"),
-        (("prefill-512", 1.0, 2.0), "2.00×, – | 1.2× the faster peer: not run"),
-        (("batch-16", 0.1, 0.4, 0.09), "3× transformers: met; 1× llama.cpp: MISSED"),
-        (("memory-8000", 5e8, 1e9), "0.50×, – | 0.6× transformers: met"),
+        (("prefill-512", 1.0, 2.0, 1.1, 0.9), "2.00×, 1.10×, 0.90× | 0.95× the fastest peer: MISSED, at 0.90×"),
+        (("prefill-512", 1.0, 1.25, 3.0, 1.5), "1.25×, 3.00×, 1.50× | 0.95× the fastest peer: met, at 1.25×"),
+        (("prefill-512", 1.0, 2.0, 3.0), "2.00×, 3.00×, – | 0.95× the fastest peer: not run"),
+        (("bf16-prefill-512", 0.1, 0.4, 0.2, 0.09), "1.3× transformers: met, at 4.00×; 1× openvino: MISSED"),
+        (("memory-8000", 5e8, 1e9), "0.50×, –, – | 0.6× transformers: met"),
         (("memory-8000", 7e8, 1e9), "0.6× transformers: MISSED"),
     ],
 )

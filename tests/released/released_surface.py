@@ -70,6 +70,8 @@ def command_line(group=None, prefix=""):
         }
     if "peers" in verbs and verbs["peers"]["--threads"]["default"] == min(2, os.cpu_count()):
         verbs["peers"]["--threads"]["default"] = "2, or all cores if fewer"
+    if "peers" in verbs:  # OpenVINO joins only where it is installed
+        verbs["peers"]["--against"]["default"] = verbs["peers"]["--against"]["default"].removesuffix(",openvino")
     return verbs
 
 
