@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from longwatch.kernels.cpu.launch import helper
-from longwatch.kernels.cpu.pointwise import cache_fields, cache_kind, token_stride
-from longwatch.kernels.cpu.scan import Shape, address_of_loop, widen_run
-from longwatch.kernels.cpu.simd import LANES, address_of, call, int64s
+from longwatch.kernels.cpu.pointwise import cache_fields, token_stride
+from longwatch.kernels.cpu.simd import LANES, address_of, call, floats, int64s, prefetch
+from longwatch.kernels.cpu.softmax import SPAN
 from longwatch.kernels.cpu.storage import item_bytes
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
@@ -27,7 +27,6 @@ class AttentionJob(NamedTuple):
     key_stop: int
     window: int
     width: int  # of a gathered vector: the head size, padded with zeros to whole lanes
-    widen_run: int
     keys: int
     values: int
     key_scales: int
@@ -58,8 +57,9 @@ class AttentionJob(NamedTuple):
     score_band: int = 0
     mask_band: int = 0
     weigh_band: int = 0
-    pair_columns: int = 0  # 0 in float32 arithmetic
-    pair_rows: int = 0
+    copy_keys: int = 0
+    copy_values: int = 0
+    pair_rows: int = 0  # 0 in float32 arithmetic
 
 
 def attention_job(q: Tensor, kv: PagedKV, layout: Layout, scale: float, tiles: Tensor, **rest: int) -> AttentionJob:
@@ -76,7 +76,6 @@ def attention_job(q: Tensor, kv: PagedKV, layout: Layout, scale: float, tiles: T
         layout.keys.stop,
         min(layout.window or NO_WINDOW, NO_WINDOW),
         -(-head_dim // LANES) * LANES,
-        address_of_loop(widen_run, Shape(cache_kind(kv), head_dim)),
         *cache_fields(kv),
         **rest,
     )
@@ -103,26 +102,32 @@ def find_run(job: AttentionJob, table: int, head: int, start: int, stop: int) ->
 
 
 @helper
-def gather(
-    job: AttentionJob,
-    out: Any,
-    stored: int,
-    scales: int,
-    table: int,
-    head: int,
-    start: int,
-    count: int,
-    later: int,
-    end: int,
-) -> None:
-    """Widen the vectors at `count` positions from `start` into out [count, width]. No other slot is read.
+def gather(job: AttentionJob, scratch: Any, place: int, table: int, head: int, start: int, count: int) -> None:
+    """Copy `count` keys from position `start` to scratch, from its row `place` on. No other slot is read.
 
-    Those from position `later` to `end` are asked for, so that they arrive while these are multiplied.
+    Keys become words of the product. Values, if the job wants them, become floats in the SPAN rows after the keys'.
     """
     row_bytes, stop = job.head_dim * item_bytes(job.kind), start + count
+    key_words = job.width // 2 if job.pair_rows else job.width
     while start < stop:
         slot, length = find_run(job, table, head, start, stop)
-        ahead, _ = find_run(job, table, head, min(later, end - 1), end)
-        run = (stored + slot * row_bytes, scales + 4 * slot, length)
-        call(job.widen_run, (address_of(out), *run, stored + ahead * row_bytes, scales + 4 * ahead))
-        out, start, later = out + length * job.width, start + length, later + length
+        keys, values = address_of(scratch + place * key_words), address_of(scratch + (SPAN + place) * job.width)
+        call(job.copy_keys, (keys, job.keys + slot * row_bytes, job.key_scales + 4 * slot, length))
+        if job.copy_values:
+            call(job.copy_values, (values, job.values + slot * row_bytes, job.value_scales + 4 * slot, length))
+        place, start = place + length, start + length
+
+
+@helper
+def fetch(job: AttentionJob, table: int, head: int, start: int, stop: int) -> None:
+    """Ask for what `gather` will read at these positions, so that it arrives during other work."""
+    row_bytes = job.head_dim * item_bytes(job.kind)
+    while start < stop:
+        slot, length = find_run(job, table, head, start, stop)
+        for stored, scales in ((job.keys, job.key_scales), (job.values, job.value_scales)):
+            if stored == job.keys or job.copy_values:
+                for offset in range(slot * row_bytes, (slot + length) * row_bytes, 4 * LANES):
+                    prefetch(floats(stored + offset))
+                if scales:
+                    prefetch(floats(scales) + slot)
+        start += length

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from longwatch.kernels.cpu.gather import LOWEST, AttentionJob, attention_job, first_key, gather, read_tile
+from longwatch.kernels.cpu.gather import LOWEST, AttentionJob, attention_job, fetch, first_key, gather, read_tile
 from longwatch.kernels.cpu.jit import Kernel
 from longwatch.kernels.cpu.launch import helper
-from longwatch.kernels.cpu.product import BLOCK, Arithmetic, arithmetic_for
-from longwatch.kernels.cpu.scan import address_of_loop
+from longwatch.kernels.cpu.product import Arithmetic, arithmetic_for
+from longwatch.kernels.cpu.scan import NUM_SUMS, Shape, address_of_loop, copy_run
 from longwatch.kernels.cpu.simd import (
     LANES,
     address_of,
@@ -34,7 +34,6 @@ from longwatch.kernels.cpu.softmax import (
     SPAN,
     Band,
     mask_band,
-    pair_columns,
     pair_rows,
     score_band,
     weigh_band,
@@ -45,8 +44,7 @@ from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex, Sparsity
 
 _ROWS_AHEAD = 8  # a tile's rows of q and of the output lie too far apart for the hardware to fetch them
-_NUM_SUMS = BLOCK.rows * BLOCK.panels
-_MAX_BAND = max(_NUM_SUMS // 6, 1)  # a power of two, so that bands fill the usual tiles
+_MAX_BAND = max(NUM_SUMS // 6, 1)  # a power of two, so that bands fill the usual tiles
 
 
 def attend_tiles(
@@ -97,10 +95,13 @@ def _fit_band(num_lanes: int) -> int:
 
 def _launch(kernel: Kernel, job: AttentionJob, kv: PagedKV, tiles: Tiles, num_queries: int) -> None:
     arithmetic, group = arithmetic_for(kv.model_dtype), job.num_heads // job.num_kv_heads
-    band = Band(arithmetic, job.head_dim, min(_NUM_SUMS // job.band, 12), job.band)
+    band = Band(arithmetic, job.head_dim, min(NUM_SUMS // job.band, 12), job.band)
     loops = {loop.__name__: address_of_loop(loop, band) for loop in (score_band, mask_band, weigh_band)}
+    loops["copy_keys"] = address_of_loop(copy_run, Shape(job.kind, job.head_dim, arithmetic=arithmetic))
+    if kernel is _attend:
+        loops["copy_values"] = address_of_loop(copy_run, Shape(job.kind, job.head_dim))
     if arithmetic != Arithmetic.FLOAT32:
-        loops |= {loop.__name__: address_of_loop(loop, arithmetic) for loop in (pair_columns, pair_rows)}
+        loops["pair_rows"] = address_of_loop(pair_rows, arithmetic)
     team_panels = math.ceil(job.num_members * num_queries / (LANES * job.band)) * job.band
     job = job._replace(num_tiles=tiles.count, team_size=team_panels * band.panel_bytes // 4, **loops)
     num_scratch = _panels_start.py_func(job) + group // job.num_members * job.team_size
@@ -126,6 +127,7 @@ def _attend(job: AttentionJob, item: int, scratch: Any) -> None:
 
     span, stop = job.key_block if job.key_block else SPAN, min(position + length, job.key_stop)
     first, entry = first_key(job, position), number * job.num_heads + kv_head * group
+    share = span * job.band * LANES // num_lanes + 1
     # Spans lie at fixed positions, wherever the tile's window begins.
     start = _next_span(job, entry, num_teams, first - (first - job.key_start) % span)
     while max(start, first) < stop:
@@ -133,11 +135,16 @@ def _attend(job: AttentionJob, item: int, scratch: Any) -> None:
         later = _next_span(job, entry, num_teams, start + span)
         for i in range(0, skipped * job.width, LANES):  # masked, but 0 times a stale NaN would be NaN
             store(scratch + (SPAN * job.width + i), splat(0))
-        _gather_both(job, scratch + skipped * job.width, table, kv_head, start + skipped, count - skipped, later, stop)
-        _pair_both(job, scratch, count)
+        gather(job, scratch, skipped, table, kv_head, start + skipped, count - skipped)
+        _pair_values(job, scratch, count)
+        fetched, fetch_stop = later, min(later + span, stop)
         for team in range(num_teams):
             if _next_span(job, entry + team, np.int64(1), start) == start:
-                _update_panels(job, panels + team * job.team_size, scratch, num_lanes, count, position - start)
+                for lane in range(0, num_lanes, job.band * LANES):
+                    # A share before each band: asking for all at once would wait for memory.
+                    fetch(job, table, kv_head, fetched, min(fetched + share, fetch_stop))
+                    fetched += share
+                    _update_band(job, panels + team * job.team_size, scratch, lane, num_lanes, count, position - start)
         start = later
 
     for team in range(num_teams):
@@ -165,17 +172,8 @@ def _next_span(job: AttentionJob, first_entry: int, num_entries: int, start: int
 
 
 @helper
-def _gather_both(
-    job: AttentionJob, out: Any, table: int, kv_head: int, start: int, count: int, later: int, end: int
-) -> None:
-    gather(job, out, job.keys, job.key_scales, table, kv_head, start, count, later, end)
-    gather(job, out + SPAN * job.width, job.values, job.value_scales, table, kv_head, start, count, later, end)
-
-
-@helper
-def _pair_both(job: AttentionJob, scratch: Any, count: int) -> None:
+def _pair_values(job: AttentionJob, scratch: Any, count: int) -> None:
     if job.pair_rows:
-        call(job.pair_columns, (address_of(scratch), count * job.width))
         call(job.pair_rows, (address_of(scratch + SPAN * job.width), count, job.width))
 
 
@@ -187,12 +185,12 @@ def _attend_columns(
     count = np.int64(0)  # not literals, so that each helper has one signature, and compiles once
     for i in range(num_columns):
         if job.key_start <= columns[i] < job.key_stop:
-            column = np.int64(columns[i])
-            _gather_both(job, scratch + count * job.width, table, kv_head, column, np.int64(1), column, column + 1)
+            gather(job, scratch, count, table, kv_head, np.int64(columns[i]), np.int64(1))
             count += 1
         if count == SPAN or (count and i == num_columns - 1):
-            _pair_both(job, scratch, count)
-            _update_panels(job, panels, scratch, num_lanes, count, count)  # columns lie before the tile
+            _pair_values(job, scratch, count)
+            for lane in range(0, num_lanes, job.band * LANES):
+                _update_band(job, panels, scratch, lane, num_lanes, count, count)  # columns lie before the tile
             count = np.int64(0)
 
 
@@ -220,20 +218,20 @@ def _start_panels(job: AttentionJob, panels: Any, first_head: int, row: int, num
 
 
 @helper
-def _update_panels(job: AttentionJob, panels: Any, scratch: Any, num_lanes: int, count: int, lead: int) -> None:
-    """Attend to the gathered keys and values. The tile's first query is at key number `lead`."""
-    keys, band_lanes = address_of(scratch), job.band * LANES
+def _update_band(
+    job: AttentionJob, panels: Any, scratch: Any, lane: int, num_lanes: int, count: int, lead: int
+) -> None:
+    """Attend to the gathered keys with the band that starts at `lane`. The tile starts at key number `lead`."""
+    keys, state = address_of(scratch), address_of(panels + lane * (2 * job.width + 3))
     values, scores = keys + 4 * SPAN * job.width, keys + 8 * SPAN * job.width
-    for lane in range(0, num_lanes, band_lanes):
-        state = address_of(panels + lane * (2 * job.width + 3))
-        first = lead + lane // job.num_members
-        last = lead + (min(lane + band_lanes, num_lanes) - 1) // job.num_members
-        seen = min(count, last + 1)
-        if seen > max(first - job.window + 1, 0):
-            call(job.score_band, (state, scores, keys, seen))
-            if seen > first + 1 or last >= job.window:
-                call(job.mask_band, (state, scores, seen, lead, job.window))
-            call(job.weigh_band, (state, scores, seen, values))
+    first = lead + lane // job.num_members
+    last = lead + (min(lane + job.band * LANES, num_lanes) - 1) // job.num_members
+    seen = min(count, last + 1)
+    if seen > max(first - job.window + 1, 0):
+        call(job.score_band, (state, scores, keys, seen))
+        if seen > first + 1 or last >= job.window:
+            call(job.mask_band, (state, scores, seen, lead, job.window))
+        call(job.weigh_band, (state, scores, seen, values))
 
 
 @helper
@@ -271,9 +269,8 @@ def _score(job: AttentionJob, item: int, scratch: Any) -> None:
     span, stop = SPAN if job.key_block == 1 else job.key_block, min(position + length, job.key_stop)
     for start in range(job.key_start, stop, span):
         count = min(span, stop - start)
-        gather(job, scratch, job.keys, job.key_scales, table, kv_head, start, count, start + span, stop)
-        if job.pair_columns:
-            call(job.pair_columns, (address_of(scratch), count * width))
+        gather(job, scratch, np.int64(0), table, kv_head, start, count)
+        fetch(job, table, kv_head, start + span, min(start + 2 * span, stop))
         for band in range(0, num_lanes, job.band * LANES):
             state = address_of(panels + band * (2 * width + 3))
             call(job.score_band, (state, address_of(logits), address_of(scratch), count))

@@ -10,13 +10,14 @@ scales, and their count. A *bundle* is up to BUNDLE query heads that share a KV 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
 
 from longwatch.kernels.cpu.compiled_cache import address_of_function
-from longwatch.kernels.cpu.product import BLOCK, define_function
+from longwatch.kernels.cpu.product import BLOCK, Arithmetic, define_function, emit_round
 from longwatch.kernels.cpu.simd import (
     FLOATS,
     LANES,
@@ -35,6 +36,7 @@ from longwatch.kernels.cpu.storage import E4M3, E4M3_SHORTFALL, E5M2, ITEM_BYTES
 BUNDLE = 4
 MAX_RUN = 16  # keeps the look ahead short where blocks are long
 RUNS_AHEAD = 4  # a list of runs goes on for so many past its end
+NUM_SUMS = BLOCK.rows * BLOCK.panels  # vectors that stay in registers beside the operands
 _BYTES_AHEAD = 4096
 _KEYS = LANES // BUNDLE  # whose scores fill a vector
 _FLOAT = ir.FloatType()
@@ -45,7 +47,7 @@ class Shape(NamedTuple):
     kind: int
     head_dim: int
     num_members: int = 1  # of a bundle
-    num_sums: int = BLOCK.rows * BLOCK.panels  # vectors that stay in registers beside the operands
+    arithmetic: Arithmetic = Arithmetic.FLOAT32  # of a copy
 
     @property
     def row_bytes(self) -> int:
@@ -61,20 +63,20 @@ class Shape(NamedTuple):
         return self.kind in (E4M3, E5M2)
 
 
-def widen_run(
-    builder: Any, shape: Shape, out: Any, vectors: Any, scales: Any, count: Any, ahead: Any, scales_ahead: Any
-) -> None:
-    """out[key] = the key's vector in float32. `ahead` is the address of the run that will be wanted next."""
-    if shape.has_scales:
-        emit_prefetch(builder, emit_address(builder, scales_ahead))
+def copy_run(builder: Any, shape: Shape, out: Any, vectors: Any, scales: Any, count: Any) -> None:
+    """out[key] = the key's vector as words of the shape's arithmetic. It may spoil half a line after them."""
     with cgutils.for_range(builder, count) as key:
-        _fetch(builder, ahead, key.index, shape.row_bytes)
-        scale = emit_splat(builder, _FLOAT(1))
+        lines = [vector for _, vector in _read(builder, shape, vectors, key.index, shape.columns)]
         if shape.has_scales:
             scale = _read_scales(builder, shape, scales, key.index, 1)
-        for column, vector in _read(builder, shape, vectors, key.index, shape.columns):
-            target = emit_address(builder, out, (key.index, 4 * shape.columns.stop), (column, 4))
-            emit_store(builder, target, builder.fmul(vector, scale))
+            lines = [builder.fmul(line, scale) for line in lines]
+        row_bytes = 4 * shape.columns.stop
+        if shape.arithmetic != Arithmetic.FLOAT32:
+            pairs = zip_longest(lines[::2], lines[1::2], fillvalue=constant(FLOATS, 0.0))
+            lines = [emit_round(builder, shape.arithmetic, *pair, interleave=False) for pair in pairs]
+            row_bytes //= 2
+        for number, line in enumerate(lines):
+            emit_store(builder, emit_address(builder, out, (key.index, row_bytes), (number, _LINE_BYTES)), line)
 
 
 def score_runs(builder: Any, shape: Shape, runs: Any, num_runs: Any, scores: Any, queries: Any) -> None:
@@ -101,7 +103,7 @@ def score_runs(builder: Any, shape: Shape, runs: Any, num_runs: Any, scores: Any
 
 def weigh_runs(builder: Any, shape: Shape, runs: Any, num_runs: Any, weights: Any, sums: Any) -> None:
     """sums[member] += weights[key, member] * value, in order of the keys. The weights are spoilt."""
-    at_once = 1 << (shape.num_sums // shape.num_members).bit_length() - 1
+    at_once = 1 << (NUM_SUMS // shape.num_members).bit_length() - 1
     with _each_run(builder, shape, runs, num_runs, weights) as run:
         for first, count in _in_fours(builder, run.count) if shape.has_scales else ():
             place = emit_address(builder, run.scores, (first, 4 * BUNDLE))

@@ -113,14 +113,6 @@ def weigh_band(builder: Any, band: Band, state: Any, scores: Any, count: Any, va
         emit_product(builder, band.arithmetic, operands, block=Block(band.rows, band.num_panels))
 
 
-def pair_columns(builder: Any, arithmetic: Arithmetic, start: Any, num_floats: Any) -> None:
-    """Round floats to bf16 words where they lie. It reads up to one line past them."""
-    with cgutils.for_range(builder, _num_pairs(builder, builder.udiv(num_floats, WORD(LANES)))) as pair:
-        a, b = (emit_load(builder, emit_address(builder, start, (pair.index, 2 * _LINE), (i, _LINE))) for i in (0, 1))
-        words = emit_round(builder, arithmetic, a, b, interleave=False)
-        emit_store(builder, emit_address(builder, start, (pair.index, _LINE)), words)
-
-
 def pair_rows(builder: Any, arithmetic: Arithmetic, start: Any, num_rows: Any, width: Any) -> None:
     """Round rows 2i and 2i + 1 of floats to row i of bf16 words. An odd last row is paired with zeros."""
     row_bytes = builder.mul(width, WORD(4))

@@ -45,7 +45,7 @@ def test_the_loops_use_vector_multiply_adds_and_call_no_library(processor):
     triple, cpu, multiply_add = PROCESSORS[processor]
     module = ir.Module()
     for kind in STORED_AS:
-        scan.define_loop(module, f"widen_{kind}", scan.widen_run, scan.Shape(kind, 24))
+        scan.define_loop(module, f"copy_{kind}", scan.copy_run, scan.Shape(kind, 24))
     for loop in (scan.score_runs, scan.weigh_runs):
         scan.define_loop(module, loop.__name__, loop, scan.Shape(E4M3, 24, 3))
     for loop in (softmax.score_band, softmax.mask_band, softmax.weigh_band):
