@@ -31,7 +31,7 @@ from longwatch.engine.outputs import EngineStats, RequestOutput
 from longwatch.engine.params import SamplingParams
 from longwatch.engine.patterns.sparsity import ATTN_TYPES, choose_sparsity
 from longwatch.engine.phases import PhaseClock
-from longwatch.engine.source import resolve_model
+from longwatch.engine.source import read_sampling_defaults, resolve_model
 from longwatch.engine.text.prompts import Conversation, Prompt, chat_prompt, read_prompt
 from longwatch.engine.text.tokenizer import Tokenizer
 from longwatch.kernels.fp8 import FORMATS
@@ -71,6 +71,7 @@ class LLM:
         offload_window: int = 8192,
         capacity_policy: str = "max_utilization",
         tensor_parallel_size: int = 1,
+        generation_config: str | os.PathLike[str] = "auto",
         seed: int | None = None,
         time_phases: bool = False,
         verbose: bool = True,
@@ -83,7 +84,7 @@ class LLM:
         window = check_int("offload_window", offload_window) if check_flag("kv_cache_cpu", kv_cache_cpu) else None
         check_choice("attn_type", attn_type, ATTN_TYPES)
         check_flag("extend_context", extend_context)
-        policy = Policy(
+        self.scheduler_config = policy = Policy(
             block_size=check_int("block_size", block_size),
             budget=budget,
             max_num_seqs=check_int("max_num_seqs", max_num_seqs),
@@ -104,6 +105,7 @@ class LLM:
             max_num_batched_tokens=budget,
             tensor_parallel_size=settings.check_num_ranks(tensor_parallel_size, source.config, chosen_device),
         )
+        self.sampling_defaults = read_sampling_defaults(source, generation_config)
         self._tokenizer = source.load_tokenizer()
         tokenizer_eos = None if self._tokenizer is None else self._tokenizer.eos_token_id
         self._eos_token_ids = source.eos_token_ids | (set() if tokenizer_eos is None else {tokenizer_eos})
@@ -177,7 +179,7 @@ class LLM:
             raise EngineError(f"The request id {request_id!r} is in use: choose another, or abort that request.")
         if not isinstance(params, SamplingParams | None):
             raise EngineError(f"Settings must be a SamplingParams, not {type(params).__name__}.")
-        params, vocab_size = params or SamplingParams(), self.config.model.vocab_size
+        params, vocab_size = params or self.get_default_sampling_params(), self.config.model.vocab_size
         params = replace(params, seed=self._seeds.getrandbits(63) if params.seed is None else params.seed)
         if max(params.logprobs or 0, params.prompt_logprobs or 0) > vocab_size:
             raise EngineError(f"logprobs and prompt_logprobs can be at most the vocabulary's size, {vocab_size:,}.")
@@ -253,6 +255,10 @@ class LLM:
         """The most tokens, with the answer, that the pool has room for. An answer's last token needs none."""
         sparse = self.config.sparsity.positions(num_prompt_tokens) if self.config.sparsity else range(0)
         return self._scheduler.capacity(sparse.step if self._scheduler.policy.chunked else num_prompt_tokens) + 1
+
+    def get_default_sampling_params(self) -> SamplingParams:
+        """What a request without params gets."""
+        return SamplingParams(**self.sampling_defaults)
 
     def get_tokenizer(self) -> Tokenizer:
         if self._tokenizer is None:

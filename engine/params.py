@@ -1,10 +1,23 @@
 """A request's settings."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from longwatch.engine.checks import check_flag, check_int, check_number, check_optional_int
 from longwatch.engine.errors import EngineError
+
+logger = logging.getLogger(__name__)
+# What vLLM reads from a model's generation_config.json, with the values that ask for nothing.
+_MODEL_DEFAULTS = {
+    "temperature": 1,
+    "top_p": 1,
+    "top_k": 0,
+    "max_new_tokens": None,
+    "min_p": 0,
+    "repetition_penalty": 1,
+}
 
 
 @dataclass(kw_only=True)
@@ -42,3 +55,21 @@ class SamplingParams:
         if not isinstance(self.stop_token_ids, list | tuple | set | range | None):
             raise EngineError(f"stop_token_ids must be a list of token ids, not {self.stop_token_ids!r}.")
         self.stop_token_ids = [check_int("Each of stop_token_ids", token, 0) for token in self.stop_token_ids or ()]
+
+
+def usable_defaults(generation_config: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that `SamplingParams` takes, by its names. The log says which are used and which are not."""
+    defaults = {}
+    for key, neutral in _MODEL_DEFAULTS.items():
+        if (value := generation_config.get(key)) not in (None, neutral):
+            try:
+                SamplingParams(**(field := {key.replace("_new", ""): value}))
+                defaults |= field
+            except (EngineError, TypeError):
+                logger.warning(
+                    "The %s of %.40r in generation_config.json is not supported, and is ignored.", key, value
+                )
+    if defaults:
+        listed = ", ".join(f"{name}={value}" for name, value in defaults.items())
+        logger.warning("The sampling defaults are the model's: %s. generation_config='vllm' ignores them.", listed)
+    return defaults

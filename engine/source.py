@@ -13,8 +13,12 @@ from longwatch.engine.models.architecture import ModelConfig, read_architecture
 from longwatch.engine.models.builtin.catalog import BUILTINS
 from longwatch.engine.models.model_source import ModelSource
 from longwatch.engine.models.quantization import choose_quantization, read_quantization
+from longwatch.engine.params import usable_defaults
+from longwatch.engine.text.tokenizer import has_tokenizer
 
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
+_GENERATION = "generation_config.json"
+_SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
 _QUANTIZATION_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
 
 
@@ -37,22 +41,36 @@ def resolve_model(
     if os.path.exists(path) or name.startswith((".", "/", "~")):
         raise EngineError(f"The model {name!r} is not a folder: name the folder that holds config.json.")
     with suppress(EngineError):
-        return _read_folder(name, _snapshot(name, None), quantization, dummy)
+        source = _read_folder(name, folder := _snapshot(name, None), quantization, dummy)
+        if not (has_tokenizer(folder) and (folder / "tokenizer_config.json").exists()):
+            with suppress(EngineError):  # token ids still work offline
+                source = _read_folder(name, _snapshot(name, _SMALL_FILES, folder.name), quantization, dummy)
+        return source
     # The small files come first, so that an unsupported model is refused before its weights are fetched.
-    folder = _snapshot(name, ["*.json", "*.jinja", "merges.txt", "tokenizer.model"])
+    folder = _snapshot(name, _SMALL_FILES)
     _read_config(folder, quantization)
     if not dummy:
         folder = _snapshot(name, [file.name for file in _weight_files(folder)])
     return _read_folder(name, folder, quantization, dummy)
 
 
-def _snapshot(name: str, files: list[str] | None) -> Path:
+def read_sampling_defaults(source: ModelSource, choice: str | os.PathLike[str]) -> dict[str, Any]:
+    """Fields of `SamplingParams` from generation_config.json. `choice` is "auto", "vllm" for none, or its folder."""
+    if choice in ("auto", "vllm"):
+        file = source.folder / _GENERATION if choice == "auto" and source.folder else None
+        return usable_defaults(_read_json(file)) if file and file.exists() else {}
+    if not isinstance(choice, str | os.PathLike) or not (file := Path(choice).expanduser() / _GENERATION).is_file():
+        raise EngineError(f'generation_config must be "auto", "vllm" or a folder with {_GENERATION}, not {choice!r}.')
+    return usable_defaults(_read_json(file))
+
+
+def _snapshot(name: str, files: list[str] | None, revision: str | None = None) -> Path:
     """Download these files of a hub model; with None, only look in the local cache."""
     from huggingface_hub import errors, snapshot_download, try_to_load_from_cache
 
     try:
         if files is not None:
-            return Path(snapshot_download(name, allow_patterns=files, ignore_patterns=["*/*"]))
+            return Path(snapshot_download(name, revision=revision, allow_patterns=files, ignore_patterns=["*/*"]))
         config = try_to_load_from_cache(name, "config.json")
     except errors.GatedRepoError:
         raise EngineError(
@@ -90,7 +108,7 @@ def _read_folder(name: str, folder: Path, quantization: str | None, dummy: bool)
             raise EngineError(
                 f"The model {name!r} lacks {file.name}: weights must be complete and in safetensors format."
             )
-    generation = folder / "generation_config.json"
+    generation = folder / _GENERATION
     eos_token_ids: set[int] = set()
     for settings in (fields, _read_json(generation) if generation.exists() else {}):
         eos = settings.get("eos_token_id")

@@ -20,7 +20,7 @@ def stream_answer(
 
     from longwatch.engine.llm import LLM  # and torch, once nothing is left to refuse
 
-    llm = LLM(source.name, verbose=False, **arguments)
+    llm = LLM(source.name, generation_config="vllm", verbose=False, **arguments)
     tokenizer = llm.get_tokenizer()
     use_template = not raw and getattr(tokenizer, "chat_template", True)
     prompt = chat_prompt([{"role": "user", "content": text}], tokenizer, True) if use_template else text

@@ -4,6 +4,8 @@ import asyncio
 import hmac
 import os
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
 from hashlib import sha256
 from typing import Any
 
@@ -12,24 +14,29 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 
 from longwatch.server.errors import ApiError
+from longwatch.server.limits import BodyBudget
 from longwatch.server.parsing import check_model, parse_request
 from longwatch.server.responses import CLIENT_LEFT, CompletionResponse, ErrorResponse, JsonResponse
 from longwatch.server.settings import ServerSettings
 from longwatch.server.supervisor import Supervisor
 
 _ROUTES = "POST /v1/completions, POST /v1/chat/completions, GET /v1/models, GET /health and GET /metrics"
+_BODY_TIMEOUTS = 10  # for a whole body, so that one that trickles in does not hold its memory for ever
 
 
 def build_app(settings: ServerSettings, supervisor: Supervisor) -> FastAPI:
     app, started_at = FastAPI(openapi_url=None, redirect_slashes=False), int(time.time())
+    bodies = BodyBudget(settings)
 
     async def complete(request: Request, is_chat: bool) -> Response:
         arrived_at = time.monotonic()
         _check_key(request, settings)
         _check_not_a_form(request)
         supervisor.check_room(1)  # an overloaded server should not spend its time on parsing
-        completion = parse_request(await _read_body(request, settings), is_chat, settings)
-        return CompletionResponse(completion, supervisor, arrived_at)
+        with ExitStack() as held:
+            count = held.enter_context(bodies.share())
+            completion = parse_request(await _read_body(request, settings, count), is_chat, settings)
+            return CompletionResponse(completion, supervisor, arrived_at, held.pop_all())
 
     def model_card() -> dict[str, Any]:
         card = {"id": settings.model_name, "object": "model", "created": started_at, "owned_by": "longwatch"}
@@ -66,6 +73,8 @@ def build_app(settings: ServerSettings, supervisor: Supervisor) -> FastAPI:
         return Response(page, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def send_error(request: Request, error: Exception) -> Response:
+        if isinstance(error, ApiError):
+            error.__traceback__ = None  # its frames hold the body, for as long as the response lingers
         if isinstance(error, HTTPException):
             error = ApiError(error.status_code, f"{error.detail}. This server answers {_ROUTES}.")
         if not isinstance(error, ApiError):
@@ -95,22 +104,25 @@ def _check_not_a_form(request: Request) -> None:
         raise ApiError(415, "A request from a web page must have the Content-Type application/json.")
 
 
-async def _read_body(request: Request, settings: ServerSettings) -> bytearray:
+async def _read_body(request: Request, settings: ServerSettings, count: Callable[[int], None]) -> bytearray:
     body, limit = bytearray(), settings.max_body_bytes
     declared = int(request.headers.get("content-length", 0))
+    deadline = time.monotonic() + _BODY_TIMEOUTS * settings.client_timeout_s
     while max(declared, len(body)) <= limit:
         if hasattr(request.state, "body_read"):
             return body
         try:
-            async with asyncio.timeout(settings.client_timeout_s):
+            async with asyncio.timeout(min(settings.client_timeout_s, deadline - time.monotonic())):
                 message = await request.receive()
         except TimeoutError:
-            raise ApiError(408, f"The body stopped arriving for {settings.client_timeout_s:g} s.") from None
+            waits = f"{settings.client_timeout_s:g} s, or took {_BODY_TIMEOUTS} times as long in all"
+            raise ApiError(408, f"The body stopped arriving for {waits}.") from None
         if message["type"] == "http.disconnect":
             raise ApiError(CLIENT_LEFT, "The client left.")
-        body += message.get("body", b"")
         if not message.get("more_body"):
             request.state.body_read = True
+        count(len(piece := message.get("body", b"")))
+        body += piece
     complaint = (
         f"The body is larger than the limit of {limit} bytes: send less, or raise the server's --max-body-bytes."
     )

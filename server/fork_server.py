@@ -44,7 +44,7 @@ def _preload(settings: EngineSettings) -> Callable[[socket.socket], None]:
     from numba.core.registry import cpu_target
 
     from longwatch.engine.source import resolve_model
-    from longwatch.server.worker import work
+    from longwatch.server.worker.loop import work
 
     cpu_target.target_context.refresh()
     with suppress(EngineError):  # the worker will report it

@@ -54,7 +54,7 @@ class InputProcessor:
             self._check_length(request, length, "about ")
 
     def _check_length(self, request: CompletionRequest, length: int, hedge: str = "") -> None:
-        max_tokens = None if request.shorten_to_fit else request.params.max_tokens
+        max_tokens = request.params.max_tokens if "max_tokens" in request.given else None
         if length + (max_tokens or 1) <= self.context_length:
             return
         cause = " (all that its KV pool holds)" if self.context_length < self.max_model_len else ""

@@ -7,6 +7,7 @@ from msgspec import Struct
 from longwatch.engine.outputs import Logprob
 from longwatch.engine.params import SamplingParams
 from longwatch.server.errors import ApiError
+from longwatch.server.limits import MAX_PLACES
 
 HEADER_BYTES = 8
 HEARTBEAT_S = 0.5  # an idle worker reports this often
@@ -32,7 +33,8 @@ class CompletionRequest(Struct, frozen=True):
     add_generation_prompt: bool
     n: int
     params: SamplingParams
-    shorten_to_fit: bool  # the client did not choose `max_tokens`
+    given: frozenset[str]  # the names of the params that the client chose; the model's defaults replace the others
+    most_tokens: int  # that a choice may have, for the memory that the answer takes
     body_bytes: int
     # How the response is written.
     model_name: str
@@ -43,6 +45,11 @@ class CompletionRequest(Struct, frozen=True):
     @property
     def num_choices(self) -> int:
         return len(self.prompts) * self.n
+
+    @property
+    def num_places(self) -> int:
+        """In the queue."""
+        return min(self.num_choices, MAX_PLACES)
 
     @property
     def prompt_field(self) -> str:

@@ -1,5 +1,6 @@
 """Reads the body of a completion or chat request. What the engine cannot honour is refused, never ignored."""
 
+import sys
 from codecs import BOM_UTF8
 from typing import Annotated, Any
 from uuid import uuid4
@@ -10,6 +11,7 @@ from msgspec import Meta
 from longwatch.engine.errors import EngineError
 from longwatch.engine.params import SamplingParams
 from longwatch.server.errors import ApiError
+from longwatch.server.limits import MAX_ANSWER_BYTES, token_bytes
 from longwatch.server.messages import CompletionRequest, StreamOptions
 from longwatch.server.settings import ServerSettings
 
@@ -109,7 +111,8 @@ def parse_request(body: bytes | bytearray, is_chat: bool, settings: ServerSettin
         add_generation_prompt=add_generation_prompt,
         n=n,
         params=params,
-        shorten_to_fit=max_tokens is None,
+        given=frozenset([*sampling, *(["max_tokens"] if max_tokens else [])]),
+        most_tokens=sys.maxsize if stream else _most_tokens(len(prompts) * n, max_tokens, params.logprobs),
         body_bytes=len(body),
         model_name=settings.model_name,
         stream=stream,
@@ -122,6 +125,18 @@ def check_model(name: str, settings: ServerSettings) -> None:
     if name != settings.model_name:
         message = f"The model {name[:200]!r} is not served here: ask for {settings.model_name!r}."
         raise ApiError(404, message, "model", "model_not_found")
+
+
+def _most_tokens(num_choices: int, max_tokens: int | None, num_alternatives: int | None) -> int:
+    """An answer that is not streamed is held whole."""
+    most = max(MAX_ANSWER_BYTES // (num_choices * token_bytes(num_alternatives)), 1)
+    if (max_tokens or 0) > most:
+        message = (
+            f"The answers could take more than the limit of {MAX_ANSWER_BYTES >> 20} MiB, which allows {most} tokens "
+            "for each: lower max_tokens, n or the number of log-probabilities, or set stream to true."
+        )
+        raise ApiError(400, message, "max_tokens", "answer_too_large")
+    return most
 
 
 def _convert(value: Any, kind: Any, name: str) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from time import monotonic
 
 from longwatch.server.errors import ApiError
+from longwatch.server.limits import token_bytes
 from longwatch.server.messages import CompletionRequest, TokenOutput
 
 
@@ -22,6 +23,7 @@ class RequestState:
         self.prompt_lengths: list[int] = []  # known once the engine has accepted the request
         self.progress = [Progress() for _ in range(request.num_choices)]
         self.num_unfinished = request.num_choices
+        self.answer_bytes = 0
         self._news: asyncio.Queue[TokenOutput | ApiError | None] = asyncio.Queue()
 
     @property
@@ -32,12 +34,15 @@ class RequestState:
         self.prompt_lengths = prompt_lengths
         self._news.put_nowait(None)
 
-    def add(self, token: TokenOutput) -> None:
+    def add(self, token: TokenOutput) -> int:
+        """Returns about the bytes that the answer has grown by."""
         progress = self.progress[token.choice]
         progress.num_tokens += 1
         progress.last_token_at = monotonic()
         self.num_unfinished -= token.finish_reason is not None
         self._news.put_nowait(token)
+        self.answer_bytes += (num_bytes := token_bytes(self.request.params.logprobs))
+        return num_bytes
 
     def fail(self, error: ApiError) -> None:
         self.num_unfinished = 0

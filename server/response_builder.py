@@ -18,7 +18,6 @@ class ResponseBuilder:
         self._request, self._created = request, int(time.time())
         self._num_prompt_tokens, self._num_tokens = sum(prompt_lengths), 0
         self._num_cached_tokens = [0] * len(prompt_lengths)
-        self._text_offsets = [0] * request.num_choices
         self._started: set[int] = set()
         self._kept: dict[int, Json] = {}
         self._num_unfinished = request.num_choices
@@ -73,15 +72,15 @@ class ResponseBuilder:
         if self._request.is_chat:
             return {"content": [chosen | {"top_logprobs": ranked[: self._request.params.logprobs]}]}
         best: dict[str, float] = {}
-        for entry in ranked:  # tokens that are parts of characters all read alike, and the likeliest stands for them
+        for (
+            entry
+        ) in ranked:  # tokens that leave a character unfinished all read alike, and the likeliest stands for them
             best.setdefault(entry["token"], entry["logprob"])
-        offset = self._text_offsets[token.choice]
-        self._text_offsets[token.choice] += len(chosen["token"])
         return {
             "tokens": [chosen["token"]],
             "token_logprobs": [chosen["logprob"]],
             "top_logprobs": [best],
-            "text_offset": [offset],
+            "text_offset": [token.logprobs[token.token_id].text_offset],
         }
 
     def _envelope(self, choices: list[Json]) -> Json:

@@ -1,7 +1,7 @@
 """Sends a request's answer or an error, and notices when the client leaves."""
 
 import asyncio
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import msgspec
@@ -49,16 +49,17 @@ class ErrorResponse(JsonResponse):
 
 
 class CompletionResponse(Response):
-    """Holds a place in the queue until the answer has been sent. An error before the first byte is raised."""
+    """Holds a place in the queue and `held` until the answer is sent. An error before the first byte is raised."""
 
-    def __init__(self, request: CompletionRequest, supervisor: Supervisor, arrived_at: float) -> None:
+    def __init__(self, request: CompletionRequest, supervisor: Supervisor, arrived_at: float, held: ExitStack) -> None:
         super().__init__()
-        self._request, self._supervisor, self._arrived_at = request, supervisor, arrived_at
+        self._request, self._supervisor, self._arrived_at, self._held = request, supervisor, arrived_at, held
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        state = self._supervisor.submit(self._request, self._arrived_at)
-        watcher = asyncio.create_task(self._cancel_on_disconnect(state, receive))
-        try:
+        with self._held as held:
+            state = self._supervisor.submit(self._request, self._arrived_at)
+            held.callback(self._supervisor.release, state)
+            held.callback(asyncio.create_task(self._cancel_on_disconnect(state, receive)).cancel)
             await state.next()
             builder = ResponseBuilder(self._request, state.prompt_lengths)
             if self._request.stream:
@@ -67,9 +68,6 @@ class CompletionResponse(Response):
             while not builder.is_complete and (token := await state.next()):
                 builder.keep(token)
             await JsonResponse(builder.whole())(scope, receive, send)
-        finally:
-            watcher.cancel()
-            self._supervisor.release(state)
 
     async def _cancel_on_disconnect(self, state: RequestState, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":

@@ -9,6 +9,7 @@ from typing import Any
 from longwatch.engine.errors import EngineError
 from longwatch.server.errors import ApiError
 from longwatch.server.launcher import Launcher
+from longwatch.server.limits import MAX_ANSWERS_BYTES
 from longwatch.server.messages import (
     HEADER_BYTES,
     Abort,
@@ -39,26 +40,26 @@ class Supervisor:
         self.context_length: int | None = None  # None until the first worker is ready
         self._writer: asyncio.StreamWriter | None = None  # to a worker that is ready
         self._states: dict[str, RequestState] = {}
-        self._num_held = 0
+        self._num_held = self._answer_bytes = 0
         self._outage: ApiError | None = None  # the answer to new requests while no worker is on its way
 
     @property
     def num_unfinished(self) -> int:
         return sum(state.num_unfinished for state in self._states.values())
 
-    def check_room(self, num_choices: int) -> None:
+    def check_room(self, num_places: int) -> None:
         limit = self._settings.max_queue
         if self._outage:
             raise ApiError(*self._outage.args)
-        if self._num_held + num_choices > limit:
+        if self._num_held + num_places > limit:
             message = f"The queue is full: it holds {self._num_held} of at most {limit} answers. Try again shortly."
             raise ApiError(429, message, code="queue_full")
 
     def submit(self, request: CompletionRequest, arrived_at: float) -> RequestState:
         """A request that arrives while a worker starts waits for it. Every request must be released."""
-        self.check_room(request.num_choices)
+        self.check_room(request.num_places)
         self._states[request.id] = state = RequestState(request, arrived_at)
-        self._num_held += request.num_choices
+        self._num_held += request.num_places
         self._send(request)
         return state
 
@@ -70,7 +71,8 @@ class Supervisor:
     def release(self, state: RequestState) -> None:
         self.cancel(state, ApiError(500, "The answer was abandoned."))
         del self._states[state.request.id]
-        self._num_held -= state.request.num_choices
+        self._num_held -= state.request.num_places
+        self._answer_bytes -= state.answer_bytes
 
     def close(self) -> None:
         self._outage = ApiError(503, "The server shut down before this request finished.", code="shutting_down")
@@ -158,7 +160,13 @@ class Supervisor:
                 self.cancel(state, ApiError(408, message, code="slow_client"))
             else:
                 self.metrics.observe_token(state, event)
-                state.add(event)
+                self._answer_bytes += state.add(event)
+        if self._answer_bytes > MAX_ANSWERS_BYTES:  # once the largest has ended, its release makes the room
+            message = (
+                f"The answers in progress fill the limit of {MAX_ANSWERS_BYTES >> 20} MiB, and this is the largest."
+            )
+            largest = max(self._states.values(), key=lambda state: state.answer_bytes)
+            self.cancel(largest, ApiError(429, f"{message} Ask for less, or try again later.", code="answer_too_large"))
 
     def _fail(self, state: RequestState, error: ApiError, finished_reason: str | None) -> None:
         if state.num_unfinished:

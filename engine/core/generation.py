@@ -23,13 +23,16 @@ class Generation:
         tokenizer: Tokenizer | None,
         eos_token_ids: frozenset[int],
     ) -> None:
-        self.request, self._prompt, self._params, self._tokenizer = request, prompt, params, tokenizer
+        self.request, self._prompt, self._params = request, prompt, params
         self._prompt_token_ids = request.token_ids.tolist()
         self._stop_token_ids = frozenset(params.stop_token_ids or ())
         self._eos_token_ids = frozenset() if params.ignore_eos else eos_token_ids
-        self._text = None
+        self._text = self._prompt_text = None
         if tokenizer is not None:
             self._text = Detokenizer(tokenizer, request.token_ids, params.stop or (), params.skip_special_tokens)
+            if params.prompt_logprobs is not None:
+                self._prompt_text = Detokenizer(tokenizer, [], (), skip_special=False)
+                self._prompt_text.add(request.token_ids[0])
         self._token_ids: list[int] = []
         self._logprobs: list[dict[int, Logprob]] | None = None if params.logprobs is None else []
         self._prompt_logprobs: list[dict[int, Logprob] | None] | None = None
@@ -78,7 +81,10 @@ class Generation:
         elif spec.known_token is None:
             self._append(sample)
         elif self._prompt_logprobs is not None:
-            self._prompt_logprobs.append(self._describe(sample))
+            is_last = spec.position == self.request.num_prompt_tokens - 1
+            self._prompt_logprobs.append(_describe(sample, self._prompt_text, is_last))
+            if self._prompt_text:
+                self._prompt_text.add(sample.token_id)
             self.request.max_hit = spec.position
 
     def fail(self, reason: str) -> None:
@@ -112,15 +118,16 @@ class Generation:
             self._first_token_s, request.max_hit = perf_counter() - self._added_at, None
         request.token_ids.append(token)
         self._token_ids.append(token)
+        is_last = len(request.token_ids) == request.max_length
         if self._logprobs is not None:
-            self._logprobs.append(self._describe(sample))
+            self._logprobs.append(_describe(sample, self._text, is_last))
         if token in self._eos_token_ids:
             self._finish("stop")
         elif token in self._stop_token_ids:
             self._finish("stop", token)
         elif self._text and (stop := self._text.add(token)):
             self._finish("stop", stop)
-        elif len(request.token_ids) == request.max_length:
+        elif is_last:
             self._finish("length")
 
     def _finish(self, reason: str, stop_reason: str | int | None = None) -> None:
@@ -129,11 +136,13 @@ class Generation:
         if self._text:
             self._text.finish()
 
-    def _describe(self, sample: Sample) -> dict[int, Logprob]:
-        entries = {sample.token_id: (sample.logprob, sample.rank)}
-        for rank, (token, logprob) in enumerate(sample.alternatives, 1):
-            entries.setdefault(token, (logprob, rank))
-        return {
-            token: Logprob(logprob, rank, None if self._tokenizer is None else self._tokenizer.decode([token]))
-            for token, (logprob, rank) in entries.items()
-        }
+
+def _describe(sample: Sample, text: Detokenizer | None, is_last: bool) -> dict[int, Logprob]:
+    """Before `text` takes the token."""
+    entries = {sample.token_id: (sample.logprob, sample.rank)}
+    for rank, (token, logprob) in enumerate(sample.alternatives, 1):
+        entries.setdefault(token, (logprob, rank))
+    return {
+        token: Logprob(*entry, text.preview(token, is_last), text.offset) if text else Logprob(*entry, None)
+        for token, entry in entries.items()
+    }

@@ -1,7 +1,9 @@
 """Plans the KV pool from the memory that is really free."""
 
 import os
+import resource
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -51,7 +53,7 @@ def format_bytes(count: float) -> str:
 
 
 def free_host_bytes(root: Path = Path("/")) -> int:
-    """The least of what the system and each enclosing cgroup (version 1 or 2) will still give."""
+    """The least of what the system, each enclosing cgroup (version 1 or 2) and `ulimit` will still give."""
     try:
         free = _read_fields(root / "proc/meminfo")["MemAvailable:"] * 1024
         groups = (root / "proc/self/cgroup").read_text().splitlines()
@@ -73,6 +75,15 @@ def free_host_bytes(root: Path = Path("/")) -> int:
             with suppress(OSError, ValueError):  # no such group in this namespace, or a limit of "max"
                 used = int((folder / usage).read_text()) - _read_fields(folder / "memory.stat").get(cache, 0)
                 free = min(free, int((folder / limit).read_text()) - used)
+    return min(max(free, 0), free_address_bytes())
+
+
+def free_address_bytes() -> int:
+    """What `ulimit -v` and `ulimit -d` leave. They count pages that are never touched, too."""
+    free = sys.maxsize
+    for kind, field in ((resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5)):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY and sys.platform == "linux":
+            free = min(free, limit - int(Path("/proc/self/statm").read_text().split()[field]) * resource.getpagesize())
     return max(free, 0)
 
 
@@ -224,12 +235,12 @@ def _plan_host_tier(config: EngineConfig, num_host_blocks: int | None, longest_b
     if config.device.type == "cuda" and wanted * config.block_bytes <= HOST_SHARE * free_host_bytes():
         return wanted, False
     with spill_folder() as folder:
-        free = shutil.disk_usage(folder).free
+        free = min(shutil.disk_usage(folder).free, int(HOST_SHARE * free_address_bytes()))  # the file is mapped
     if num_host_blocks is None:
         wanted = max(min(wanted, int(HOST_SHARE * free) // config.block_bytes), 1)
     if wanted * config.block_bytes > free:
         raise EngineError(
-            f"The host tier needs {format_bytes(wanted * config.block_bytes)}, but {folder} has "
-            f"{format_bytes(free)} free: lower num_host_blocks or set LONGWATCH_SPILL_DIR."
+            f"The host tier needs {format_bytes(wanted * config.block_bytes)}, but {folder} and `ulimit -v` leave "
+            f"{format_bytes(free)}: lower num_host_blocks or set LONGWATCH_SPILL_DIR."
         )
     return wanted, True

@@ -41,7 +41,10 @@ class Weights:
         self.vocab, self.hidden, self.inner = map(shard.split, (*shape, self._config.intermediate_size))
         self.q, self.kv = shard.split_heads(self._config, self._config.head_dim)
         self._heads, _ = shard.split_heads(self._config)
-        self.embedding = self.head = self._pack(self.vocab.take(checkpoint.take("model.embed_tokens.weight", *shape)))
+        name = "model.embed_tokens.weight"
+        if self._config.tied_embeddings and name not in checkpoint and "lm_head.weight" in checkpoint:
+            name = "lm_head.weight"  # a file may keep either of two tied tensors
+        self.embedding = self.head = self._pack(self.vocab.take(checkpoint.take(name, *shape)))
         if checkpoint.has_matrix("lm_head") or not self._config.tied_embeddings:
             head = self._pack(self.vocab.take(checkpoint.matrix("lm_head", *shape)))
             self.head = self.embedding if torch.equal(head.data, self.embedding.data) else head

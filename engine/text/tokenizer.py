@@ -22,8 +22,12 @@ class Tokenizer(Protocol):
     ) -> Any: ...
 
 
+def has_tokenizer(folder: Path) -> bool:
+    return any((folder / file).exists() for file in ("tokenizer.json", "tokenizer.model", "vocab.json"))
+
+
 def read_tokenizer(folder: Path, model_name: str) -> Tokenizer | None:
-    if not any((folder / file).exists() for file in ("tokenizer.json", "tokenizer.model", "vocab.json")):
+    if not has_tokenizer(folder):
         return None
     from transformers import AutoTokenizer
 

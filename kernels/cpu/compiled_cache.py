@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import pickle
 import shutil
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -50,7 +52,7 @@ def address_of_function(name: str, define: Callable[[Any], None]) -> int:
     Even a small one is worth keeping on disk: compiling anything makes 40 MiB of LLVM resident.
     """
     codegen, folder = cpu_target.target_context.codegen(), cache_folder()
-    file = caching.IndexDataCacheFile(str(folder), name, folder.name)
+    file = _CheckedFile(str(folder), name, folder.name)
     with suppress(Exception):  # absent or damaged
         return int(codegen.unserialize_library(file.load(codegen.magic_tuple())).get_pointer_to_function(name))
     library = codegen.create_library(name)
@@ -66,6 +68,16 @@ def address_of_function(name: str, define: Callable[[Any], None]) -> int:
         except Exception:
             file.flush()
     return address
+
+
+class _CheckedFile(caching.IndexDataCacheFile):
+    """Damaged machine code would crash the process, so it is kept compressed, which brings a checksum."""
+
+    def _save_data(self, name: str, data: Any) -> None:
+        super()._save_data(name, zlib.compress(self._dump(data), level=1))
+
+    def _load_data(self, name: str) -> Any:
+        return pickle.loads(zlib.decompress(super()._load_data(name)))
 
 
 class _Locator(caching._CacheLocator):
@@ -91,6 +103,10 @@ class DiskCache(caching.FunctionCache):
     """The cache only saves time, so a damaged or read-only one must not stop a run."""
 
     _impl_class = _CacheImpl
+
+    def __init__(self, py_func: Callable[..., Any]) -> None:
+        super().__init__(py_func)
+        self._cache_file = _CheckedFile(self.cache_path, self._impl.filename_base, cache_folder().name)
 
     def _index_key(self, sig: Any, codegen: Any) -> Any:
         # Numba would add a pickle of the closure, which differs between processes. The folder covers the source.

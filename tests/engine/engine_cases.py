@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from longwatch import LLM, SamplingParams
 
@@ -54,6 +54,30 @@ def write_checkpoint(folder, vocab_size=96, num_layers=2, **overrides):
     save_file(tensors, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(config | overrides))
     return folder
+
+
+PIECES = ["▁", "▁red", "red", "▁fox", "fox", "▁a", "a", "\N{REPLACEMENT CHARACTER}"]
+TURN = "<|turn|>"
+
+
+def write_piece_model(folder):
+    """A random Llama with a tokenizer like Llama 2's. It writes only pieces and special tokens, never single bytes."""
+    from transformers import LlamaTokenizer
+
+    names = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *PIECES]
+    tokenizer = LlamaTokenizer(vocab={name: number for number, name in enumerate(names)}, merges=[])
+    tokenizer.add_special_tokens({"additional_special_tokens": [TURN]})
+    tokenizer.chat_template = "{% for m in messages %}" + TURN + "{{ m.content }}{% endfor %}" + TURN
+    tokenizer.save_pretrained(write_checkpoint(folder, len(tokenizer)))
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    # The first feature is always large, and the output layer reads it as a bias against the tokens before the pieces.
+    tensors["model.embed_tokens.weight"][:, 0] = 8
+    for layer in range(2):
+        for name in ("self_attn.o_proj", "mlp.down_proj"):
+            tensors[f"model.layers.{layer}.{name}.weight"][0] = 0
+    tensors["lm_head.weight"][:, 0] = torch.where(torch.arange(len(tokenizer)) < 259, -20.0, 0.0)
+    save_file(tensors, folder / "model.safetensors")
+    return tokenizer
 
 
 def engine(model, **settings):

@@ -19,6 +19,10 @@ import torch
 from longwatch.kernels import cpu
 print(round(cpu.gated_silu(torch.tensor([[1.0, 1.0]])).item(), 3), cpu.pointwise._silu._compiled.cache_hits)
 """
+TINY_KERNEL = """
+from longwatch.kernels.cpu import pointwise
+print(pointwise._silu._compiled.cache_hits)
+"""
 
 
 def copy_kernels(checkout):
@@ -71,6 +75,18 @@ def test_an_edit_to_any_file_in_kernels_gives_another_folder_and_no_other_edit_d
         folders.append(folder())
     (kernels / "fp8.py").rename(kernels / "fp9.py")
     assert len({*folders, folder()}) == len(folders) + 1 > 30
+
+
+def test_a_kernel_with_a_zeroed_sector_is_compiled_again(tmp_path):
+    def run():
+        variables = os.environ | {"LONGWATCH_CACHE": str(tmp_path)}
+        return subprocess.run([sys.executable, "-c", TINY_KERNEL], env=variables, capture_output=True, text=True).stdout
+
+    assert run() == "0\n"
+    (file,) = tmp_path.rglob("*.nbc")
+    whole = file.read_bytes()
+    file.write_bytes(whole[:512] + bytes(512) + whole[1024:])
+    assert run() == "0\n"
 
 
 def test_a_plain_llvm_function_is_compiled_once_and_again_if_its_file_is_damaged(tmp_path, monkeypatch):

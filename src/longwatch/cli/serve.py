@@ -82,6 +82,9 @@ def serve(
     capacity_policy: Annotated[
         str, _flag("capacity-policy", "NAME", "max_utilization or guaranteed_no_evict.")
     ] = "max_utilization",
+    generation_config: Annotated[
+        str, _flag("generation-config", "SOURCE", "Of sampling defaults: auto (the model's), vllm (none) or a folder.")
+    ] = "auto",
     seed: Annotated[int | None, _flag("seed", "N", "Seeds the requests that bring no seed.")] = None,
 ) -> None:
     """Serve a model through OpenAI's completion and chat API, with /health and Prometheus /metrics."""

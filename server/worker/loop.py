@@ -1,10 +1,11 @@
-"""The process that holds the engine: it takes requests, steps, and reports."""
+"""The worker's loop: it takes requests, steps, and reports."""
 
 import os
 import socket
 import sys
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from time import perf_counter
 
 import torch
 
@@ -14,7 +15,6 @@ from longwatch.engine.outputs import RequestOutput
 from longwatch.engine.params import SamplingParams
 from longwatch.server.errors import ApiError
 from longwatch.server.input_processor import InputProcessor, Prompts
-from longwatch.server.input_queue import InputQueue
 from longwatch.server.messages import (
     HEARTBEAT_S,
     Accepted,
@@ -27,8 +27,11 @@ from longwatch.server.messages import (
     frame,
 )
 from longwatch.server.settings import EngineSettings
+from longwatch.server.worker.admission import Admission, Choice
+from longwatch.server.worker.input_queue import InputQueue
 
 _WARM_UP_TOKENS = 40
+_USUAL_ANSWER_TOKENS = 1024
 
 
 def work(channel: socket.socket, settings: EngineSettings) -> None:
@@ -47,6 +50,18 @@ def work(channel: socket.socket, settings: EngineSettings) -> None:
         worker.run(channel)
 
 
+@dataclass(frozen=True)
+class _Job:
+    """A request until its last choice ends. The engine knows a choice as "request id/index"."""
+
+    request: CompletionRequest
+    prompts: Prompts
+    params: SamplingParams
+    arrived_at: float
+    num_sent: dict[int, int]  # by unfinished choice, the characters sent so far
+    waits_s: dict[int, float]  # by started choice, its time before the engine got it
+
+
 class Worker:
     def __init__(self, llm: LLM) -> None:
         self._llm, tokenizer = llm, None
@@ -57,8 +72,8 @@ class Worker:
         self._processor = InputProcessor(
             tokenizer, llm.config.model.vocab_size, llm.config.max_model_len, self._context_length
         )
-        # By request and unfinished choice, the characters sent so far. The engine knows a choice as "request id/index".
-        self._num_sent: dict[str, dict[int, int]] = {}
+        self._admission = Admission(llm.scheduler_config.max_num_seqs, llm.scheduler_config.budget, pool_length)
+        self._jobs: dict[str, _Job] = {}
         self._num_preemptions = 0
 
     def warm_up(self) -> None:
@@ -74,49 +89,64 @@ class Worker:
         inputs = InputQueue(channel, self._processor.encode)
         channel.sendall(frame(Ready(os.getpid(), self._context_length, self._llm.stats().rank_pids)))
         while True:
-            aborted, requests = inputs.take(0 if self._num_sent else HEARTBEAT_S)
+            aborted, requests = inputs.take(0 if self._jobs else HEARTBEAT_S)
             for request_id in aborted:
                 self._abort(request_id)
-            if requests:  # answered before the step, which may be long
-                channel.sendall(self._step_output([self._admit(request, prompts) for request, prompts in requests]))
+            news = [self._queue(request, prompts) for request, prompts in requests]
+            if answers := list(filter(None, news + [self._start(choice) for choice in self._admission.take()])):
+                channel.sendall(self._step_output(answers))  # before the step, which may be long
             events = [self._describe(output) for output in self._llm.step()]
             channel.sendall(self._step_output([event for event in events if event]))
 
-    def _admit(self, request: CompletionRequest, prompts: Prompts | ApiError) -> Accepted | Failed:
+    def _queue(self, request: CompletionRequest, prompts: Prompts | ApiError) -> Failed | None:
         if isinstance(prompts, ApiError):
             return Failed(request.id, prompts)
-        self._num_sent[request.id] = dict.fromkeys(range(request.num_choices), 0)
+        defaults = {name: value for name, value in self._llm.sampling_defaults.items() if name not in request.given}
+        params, indexes = replace(request.params, **defaults), range(request.num_choices)
+        self._jobs[request.id] = _Job(request, prompts, params, perf_counter(), dict.fromkeys(indexes, 0), {})
+        choices = []
+        for index in indexes:
+            length = len(prompts[number := index // request.n])
+            most = min(params.max_tokens or request.most_tokens, request.most_tokens, self._context_length - length)
+            expected = most if params.max_tokens else min(most, _USUAL_ANSWER_TOKENS)
+            shared = number if self._llm.scheduler_config.prefix_caching else index
+            choices.append(Choice(request.id, index, shared, length, most, expected))
+        self._admission.add(choices)
+        return None
+
+    def _start(self, choice: Choice) -> Accepted | Failed | None:
+        """A request is accepted with its first choice, since the engine may still refuse its settings."""
+        job = self._jobs[request_id := choice.request_id]
+        number, offset = divmod(choice.index, job.request.n)
+        seed = None if job.params.seed is None else job.params.seed + offset
+        job.waits_s[choice.index] = perf_counter() - job.arrived_at
         try:
-            for index in range(request.num_choices):
-                token_ids, seed = prompts[index // request.n], request.params.seed
-                room = self._context_length - len(token_ids)
-                params = replace(
-                    request.params,
-                    max_tokens=min(request.params.max_tokens or room, room),
-                    seed=None if seed is None else seed + index % request.n,
-                )
-                self._llm.add_request(f"{request.id}/{index}", {"prompt_token_ids": token_ids}, params)
+            params = replace(job.params, max_tokens=choice.max_tokens, seed=seed)
+            self._llm.add_request(f"{request_id}/{choice.index}", {"prompt_token_ids": job.prompts[number]}, params)
         except EngineError as error:
-            self._abort(request.id)
-            return Failed(request.id, ApiError(400, str(error)))
-        return Accepted(request.id, [len(token_ids) for token_ids in prompts])
+            self._abort(request_id)
+            return Failed(request_id, ApiError(400, str(error)))
+        return None if choice.index else Accepted(request_id, [len(token_ids) for token_ids in job.prompts])
 
     def _abort(self, request_id: str) -> None:
-        self._llm.abort_request(f"{request_id}/{index}" for index in self._num_sent.pop(request_id, ()))
+        if job := self._jobs.pop(request_id, None):
+            self._llm.abort_request(f"{request_id}/{index}" for index in job.num_sent)
+            self._admission.abort(request_id)
 
     def _describe(self, output: RequestOutput) -> TokenOutput | Failed | None:
         request_id, _, number = output.request_id.rpartition("/")
         index, answer = int(number), output.outputs[0]
-        if (num_sent := self._num_sent.get(request_id)) is None:  # another of its choices has just failed
+        if (job := self._jobs.get(request_id)) is None:  # another of its choices has just failed
             return None
         if answer.finish_reason == "error":
             self._abort(request_id)
             return Failed(request_id, ApiError(500, f"The engine failed. {answer.error}", code="engine_error"))
-        text = answer.text[num_sent.pop(index) :]
+        self._admission.note_token(request_id, index, output.finished)
+        text = answer.text[job.num_sent.pop(index) :]
         if not output.finished:
-            num_sent[index] = len(answer.text)
-        elif not num_sent:
-            del self._num_sent[request_id]
+            job.num_sent[index] = len(answer.text)
+        elif not job.num_sent:
+            del self._jobs[request_id]
         return TokenOutput(
             request_id,
             index,
@@ -126,7 +156,7 @@ class Worker:
             answer.finish_reason,
             answer.stop_reason,
             output.num_cached_tokens,
-            output.metrics.queue_s or 0.0,
+            job.waits_s[index] + (output.metrics.queue_s or 0.0),
         )
 
     def _step_output(self, events: list[Accepted | Failed | TokenOutput]) -> bytes:
