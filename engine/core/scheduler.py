@@ -2,7 +2,7 @@
 
 There are no phases: a request has a count of computed tokens, and a step spends one budget on closing the gaps,
 oldest request first. Only the newest running request is ever preempted, and the queue is never jumped, so the
-oldest request always advances and nothing starves.
+oldest request always advances and nothing starves. A long prompt shares its steps with much shorter requests.
 
 A request has a block table for each group of layers, and all tables draw on one pool. A full group's table holds
 blocks for all of the request's tokens. A windowed group's holds them only from the window to the next chunk's end.
@@ -13,10 +13,12 @@ from array import array
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 from longwatch.engine.core.block_pool import BlockPool
 from longwatch.engine.core.request import Request
+
+MUCH_SHORTER = 4
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ class Scheduler:
             if stop > len(request.block_tables[0]) * block_size and not self._grow(request):
                 break
             if stop - start > 1:
-                stop = min(stop, start + budget) if self.policy.chunked else stop
+                if self.policy.chunked and stop - start > budget:
+                    stop = start + budget - self._spare(len(starts), stop - start, budget // 2)
                 stop = request.round_down(min(stop, len(request.block_tables[0]) * block_size))
                 # A budget too small for the next sparse tile is raised to it.
                 stop = stop if stop > start else start + request.sparse.step
@@ -93,6 +96,16 @@ class Scheduler:
             starts.append(start)
             budget -= stop - start
         return Step(running[: len(starts)], starts, self.pool.take_moves())
+
+    def _spare(self, place: int, remainder: int, most: int) -> int:
+        """The tokens that a long prompt leaves to the much shorter requests right behind it."""
+        spared, num_seats = 0, self.policy.max_num_seqs - len(self.running)
+        for request in chain(islice(self.running, place + 1, None), islice(self.waiting, num_seats)):
+            need = len(request.token_ids) - request.num_computed
+            if spared >= most or need * MUCH_SHORTER > remainder:
+                break
+            spared += need
+        return min(spared, most)
 
     def _admit(self, budget: int) -> bool:
         """Start the first waiting request, if there are blocks for all the tokens it has."""

@@ -110,7 +110,7 @@ class Trial:
             assert_blocks_conserved(llm)
         stats = llm.stats()
         assert not self.live and stats.num_free_blocks == stats.num_blocks
-        assert self.kind[1] == "dense" or stats.attention_density < 0.9
+        assert self.kind[1] == "dense" or stats.attention_density < (0.95 if llm.config.model.window else 0.9)
         self.tally.update(preemptions=stats.num_preemptions, cached_tokens=stats.num_cached_tokens)
         self.tally["engines that offloaded"] += stats.peak_used_blocks > stats.num_blocks
 
@@ -183,11 +183,12 @@ def test_only_a_flip_at_a_midpoint_counts_as_a_near_tie():
             assert_only_near_ties_flipped(torch.tensor(stored), exact, "fp8")
 
 
-def test_every_finished_request_equals_the_same_request_alone(small, caplog, request):
+@pytest.mark.parametrize("model", ["small", "windowed"])
+def test_every_finished_request_equals_the_same_request_alone(model, caplog, request):
     caplog.set_level(logging.CRITICAL, "longwatch")
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(1)  # these steps are too small to share
-    references, tally = References(small), Counter()
+    references, tally = References(request.getfixturevalue(model)), Counter()
     for seed in range(NUM_REQUESTS // REQUESTS_PER_ENGINE):
         Trial(seed, references, tally).run()
     print(dict(tally))

@@ -41,6 +41,16 @@ def test_a_flood_into_a_small_pool_changes_no_answer(small, policy, budget, cach
         assert (stats.num_preemptions > 0) == (policy == "max_utilization")
 
 
+def test_a_short_prompt_passes_a_long_one_and_neither_answer_changes(small):
+    llm, prompts = engine(small, max_num_batched_tokens=16), {"long": prompt(400), "short": prompt(20, 1)}
+    for name, tokens in prompts.items():
+        llm.add_request(name, tokens, greedy())
+    outputs = drain(llm)
+    assert list(outputs) == ["short", "long"]
+    assert [answer(outputs[name]) for name in prompts] == alone(small, list(prompts.values()))
+    assert llm.stats().num_steps == -(-(400 + 20 + 5) // 16) + 5  # no step's budget was left unused
+
+
 def test_raising_the_batch_limit_breaks_nothing(small):
     prompts, results = [prompt(32, seed) for seed in range(64)], []
     for limit in (64, 128, 10**9):

@@ -122,7 +122,8 @@ def test_log_probabilities_are_the_engines(client, llm):
     result = client.completions.create(prompt="Odds", max_tokens=5, logprobs=3, **GREEDY).choices[0].logprobs
     chosen = [entries[token] for entries, token in zip(expected.logprobs, expected.token_ids, strict=True)]
     assert result.token_logprobs == pytest.approx([entry.logprob for entry in chosen], abs=1e-4)
-    assert (result.tokens, result.text_offset) == ([entry.decoded_token for entry in chosen], [0, 1, 2, 3, 4])
+    assert result.tokens == [entry.decoded_token for entry in chosen] and "".join(result.tokens) == expected.text
+    assert result.text_offset == [len("".join(result.tokens[:count])) for count in range(5)]
     assert [max(best.values()) for best in result.top_logprobs] == result.token_logprobs
 
     expected = llm.chat(MESSAGES, SamplingParams(temperature=2, seed=1, max_tokens=5, logprobs=2))[0].outputs[0]
