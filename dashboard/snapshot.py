@@ -120,4 +120,5 @@ class SnapshotCache:
 
 
 def _version(store: Store) -> str:
-    return f"{sum(store.revisions.values())} {len(store.run_machines)} {len(store.triage())} {store.tip}"
+    [(num_proofs,)] = store.database.query("SELECT COUNT(*) FROM proofs")
+    return f"{sum(store.revisions.values())} {len(store.run_machines)} {len(store.triage())} {num_proofs} {store.tip}"

@@ -6,9 +6,12 @@ from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
 from hashlib import sha256
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from longwatch.results.encoding import to_json
+
+if TYPE_CHECKING:
+    from longwatch.results.hotspots import Hotspots
 
 Params = Mapping[str, Any]
 
@@ -198,7 +201,7 @@ class Observation(NamedTuple):
 
     @property
     def is_disturbed(self) -> bool:
-        return cpu_wait_of(self.details) > DISTURBING_CPU_WAIT
+        return is_disturbed(self.details)
 
 
 class Point(NamedTuple):
@@ -213,6 +216,11 @@ class Point(NamedTuple):
     num_executions: int = 1
     reason: str = ""
     is_disturbed: bool = False
+
+    @property
+    def quiet_value(self) -> float | None:
+        """What may blame or clear a commit."""
+        return None if self.is_disturbed else self.value
 
 
 @dataclass(frozen=True)
@@ -247,10 +255,52 @@ class Triage:
     sizes: tuple[Seen, ...] | None = None
 
 
+class ProofVerdict(StrEnum):
+    CONFIRMED = "confirmed"
+    REFUTED = "refuted"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proof:
+    """What measuring two commits side by side showed of one series: a change or, with `is_failure`, a new failure."""
+
+    series_id: int
+    base: str
+    head: str
+    verdict: ProofVerdict
+    base_value: float | None
+    head_value: float | None
+    ratio: float | None
+    threshold: float  # The smallest change that counted, as a fraction.
+    created_at: datetime
+    interval: tuple[float, float] | None = None
+    note: str = ""
+    is_failure: bool = False
+    is_narrowed: bool = True  # False while the commits between are still to be bisected.
+    hotspots: "Hotspots | None" = None
+
+    @property
+    def question(self) -> tuple[int, str, str, bool]:
+        return self.series_id, self.base, self.head, self.is_failure
+
+    @property
+    def confirms(self) -> bool:
+        return self.verdict is ProofVerdict.CONFIRMED
+
+    @property
+    def refutes(self) -> bool:
+        return self.verdict is ProofVerdict.REFUTED
+
+
 def cpu_wait_of(details: Params | None) -> float:
     """An imported file may hold anything under that name."""
     wait = (details or {}).get("cpu_wait")
     return wait if isinstance(wait, int | float) else 0
+
+
+def is_disturbed(details: Params | None) -> bool:
+    return cpu_wait_of(details) > DISTURBING_CPU_WAIT
 
 
 def least_disturbed(observations: Iterable[Observation]) -> list[Observation]:

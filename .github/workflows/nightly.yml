@@ -21,7 +21,7 @@ jobs:
   measure:
     if: github.event_name == 'schedule' || github.ref_name == github.event.repository.default_branch
     runs-on: ${{ vars.LONGWATCH_RUNNER || 'ubuntu-24.04' }}
-    timeout-minutes: 240
+    timeout-minutes: 290
     permissions:
       contents: read
     strategy:
@@ -35,27 +35,35 @@ jobs:
       LONGWATCH_JOBS: ${{ matrix.jobs }}
       LONGWATCH_SHARD: ${{ matrix.shard }}
     steps:
-      - uses: actions/checkout@v5
-        with:
-          fetch-depth: 0
+      - uses: actions/checkout@v7
+      # `fetch-depth: 0` would fetch every branch, and with them each old version of the history.
+      - name: Fetch this branch's commits
+        run: git fetch --quiet --no-tags --unshallow origin "$GITHUB_REF"
       - uses: ./.github/actions/install
         with:
           torch-index: ${{ vars.TORCH_INDEX }}
       - name: Keep the models between nights
-        uses: actions/cache@v4
+        uses: actions/cache@v6
         with:
           path: ~/.cache/huggingface
           key: models-${{ strategy.job-index }}-${{ hashFiles('benchmarks/profiles/*.toml') }}
       - name: Fetch the history
+        id: pull
         run: longwatch pull
       - name: Measure the new commits
         id: measure
         # Shorter than the job's, so that the cells that finished are still uploaded.
         timeout-minutes: 200
         run: longwatch run NEW --pool --time-budget 3h
+      # Here and not in `publish`, since only the hardware that raised an alert can measure it again.
+      - name: Prove or refute the alerts
+        id: confirm
+        if: ${{ !cancelled() && steps.pull.outcome == 'success' }}
+        timeout-minutes: 55
+        run: longwatch regressions --confirm --time-budget 45m || [ $? = 1 ] # the verdict is for `publish` to give
       - name: Hand over the database
         if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: shard-${{ strategy.job-index }}-${{ github.run_attempt }}
           path: longwatch.db* # a killed run's last cells are in longwatch.db-wal
@@ -71,13 +79,11 @@ jobs:
     permissions:
       contents: write # for the branch longwatch-history
     steps:
-      - uses: actions/checkout@v5
-        with:
-          fetch-depth: 0
+      - uses: actions/checkout@v7 # one commit is enough: the database knows how the others are related
       - uses: ./.github/actions/install
         with:
           torch-index: ${{ vars.TORCH_INDEX }}
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
@@ -107,7 +113,7 @@ jobs:
         run: longwatch report --output report.html
       - name: Keep the report
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: report-${{ github.run_attempt }}
           path: report.html

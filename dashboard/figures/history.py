@@ -1,7 +1,7 @@
 """A series over commits."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from longwatch.dashboard.figures import style
@@ -65,6 +65,7 @@ def history_figure(
     data = [
         *_levels(lines, positions),
         *(_line(line, positions, unit, link) for line in lines),
+        *_disturbed(lines, positions, unit, link),
         *_failures(lines, positions, 10**floor if yaxis["type"] == "log" else floor, link),
         *budget_lines(budgets, limits, unit, len(commits)),
         *_selection(lines, positions, selected),
@@ -107,9 +108,23 @@ def _line(line: Line, positions: Positions, unit: str, link: Callable[[int, Comm
         "name": style.plain(line.label, 40),
         "x": [positions[point.commit.hash] for point in points],
         "y": [point.value for point in points],
-        "hovertext": [_hover(format_value(point.value, unit), point.commit) for point in points],
+        "hovertext": [
+            _hover(format_value(point.value, unit) + ", disturbed" * point.is_disturbed, point.commit)
+            for point in points
+        ],
         "customdata": [link(line.series_id, point.commit) for point in points],
     }
+
+
+def _disturbed(
+    lines: Sequence[Line], positions: Positions, unit: str, link: Callable[[int, Commit], str]
+) -> list[dict[str, Any]]:
+    """A mark around each point that judges no commit."""
+    marked = (replace(line, points=[point for point in line.points if point.is_disturbed]) for line in lines)
+    traces = [trace for line in marked if (trace := _line(line, positions, unit, link))["x"]]
+    look = {"name": "Disturbed", "mode": "markers", "legendgroup": "disturbed"}
+    marker = {"symbol": "diamond-open", "size": 13, "color": style.NEUTRAL, "line": {"width": 1.5}}
+    return [trace | look | {"marker": marker, "showlegend": not index} for index, trace in enumerate(traces)]
 
 
 def _failures(

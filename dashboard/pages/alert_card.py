@@ -11,9 +11,11 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node
 from longwatch.dashboard.widgets.blocks import breakable, commit_link, link_button, tag
+from longwatch.dashboard.widgets.hotspots import flame_card
 from longwatch.dashboard.wording import day, metric_title, percent
 from longwatch.results.alerts.phases import first_explanation
 from longwatch.results.alerts.shifts import Alert, Shift, State
+from longwatch.results.reports.proofs import proof_facts
 from longwatch.results.reports.regressions import describe_decision
 from longwatch.results.reports.text import counted, reason_summary
 from longwatch.results.units import format_change
@@ -38,7 +40,9 @@ def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequ
     if view and (is_unfolded or len(shown) < len(distinct)):
         text = "Show fewer" if is_unfolded else f"Show {counted(len(distinct) - len(shown), 'more series')}"
         remarks.append(html.A(text, href=view.changed(unfold=None if is_unfolded else alert.commit.short)))
-    return html.Article([top, *rows, html.Footer(remarks) if remarks else None], className="card alert")
+    hotspots = alert.hotspots if alert.state.is_open else None
+    flame = flame_card(f"flame-{alert.commit.hash}", hotspots) if hotspots and hotspots.flame else None
+    return html.Article([top, *rows, html.Footer(remarks) if remarks else None, flame], className="card alert")
 
 
 def _sample(shifts: Sequence[Shift]) -> list[Shift]:
@@ -62,7 +66,7 @@ def _actions(snapshot: Snapshot, view: View, alert: Alert, shown: Sequence[Shift
         head = alert.shifts[0].drift_end or alert.commit
         href = view.link("compare", base=alert.last_good.short, head=head.short, series=alert.shifts[0].series.id)
         actions.append(link_button("Compare", href))
-    for action in ("reopen", "accept") if alert.state is not State.FIXED else ():
+    for action in ("reopen", "accept") if not alert.state.is_gone else ():
         kinds = [
             _listing(snapshot, kind, shifts) | {"shown": any(one.category == kind for one in shown)}
             for kind, shifts in alert.by_kind.items()
@@ -118,6 +122,8 @@ def _certainty(alert: Alert, shift: Shift) -> str:
     parts += shift.past
     if shift.breach:
         parts.append(shift.breach)
+    elif shift.proof and (shift.is_proven or shift.proof.refutes):
+        parts.append("measured again" if shift.is_proven else "not there when measured again")
     elif shift.caveat:
         parts.append("needs more evidence")
     elif shift.confidence is not None:
@@ -133,6 +139,7 @@ def _remarks(snapshot: Snapshot, alert: Alert, shown: Sequence[Shift]) -> list[t
     cause = first_explanation(shown, snapshot.explanations(alert))
     caveat = alert.shifts[0].caveat if alert.state is State.SUSPECTED else ""
     remarks = [
+        *proof_facts(alert),
         ("Unconfirmed", caveat),
         ("Why", cause),
         ("Packages", "; ".join(alert.package_changes)),

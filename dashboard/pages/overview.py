@@ -63,7 +63,8 @@ def status(snapshot: Snapshot, view: View | None) -> list[Node]:
 def machine_notes(snapshot: Snapshot) -> list[Node]:
     position = snapshot.store.line_position
     changes = sorted(snapshot.regressions.machine_changes, key=lambda change: -position[change.commit.hash])
-    return [notice(str(change)) for change in changes[:_MAX_MACHINE_NOTES]]
+    unjudged = [notice(with_code(note), "warning") for note in snapshot.regressions.notes[:_MAX_MACHINE_NOTES]]
+    return [*(notice(str(change)) for change in changes[:_MAX_MACHINE_NOTES]), *unjudged]
 
 
 def _warnings(health: Health, now: datetime) -> list[Node]:

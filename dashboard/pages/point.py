@@ -9,7 +9,8 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls
 from longwatch.dashboard.wording import day, minute, percent, shorten
-from longwatch.results.records import Commit, Observation, Point, Run, Series, ratio_of
+from longwatch.results.records import Commit, Observation, Point, Run, Series, cpu_wait_of, ratio_of
+from longwatch.results.reports.proofs import proof_facts
 from longwatch.results.reports.text import counted
 from longwatch.results.units import format_params, format_value
 
@@ -69,7 +70,17 @@ def _measurement(series: Series, point: Point, earlier: Point | None, observatio
             parts.append(html.P([html.B(counted(len(samples), "sample")), *shown, *rest], className="samples"))
         else:
             parts.append(html.P("Only the value was stored, without samples.", className="muted small"))
+        parts.append(_disturbance(one))
     return parts
+
+
+def _disturbance(observation: Observation) -> Node:
+    dropped = (observation.details or {}).get("dropped_samples")
+    retaken = f" {counted(dropped, 'disturbed sample')} had to be dropped." if isinstance(dropped, int) else ""
+    if not observation.is_disturbed:
+        return html.P(retaken, className="muted small") if retaken else None
+    wait = f"Disturbed: threads waited {cpu_wait_of(observation.details):.2f} s a second for a core"
+    return blocks.notice(f"{wait}, so this time neither blames nor clears the commit.{retaken}", "warning")
 
 
 def _environment(view: View, run: Run) -> Node:
@@ -93,6 +104,7 @@ def _alert(snapshot: Snapshot, series: Series, commit: Commit) -> Node:
             explanation = str(snapshot.explanations(alert).get(series.id) or "")
             pairs = [
                 ("State", blocks.tag(alert.state)),
+                *proof_facts(alert),
                 ("Why", explanation),
                 ("Packages", "; ".join(alert.package_changes)),
                 (

@@ -20,7 +20,7 @@ from longwatch.results.units import format_metric, format_params
 
 _ALERTS_A_PAGE = 6
 _FEW_ALERTS = 2
-_STATES = ("open", "accepted", "ended", "fixed")
+_STATES = ("open", "accepted", "ended", "refuted", "fixed")
 _ORDERS = {"worst": "Worst first", "newest": "Newest first"}
 _CSV_COLUMNS = (
     *("commit", "subject", "last_good", "state", "category", "benchmark", "params", "machine"),

@@ -37,7 +37,7 @@ def fit_history(series: Series, points: Sequence[Point], rule: Rule) -> "History
     exact = series.kind in EXACT_KINDS
     min_change = rule.smallest if exact or rule.is_custom else min(rule.smallest, MIN_CHANGE)
     offset = 0 if exact else rule.offset(min(_values(points), default=0))
-    values = [None if point.value is None else point.value + offset for point in points]
+    values = [None if point.quiet_value is None else point.quiet_value + offset for point in points]
     # The floor, which comes later, is then the threshold. A search at half of it places a step of that size better.
     history = analyse_history(values, min_change=min_change / 2 if offset else min_change, exact=exact, suspects=True)
     return history.lowered(offset)
@@ -57,7 +57,7 @@ def analyse(store: Store, settings: Settings, progress: Progress = iter) -> dict
     young = {}
     for one in progress(stale):
         series, points = store.series[one], store.history(one)
-        measured = [point for point in points if point.value is not None]
+        measured = [point for point in points if point.quiet_value is not None]
         steps = []
         if series.kind in EXACT_KINDS or (series.kind in NOISY_KINDS and len(measured) >= POINTS_TO_DETECT):
             steps = _detected_steps(series, points, rules[one])

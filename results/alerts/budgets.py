@@ -19,11 +19,13 @@ def with_breaches(store: Store, settings: Settings, series: Iterable[Series], sh
     merged = {(shift.series, shift.commit.hash): shift for shift in shifts}
     for one, rule in rules.items():
         # Most series are within their budget today, and their histories need no reading.
-        value = newest[one.id].value if one.id in newest else None
+        value = newest[one.id].quiet_value if one.id in newest else None
         if (value is None or rule.budget.passed(value) is not None) and (breach := _breach(store, one, rule)):
             breach = _narrowed(store, breach, rule, shifts)
             step = merged.get((one, breach.commit.hash))
-            merged[one, breach.commit.hash] = replace(breach, cause=step.cause) if step else breach
+            merged[one, breach.commit.hash] = (
+                replace(breach, cause=step.cause, proof=step.proof if step.is_proven else None) if step else breach
+            )
     return list(merged.values())
 
 
@@ -36,7 +38,7 @@ def _narrowed(store: Store, breach: Shift, rule: Rule, shifts: Sequence[Shift]) 
 
 
 def _breach(store: Store, series: Series, rule: Rule) -> Shift | None:
-    points = [(point.commit, point.value) for point in store.history(series.id) if point.value is not None]
+    points = [(one.commit, one.quiet_value) for one in store.history(series.id) if one.quiet_value is not None]
     values = [value for _, value in points]
     if not values or (limit := rule.budget.passed(values[-1])) is None:
         return None

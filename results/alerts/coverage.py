@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
-from longwatch.results.alerts.shifts import ALIKE, Shift, State, size_of
+from longwatch.results.alerts.shifts import ALIKE, Shift, size_of
 from longwatch.results.records import Seen, Triage
 from longwatch.results.settings import EXACT_KINDS
 from longwatch.results.store import Store
@@ -24,7 +24,7 @@ class Match(NamedTuple):
 
 
 def as_seen(shifts: Sequence[Shift]) -> tuple[Seen, ...]:
-    live = [shift for shift in shifts if shift.state is not State.FIXED] or shifts
+    live = [shift for shift in shifts if not shift.state.is_gone] or shifts
     return tuple(Seen(one.series.id, one.category, one.before, one.after, one.budget) for one in live)
 
 

@@ -83,9 +83,9 @@ def weigh_together(findings: Mapping[int, Findings], rules: Mapping[int, Rule]) 
 
 def _flips(step: Step, earlier: Sequence[float], later: Sequence[float]) -> str:
     """Whether the series has left the new level twice before, after about as long, or keeps leaving it now."""
-    spells = [list(run) for is_new, run in groupby(earlier, lambda value: _share(step, value) > 0.5) if is_new]
-    visits = sum(_OUTLAST * len(spell) > len(later) and _share(step, median(spell)) < 1.5 for spell in spells)
-    is_old = [_share(step, value) < 0.25 for value in later]
+    spells = [list(run) for is_new, run in groupby(earlier, lambda value: step.share(value) > 0.5) if is_new]
+    visits = sum(_OUTLAST * len(spell) > len(later) and step.share(median(spell)) < 1.5 for spell in spells)
+    is_old = [step.share(value) < 0.25 for value in later]
     keeps_leaving = not step.drift_end and sum(is_old) >= max(2, len(is_old) / 4)
     return "it flips between these two levels by itself" if visits >= 2 or keeps_leaving else ""
 
@@ -99,7 +99,7 @@ def _swings(step: Step, around: Sequence[Step]) -> str:
 
 def _lost_gain(step: Step, levels: Sequence[float], margin: float) -> int:
     """How many points a gain lasted, if it was short and the step only took the series back to its usual level."""
-    is_new = [_share(step, level) > 0.5 for level in levels]
+    is_new = [step.share(level) > 0.5 for level in levels]
     if True not in is_new:
         return 0
     length = is_new[::-1].index(True)
@@ -107,7 +107,7 @@ def _lost_gain(step: Step, levels: Sequence[float], margin: float) -> int:
     if length > min(SHORT_GAIN, len(earlier)) or sum(is_new) <= 0.75 * len(earlier):
         return 0
     usual = median(earlier[-_NEARBY:])
-    return length if _share(step, usual) >= 1 or abs(relative_change(usual, step.after)) <= margin else 0
+    return length if step.share(usual) >= 1 or abs(relative_change(usual, step.after)) <= margin else 0
 
 
 def _with_reruns(
@@ -157,8 +157,3 @@ def _distance(step: Step, rule: Rule) -> Callable[[float, float], float]:
 
 def _change(step: Step) -> float:
     return relative_change(step.before, step.after)
-
-
-def _share(step: Step, value: float) -> float:
-    """Where a value lies: 0 at the old level, and 1 at the new."""
-    return (value - step.before) / (step.after - step.before)

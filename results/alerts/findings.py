@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from longwatch.results.records import Proof
 from longwatch.results.settings import Rule
 
 POINTS_TO_CONFIRM = 3
@@ -22,6 +23,16 @@ class Step(NamedTuple):
     noise: float = 0.0  # How far the series strays by itself around the step, as a standard deviation of logarithms.
     caveat: str = ""  # Why it stays suspected, however many points show it.
     suspects: Sequence[str] = ()  # Where merged commits have narrowed it, those that can be the cause.
+    proof: Proof | None = None
+
+    @property
+    def last(self) -> str:
+        """The commit that has all of it."""
+        return self.drift_end or self.commit
+
+    def share(self, value: float) -> float:
+        """Where a value lies: 0 at the old level, and 1 at the new."""
+        return (value - self.before) / (self.after - self.before)
 
     def is_worse(self, rule: Rule) -> bool:
         return self.after != self.before and (self.after < self.before) == rule.higher_is_better
@@ -33,6 +44,7 @@ class Outage(NamedTuple):
     reason: str
     fixed_in: str | None = None
     suspects: Sequence[str] = ()
+    proof: Proof | None = None
 
 
 class Findings(NamedTuple):

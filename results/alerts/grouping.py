@@ -13,7 +13,9 @@ from longwatch.results.alerts.analysis import Progress, analyse
 from longwatch.results.alerts.budgets import with_breaches
 from longwatch.results.alerts.endings import with_endings
 from longwatch.results.alerts.findings import Findings
+from longwatch.results.alerts.health import disturbance_notes
 from longwatch.results.alerts.phases import phase_moves
+from longwatch.results.alerts.proofs import proofs_in_force, with_proofs
 from longwatch.results.alerts.shifts import ALIKE, Alert, MachineChange, Shift, State, shifts_of
 from longwatch.results.alerts.triage import apply_triage
 from longwatch.results.compare.estimate import machine_change, relative_change
@@ -42,6 +44,7 @@ class Regressions:
     num_commits: int
     num_commits_elsewhere: int  # Measured, but on branches that the history leaves out.
     line_notes: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()  # What could not be judged, and why.
 
     @property
     def exit_code(self) -> int:
@@ -54,6 +57,9 @@ def find_regressions(
     settings = settings or Settings()
     chosen = select_series(store.series, bench)
     findings = {one: found for one, found in analyse(store, settings, progress).items() if one in chosen}
+    for one, proofs in proofs_in_force(store, settings).items():
+        if one in findings:
+            findings[one] = with_proofs(store, chosen[one], findings[one], proofs, settings.rule(chosen[one]))
     shifts = [
         shift
         for one, found in findings.items()
@@ -78,6 +84,7 @@ def find_regressions(
         num_commits,
         len(store.commits) - num_commits,
         tuple(line_notes(store)),
+        tuple(disturbance_notes(store, findings)),
     )
 
 
@@ -164,8 +171,11 @@ def _with_causes(store: Store, shifts: list[Shift], suspects: _Suspects) -> list
             if cause := _cause_in_gap(store.graph, shift, suspects.of(shift), earlier[shift.series.benchmark]):
                 causes.setdefault(_cause_key(shift), cause)
         for shift in here:
-            traced.append(replace(shift, cause=causes.get(_cause_key(shift))))
-            earlier[shift.series.benchmark].append(traced[-1])
+            is_refuted = shift.state is State.REFUTED
+            traced.append(
+                shift if shift.is_proven or is_refuted else replace(shift, cause=causes.get(_cause_key(shift)))
+            )
+            earlier[shift.series.benchmark] += [] if is_refuted else traced[-1:]
     return traced
 
 
@@ -247,7 +257,7 @@ def _separate_machine_changes(store: Store, shifts: Iterable[Shift]) -> tuple[li
     excused: dict[Machine, list[tuple[Shift, float]]] = defaultdict(list)
     for shift in sorted(shifts, key=lambda shift: position[shift.commit.hash]):
         slowdown = 0.0
-        if shift.series.kind in TIMED_KINDS and shift.last_good and shift.after is not None:
+        if shift.series.kind in TIMED_KINDS and shift.last_good and shift.after is not None and not shift.proof:
             good, bad = position[shift.last_good.hash], position[(shift.drift_end or shift.commit).hash]
             good = min(good, bad - 1)  # both may have come with one merge
             stop = position[shift.fixed_in.hash] if shift.fixed_in else math.inf

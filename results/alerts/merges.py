@@ -31,7 +31,7 @@ def narrow_findings(
     A change must exceed the fraction `smallest`.
     """
     graph = store.graph
-    last = next((point for point in reversed(points) if point.value is not None), None)
+    last = next((point for point in reversed(points) if point.quiet_value is not None), None)
     if last is None or not graph.merged:
         return found
     after = -1 if found.steps or found.outages else graph.places[last.commit.hash]
@@ -45,7 +45,8 @@ def narrow_findings(
         points = points[max(min(fork, len(points) - points[::-1].index(last)) - _POINTS_FOR_NOISE, 0) :]
     if series.kind in EXACT_KINDS or series.kind in NOISY_KINDS:
         line, others = (
-            {one.commit.hash: one.value for one in some if one.value is not None} for some in (points, merged)
+            {one.commit.hash: one.quiet_value for one in some if one.quiet_value is not None}
+            for some in (points, merged)
         )
         sudden = [one for one in steps if not one.drift_end]
         parts = _narrow(graph, line, others, sudden, smallest, series.kind in EXACT_KINDS)

@@ -8,7 +8,8 @@ from enum import StrEnum
 from longwatch.results.alerts.costs import costs_today
 from longwatch.results.alerts.findings import Findings
 from longwatch.results.compare.estimate import relative_change
-from longwatch.results.records import Commit, Machine, Seen, Series, Triage, ratio_of
+from longwatch.results.hotspots import Hotspots
+from longwatch.results.records import Commit, Machine, Proof, Seen, Series, Triage, ratio_of
 from longwatch.results.settings import EXACT_KINDS, Rule, category, describe_breach
 from longwatch.results.store import Store
 from longwatch.results.units import format_ratio
@@ -23,11 +24,17 @@ class State(StrEnum):
     SUSPECTED = "suspected"
     ACCEPTED = "accepted"
     ENDED = "ended"
+    REFUTED = "refuted"
     FIXED = "fixed"
 
     @property
     def is_open(self) -> bool:
         return self in (State.CONFIRMED, State.SUSPECTED)
+
+    @property
+    def is_gone(self) -> bool:
+        """There is nothing to decide or to send."""
+        return self in (State.REFUTED, State.FIXED)
 
     @property
     def rank(self) -> int:
@@ -70,6 +77,11 @@ class Shift:
     decisions: tuple[Triage, ...] = ()
     outgrown: Seen | None = None  # What was accepted, if it has grown past that.
     tolerance: float = 0.1  # Less growth is no news.
+    proof: Proof | None = None
+
+    @property
+    def is_proven(self) -> bool:
+        return self.proof is not None and self.proof.confirms
 
     @property
     def blamed(self) -> Commit:
@@ -129,6 +141,16 @@ class Alert:
         return self.shifts[0].state
 
     @property
+    def measured_again(self) -> Shift | None:
+        """The shift whose proof speaks for the alert. One cell's refutation does not, while others are open."""
+        shifts = [one for one in self.shifts if one.proof and one.state is self.state]
+        return max(shifts, key=lambda one: (one.is_proven, bool(one.proof and one.proof.hotspots)), default=None)
+
+    @property
+    def hotspots(self) -> Hotspots | None:
+        return shift.proof.hotspots if (shift := self.measured_again) and shift.proof else None
+
+    @property
     def note(self) -> str:
         return next((shift.note for shift in self.shifts if shift.note), "")
 
@@ -144,9 +166,9 @@ class Alert:
 
     @property
     def by_kind(self) -> dict[str, list[Shift]]:
-        """What a decision can be about: the shifts that are not fixed, if there are any."""
+        """What a decision can be about: the shifts that are not gone, if there are any."""
         kinds: dict[str, list[Shift]] = {}
-        for shift in [one for one in self.shifts if one.state is not State.FIXED] or self.shifts:
+        for shift in [one for one in self.shifts if not one.state.is_gone] or self.shifts:
             kinds.setdefault(shift.category, []).append(shift)
         return kinds
 
@@ -193,21 +215,34 @@ def shifts_of(store: Store, series: Series, findings: Findings, rule: Rule) -> I
     for cost in costs_today(findings.steps, rule, series.kind in EXACT_KINDS):
         step = cost.step
         if abs(step.after - step.before) >= rule.floor:
-            state = (
-                State.FIXED if cost.fixed_in else State.SUSPECTED if step.suspected or step.caveat else State.CONFIRMED
-            )
+            state = _state(cost.fixed_in, step.proof, is_suspected=step.suspected or bool(step.caveat))
             yield Shift(
                 *(series, commits[step.commit], commits[step.last_before], state, step.before, cost.after),
-                confidence=step.confidence,
+                confidence=None if step.proof else step.confidence,
                 drift_end=commits.get(step.drift_end or ""),
                 fixed_in=commits.get(cost.fixed_in or ""),
                 caveat=step.caveat,
                 first_after=None if cost.after == step.after else step.after,
                 tolerance=rule.tolerance,
+                proof=step.proof,
             )
     for outage in findings.outages:
         # A benchmark that has failed since the history began, or did not work at first, broke at no known commit.
         if outage.last_good or not (outage.fixed_in or outage.commit == store.commits[0].hash):
-            state = State.FIXED if outage.fixed_in else State.CONFIRMED
+            state = _state(outage.fixed_in, outage.proof, is_suspected=False)
             last_good, fixed_in = commits.get(outage.last_good or ""), commits.get(outage.fixed_in or "")
-            yield Shift(series, commits[outage.commit], last_good, state, fixed_in=fixed_in, reason=outage.reason)
+            yield Shift(
+                series,
+                commits[outage.commit],
+                last_good,
+                state,
+                fixed_in=fixed_in,
+                reason=outage.reason,
+                proof=outage.proof,
+            )
+
+
+def _state(fixed_in: str | None, proof: Proof | None, *, is_suspected: bool) -> State:
+    if fixed_in:
+        return State.FIXED
+    return State.REFUTED if proof and proof.refutes else State.SUSPECTED if is_suspected else State.CONFIRMED

@@ -53,7 +53,7 @@ def apply_triage(store: Store, shifts: Iterable[Shift]) -> list[Shift]:
                 found[index] = decided[index] = replace(found[index], cause=None)
                 continue
             shift = replace(shift, note=decision.note, decisions=(*shift.decisions, decision))
-            if not decision.accepted or undecided is State.FIXED:
+            if not decision.accepted or undecided.is_gone:
                 shift = replace(shift, state=undecided, outgrown=None)
             elif not is_larger:
                 shift = replace(shift, state=State.ACCEPTED, outgrown=None)

@@ -11,7 +11,7 @@ from longwatch.results.project import folder_project, folders_upwards
 from longwatch.results.store import Store
 from longwatch.results.store.revisions import project_repository
 
-RUNNER_SOURCES = {"asv", "compare", "bisect"}
+RUNNER_SOURCES = {"asv", "compare", "bisect", "confirm"}
 _MAX_NAMED_BENCHMARKS = 20
 
 

@@ -27,7 +27,7 @@ _PART_NAME = re.compile(r"longwatch\.db\.[0-9]{4}")
 _MAX_PUSHES = 5
 _COUNTS = """
     SELECT (SELECT COUNT(*) FROM measurements), (SELECT COUNT(*) FROM runs), (SELECT COUNT(*) FROM triage),
-    (SELECT COUNT(*) FROM runs WHERE status = 'complete')
+    (SELECT COUNT(*) FROM runs WHERE status = 'complete'), (SELECT COUNT(*) FROM proofs)
 """
 
 

@@ -1,4 +1,4 @@
-"""Copies what another Longwatch database holds into this one: runs, decisions on alerts, and webhook deliveries."""
+"""Copies what another Longwatch database holds into this one: runs, proofs, decisions and webhook deliveries."""
 
 import os
 import tempfile
@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from longwatch.results.alerts.deliveries import record_deliveries, stored_deliveries
-from longwatch.results.records import Measurement, Run, Seen, Series, Triage
+from longwatch.results.records import Measurement, Proof, Run, Seen, Series, Triage
 from longwatch.results.spelling import scaled
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.backend import LOCK_TIMEOUT_S, VERSION_TABLE, explained_errors
@@ -74,6 +74,8 @@ def _merge_project(source: Store, target: Database, project: str) -> Merged:
     place_undated(target, project, [[commit.hash for commit in source.ancestry.ordered]], last_old_id)
     for decision in _new_decisions(source, target, project):
         writer.add_triage(project, decision)
+    if proofs := _new_proofs(source, target, project):
+        writer.add_proofs(project, proofs)
     if deliveries := stored_deliveries(source.database, source.project):
         with target.transaction() as connection:
             record_deliveries(connection, project, deliveries)
@@ -103,6 +105,22 @@ def _new_decisions(source: Store, target: Database, project: str) -> list[Triage
         for one in decisions
         if (one.commit, one.created_at) not in known
     ]
+
+
+def _new_proofs(source: Store, target: Database, project: str) -> list[Proof]:
+    if not source.proofs:
+        return []
+    store = Store(target, project)
+    new = counterparts(source.series.values(), store.series.values())
+
+    def carried(proof: Proof) -> Proof:
+        series = new[proof.series_id]
+        factor = factor_between(source.series[proof.series_id].unit, series.unit)
+        base, head = (one and scaled(one, factor) for one in (proof.base_value, proof.head_value))
+        return replace(proof, series_id=series.id, base_value=base, head_value=head)
+
+    known = {(one.question, one.created_at) for one in store.proofs}
+    return [one for one in map(carried, source.proofs) if (one.question, one.created_at) not in known]
 
 
 def _carried(seen: Seen, old: Series, new: dict[int, Series]) -> Seen:

@@ -9,6 +9,7 @@ from typing import Any
 from longwatch.results.alerts.phases import first_explanation
 from longwatch.results.alerts.shifts import Alert, Shift
 from longwatch.results.compare.explain import Explanation
+from longwatch.results.reports.proofs import proof_lines
 from longwatch.results.reports.regressions import gap_and_packages
 from longwatch.results.reports.text import one_line, reason_summary
 from longwatch.results.units import format_change, format_metric, format_ratio
@@ -28,6 +29,7 @@ def alert_lines(
     why = first_explanation(shifts, explanations)
     lines = [
         f"{project}: {'grown, ' * has_grown}{what} at {alert.commit.short} {alert.commit.subject}".rstrip(),
+        *proof_lines(alert),
         *(f"• {format_metric(shift.series)}: {_change(shift)}" for shift in shifts[:_MAX_SERIES]),
         *[f"and {len(shifts) - _MAX_SERIES} more"] * (len(shifts) > _MAX_SERIES),
         *[f"Why: {why}"] * bool(why),

@@ -10,6 +10,7 @@ from longwatch.results.alerts.shifts import Alert, Shift, State, ratio_or_none, 
 from longwatch.results.compare.explain import Explanation
 from longwatch.results.records import Commit, Seen, Triage
 from longwatch.results.reports.data import explanation_fields, series_fields
+from longwatch.results.reports.proofs import proof_fields, proof_lines
 from longwatch.results.reports.text import (
     Labels,
     escape_markdown,
@@ -68,8 +69,7 @@ def _notes(regressions: Regressions) -> list[str]:
     notes = [str(change) for change in regressions.machine_changes]
     if regressions.num_commits < 2:
         notes.append("It takes two measured commits to find a regression.")
-    notes += regressions.line_notes
-    return notes
+    return [*notes, *regressions.line_notes, *regressions.notes]
 
 
 def _describe(
@@ -77,7 +77,7 @@ def _describe(
 ) -> tuple[str, list[str], list[list[str]]]:
     title = f"{alert.state}: {', '.join(alert.categories)} at {alert.commit.short} {alert.commit.subject}".rstrip()
     facts = [f"Last good: {alert.last_good.short}." if alert.last_good else alert.never_good]
-    facts += gap_and_packages(alert)
+    facts += [*proof_lines(alert), *gap_and_packages(alert)]
     if alert.last_measured:
         facts.append(f"No longer measured since {alert.last_measured.short}, so it fails nothing.")
     facts += [" ".join(describe_decision(decision)) for decision in alert.decisions]
@@ -131,6 +131,7 @@ def _cells(shift: Shift, labels: Labels, explanation: Explanation | None) -> lis
     series, is_failure = shift.series, shift.after is None
     remarks = [
         shift.breach or shift.caveat,
+        f"measured again: {format_ratio(shift.proof.ratio)}" if shift.proof and shift.proof.ratio else "",
         *shift.past,
         reason_summary(shift.reason) if is_failure else str(explanation or ""),
         f"not measured until {shift.commit.short}" if shift.cause else "",
@@ -171,6 +172,7 @@ def alert_fields(alert: Alert) -> dict[str, Any]:
         "num_series": len(alert.shifts),
         "package_changes": alert.package_changes,
         "note": alert.note,
+        "proof": proof_fields(alert.measured_again and alert.measured_again.proof),
         "last_measured": _hash(alert.last_measured),
         "decisions": [
             {
@@ -203,6 +205,7 @@ def shift_fields(shift: Shift, explanation: Explanation | None = None) -> dict[s
         "budget": shift.budget,
         "caveat": shift.caveat,
         "note": shift.note,
+        "proof": proof_fields(shift.proof),
         "explanation": explanation_fields(explanation),
     }
 

@@ -171,6 +171,7 @@ class _Outbox:
         num_sent = sum(one.commit == alert.commit.hash for one in self._deliveries)
         has_grown = num_sent > 0 or any(shift.outgrown for shift in news)
         new = set(map(id, news))
+        alert = replace(alert, shifts=tuple(one for one in alert.shifts if one.state is not State.REFUTED))
         shifts = replace(alert, shifts=tuple(sorted(alert.shifts, key=lambda one: id(one) not in new))).distinct_shifts
         name = f"{project} {alert.commit.hash}" + (f" {num_sent}" if num_sent else "")
         fields: Payload = {"id": sha256(name.encode()).hexdigest()[:32], "project": project, "grown": has_grown}

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from longwatch.results.store.postgres import PostgresDatabase
 
 # Every format that was ever released, oldest first.
-FORMAT_VERSIONS = ("0001", "0002")
+FORMAT_VERSIONS = ("0001", "0002", "0003")
 FORMAT_VERSION = FORMAT_VERSIONS[-1]
 VERSION_TABLE = "longwatch_version"
 LOCK_TIMEOUT_S = 60

@@ -11,11 +11,22 @@ from typing import Any
 from sqlalchemy import Connection, Table, bindparam, select, text
 
 from longwatch.results.encoding import pack_samples, storable, to_epoch, to_json
-from longwatch.results.records import Cell, Commit, Kind, Machine, Measurement, Metric, Run, RunStatus, Status
+from longwatch.results.records import (
+    Cell,
+    Commit,
+    Kind,
+    Machine,
+    Measurement,
+    Metric,
+    Run,
+    RunStatus,
+    Status,
+    is_disturbed,
+)
 from longwatch.results.store import schema
 from longwatch.results.store.matching import Spellings, converted, factor_between
 
-_COLUMNS = ("run_id", "series_id", "status", "value", "samples", "reason", "details")
+_COLUMNS = ("run_id", "series_id", "status", "value", "samples", "reason", "details", "disturbed")
 _ROWS_PER_STATEMENT = 100
 _FIELDS_PER_FLUSH = 20_000 * len(_COLUMNS)
 # No work takes no time, so a zero here is a failed run's placeholder and must never pass for a gain.
@@ -75,9 +86,9 @@ class Ingest:
             # The usual case is spelled out because it is most of an import's time.
             if status is ok and value is not None and 0 < value < 1e308 and not reason and not details:
                 packed = pack_samples(samples) if samples else no_samples
-                row: tuple[Any, ...] = (run_id, series_id, "ok", value, packed, "", "")
+                row: tuple[Any, ...] = (run_id, series_id, "ok", value, packed, "", "", False)
             else:
-                row = (run_id, series_id, *_fields(measurement))
+                row = (run_id, series_id, *_fields(measurement), is_disturbed(details))
             if known and _take(known, _digest(*row[1:5])):
                 self.num_known += 1
                 continue

@@ -15,6 +15,7 @@ from longwatch.results.encoding import ZEROED_SAMPLES, from_epoch, from_json, un
 from longwatch.results.errors import DatabaseError, NoResultsError, ResultsError
 from longwatch.results.history.ancestry import Ancestry, BranchGraph
 from longwatch.results.history.main_branch import MainBranch
+from longwatch.results.hotspots import Hotspots
 from longwatch.results.project import folder_project
 from longwatch.results.records import (
     Cell,
@@ -24,6 +25,8 @@ from longwatch.results.records import (
     Machine,
     Observation,
     Point,
+    Proof,
+    ProofVerdict,
     Run,
     RunStatus,
     Seen,
@@ -31,6 +34,7 @@ from longwatch.results.records import (
     Status,
     Triage,
     by_series,
+    least_disturbed,
     outcome,
 )
 from longwatch.results.store.database import Database, id_list
@@ -67,6 +71,7 @@ class Store:
         self.database = database
         self.project: str = name
         self._project_id = known[name]
+        self._chosen_tip = tip
         self.main_branch = stored_branch(database, name)
         self.tip = tip or (self.main_branch.tip if self.main_branch else None)
         self._is_tip_exact = bool(tip or (self.main_branch and self.main_branch.seen_at))
@@ -84,6 +89,10 @@ class Store:
     @classmethod
     def open(cls, location: str | os.PathLike[str] | None = None, project: str | None = None) -> Self:
         return cls(Database(location), project)
+
+    def reopened(self) -> "Store":
+        """On the same branch, with what has been stored since."""
+        return Store(self.database, self.project, self._chosen_tip)
 
     @cached_property
     def ancestry(self) -> Ancestry:
@@ -228,9 +237,9 @@ class Store:
     def values(
         self, *, run_ids: Iterable[int] | None = None, series_ids: Iterable[int] | None = None
     ) -> list[tuple[int, int, float]]:
-        """Series, run and value of the measurements that succeeded: the quick way to read many."""
-        selection = self._selection(run_ids, series_ids)
-        return self._query(f"SELECT series_id, run_id, value FROM measurements WHERE {selection} AND value IS NOT NULL")
+        """Series, run and value of the measurements that succeeded undisturbed: the quick way to read many."""
+        selection = f"{self._selection(run_ids, series_ids)} AND value IS NOT NULL AND NOT disturbed"
+        return self._query(f"SELECT series_id, run_id, value FROM measurements WHERE {selection}")
 
     def snapshot(self, commit_hash: str) -> dict[int, Point]:
         """Every series' point at one commit."""
@@ -254,7 +263,8 @@ class Store:
     def _points(self, series_id: int, position: dict[int, int], read: Iterable[int] | None) -> list[Point]:
         """`position` has the runs that count, with their commits' places in the ancestry. `read` limits the query."""
         values: dict[int, list[float]] = {}
-        troubled = set()
+        sql = f"SELECT run_id FROM measurements WHERE disturbed AND series_id = {int(series_id)}"
+        troubled = {position[run_id] for (run_id,) in self._query(sql) if run_id in position}
         sql = f"SELECT run_id, value FROM measurements WHERE {self._selection(read, [series_id])}"
         for run_id, value in self._query(sql):
             if run_id not in position:
@@ -288,6 +298,15 @@ class Store:
             ids, at = frozenset(from_json(ids)), datetime.fromtimestamp(at, UTC)
             decisions.append(Triage(commit, last_good, ids, bool(accepted), note, at, seen))
         return decisions
+
+    @cached_property
+    def proofs(self) -> list[Proof]:
+        """Oldest first."""
+        rows = self._query(
+            f"SELECT {', '.join(_PROOF_COLUMNS)} FROM proofs WHERE project_id = :project ORDER BY created_at, id"
+        )
+        proofs = (_proof(dict(zip(_PROOF_COLUMNS, row, strict=True))) for row in rows)
+        return [proof for proof in proofs if proof.series_id in self.series]
 
     def cached(self, key: str) -> str | None:
         """None too where it is damaged, since it can be worked out again."""
@@ -326,12 +345,27 @@ _RUN_COLUMNS = (
     *("machine_id", "key", "batch", "environment", "source", "status", "host", "profile", "jobs", "shard", "pid"),
     *("dirty", "working_tree", "started_at", "finished_at", "updated_at", "packages", "details", "planned"),
 )
+_PROOF_COLUMNS = (
+    *("series_id", "base", "head", "verdict", "note", "hotspots", "base_value", "head_value", "ratio", "low", "high"),
+    *("threshold", "created_at", "is_failure", "is_narrowed"),
+)
+
+
+def _proof(fields: dict[str, Any]) -> Proof:
+    low, high, profile = fields.pop("low"), fields.pop("high"), fields.pop("hotspots")
+    fields |= {name: bool(fields[name]) for name in ("is_failure", "is_narrowed")}
+    fields |= {"verdict": ProofVerdict(fields["verdict"]), "created_at": from_epoch(fields["created_at"])}
+    hotspots = Hotspots.from_dict(from_json(profile)) if profile else None
+    return Proof(**fields, interval=None if low is None else (low, high), hotspots=hotspots)
 
 
 def to_point(commit: Commit, observations: Sequence[Observation]) -> Point:
     status, reason = outcome(observations)
-    values = [one.value for one in observations if one.value is not None]
-    return Point(commit, status, median(values) if status is Status.OK else None, len(values), reason)
+    executions = least_disturbed(observations)
+    values = [one.value for one in executions if one.value is not None]
+    if status is not Status.OK:
+        return Point(commit, status, None, len(values), reason)
+    return Point(commit, status, median(values), len(values), reason, executions[0].is_disturbed)
 
 
 def _is_alive(host: str, pid: int | None, updated_at: float) -> bool:

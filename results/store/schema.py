@@ -16,6 +16,8 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
+    text,
 )
 
 # Named constraints, so that a later migration can address them on any database.
@@ -109,10 +111,18 @@ measurements = Table(
     Column("value", Double),
     Column("samples", LargeBinary, nullable=False),
     *_texts("reason", "details"),
+    Column("disturbed", Boolean, nullable=False, server_default=false()),  # as `details` says, for the index
     CheckConstraint("(status = 'ok') = (value IS NOT NULL)", name="value"),
     Index("ix_measurements_run", "run_id"),
     # Covers the query for a history, whose rows lie scattered over the table.
     Index("ix_measurements_series", "series_id", "run_id", "value"),
+    Index(
+        "ix_measurements_disturbed",
+        "series_id",
+        "run_id",
+        sqlite_where=text("disturbed"),
+        postgresql_where=text("disturbed"),
+    ),
 )
 
 triage = Table(
@@ -124,6 +134,18 @@ triage = Table(
     Column("accepted", Boolean, nullable=False),
     Column("created_at", Double, nullable=False),
     Column("sizes", Text),
+)
+
+proofs = Table(
+    "proofs",
+    metadata,
+    _id(),
+    _reference("project_id", "projects"),
+    _reference("series_id", "series"),
+    *_texts("base", "head", "verdict", "note", "hotspots"),
+    *(Column(name, Double) for name in ("base_value", "head_value", "ratio", "low", "high")),
+    *(Column(name, Double, nullable=False) for name in ("threshold", "created_at")),
+    *(Column(name, Boolean, nullable=False) for name in ("is_failure", "is_narrowed")),
 )
 
 # Analyses and webhook deliveries. Emptying it loses no result.

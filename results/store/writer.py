@@ -14,7 +14,7 @@ from sqlalchemy import Connection, select, text
 from longwatch.results.encoding import sealed, storable, to_epoch, to_json
 from longwatch.results.history.git import Repository
 from longwatch.results.history.main_branch import MainBranch, find_main_branch
-from longwatch.results.records import Cell, Commit, Measurement, Run, RunStatus, Triage, canonical_json
+from longwatch.results.records import Cell, Commit, Measurement, Proof, Run, RunStatus, Triage, canonical_json
 from longwatch.results.store import schema
 from longwatch.results.store.database import Database
 from longwatch.results.store.ingest import Ingest, cells_json
@@ -112,6 +112,17 @@ class Writer:
                     sizes=None if decision.sizes is None else to_json(decision.sizes),
                 )
             )
+
+    def add_proofs(self, project: str, proofs: Iterable[Proof]) -> None:
+        with self._database.transaction() as connection:
+            project_id = Ingest(connection).project_id(project)
+            for proof in proofs:
+                low, high = proof.interval or (None, None)
+                row = {name: value for name, value in vars(proof).items() if name in schema.proofs.c}
+                row |= {"project_id": project_id, "low": low, "high": high, "note": storable(proof.note)}
+                row["created_at"] = to_epoch(proof.created_at)
+                row["hotspots"] = to_json(proof.hotspots.to_dict()) if proof.hotspots else ""
+                connection.execute(schema.proofs.insert().values(row))
 
     def cache(self, project: str, key: str, content: str) -> None:
         """Raises at once if another writer holds the lock: a cache is not worth waiting for."""

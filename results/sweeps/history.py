@@ -23,7 +23,9 @@ def judge_history(
     series: Series, points: Sequence[Point], rule: Rule, regressions: Regressions, store: Store
 ) -> tuple[Sequence[Level], list[JudgedChange]]:
     """The detector's levels and changes, with those that alerts found by comparing neighbours in a short history."""
-    is_short = series.kind not in EXACT_KINDS and sum(point.value is not None for point in points) < POINTS_TO_DETECT
+    is_short = (
+        series.kind not in EXACT_KINDS and sum(point.quiet_value is not None for point in points) < POINTS_TO_DETECT
+    )
     fit = History([], []) if is_short else fit_history(series, points, rule)
     steps = {points[change.index].commit.hash: (change.before, change.after) for change in fit.changes}
     for shift in (shift for alert in regressions.alerts for shift in alert.shifts):

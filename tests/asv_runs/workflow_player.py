@@ -71,6 +71,9 @@ class Night:
         variables = {key: value for key, value in os.environ.items() if not key.startswith("LONGWATCH_")} | {
             "PATH": f"{home / 'bin'}{os.pathsep}{os.environ['PATH']}",
             "HOSTNAME": f"{self.folder.name}-{name}",
+            "GITHUB_REF": subprocess.check_output(
+                ["git", "-C", self.remote, "symbolic-ref", "HEAD"], text=True
+            ).strip(),
             "GITHUB_STEP_SUMMARY": str(home / "summary.md"),
             **_filled(definition.get("env", {}), context),
         }
@@ -87,8 +90,8 @@ class Night:
     def _act(self, step: Any, job: Job, context: Mapping[str, str]) -> None:
         action, artefacts = step["uses"].partition("@")[0], self.folder / "artefacts"
         if action == "actions/checkout":
-            assert step["with"]["fetch-depth"] == 0
-            subprocess.run(["git", "clone", "--quiet", self.remote, job.folder], check=True)
+            assert "with" not in step
+            subprocess.run(["git", "clone", "--quiet", "--depth=1", self.remote.as_uri(), job.folder], check=True)
         elif action == "./.github/actions/install":
             (job.folder.parent / "bin/longwatch").write_text(_COMMAND)
             (job.folder.parent / "bin/longwatch").chmod(0o755)

@@ -91,7 +91,7 @@ def test_a_sound_database_is_counted_and_a_held_lock_is_a_warning(stored, monkey
     stored.history({LATENCY: [1.0, 2.0]})
     with stored.database.transaction():
         sound, held, _ = checks.check_database(None)
-    assert sound.detail == f"{stored.database} has format 0002 and 2 measurements"
+    assert sound.detail == f"{stored.database} has format 0003 and 2 measurements"
     assert held.level == "warning" and "locked" in held.detail
 
 

@@ -48,7 +48,6 @@ def _bisect(session: Session, good_name: str, bad_name: str, settings: Settings)
     good, bad = find_commit(repository, good_name), find_commit(repository, bad_name)
     if good.hash == bad.hash or repository.merge_base(good.hash, bad.hash) != good.hash:
         raise ResultsError(f"{good_name} is not an ancestor of {bad_name}: give the older commit first.")
-    hashes = [good.hash, *reversed(commits_in(repository, f"{good.hash}..{bad.hash}"))]
 
     sides = Sides(session, [good, bad])
     if sides.unjudgeable:
@@ -62,6 +61,13 @@ def _bisect(session: Session, good_name: str, bad_name: str, settings: Settings)
         return Culprit(None, note=f"No regression between {good.short} and {bad.short}.{caveat}")
     # The largest regression is the surest to follow; a new failure is followed only when there is none.
     target = min((row for row in ends.rows if row.is_alarm), key=lambda row: row.is_new_failure)
+    return follow(sides, good, bad, target, settings)
+
+
+def follow(sides: Sides, good: Commit, bad: Commit, target: Row, settings: Settings) -> Culprit:
+    """`target` is a row that compares the two ends on these sides, and shows the regression."""
+    repository = git_repository(sides.session.project)
+    hashes = [good.hash, *reversed(commits_in(repository, f"{good.hash}..{bad.hash}"))]
     tasks = [task for task in sides.tasks if target.series.key in {metric.key for metric in task.metrics.values()}]
     say(f"Following {format_metric(target.series)}.")
 

@@ -68,6 +68,7 @@ class Sides:
         return [measured[order.index(side)] if side in order else unbuilt for side in (0, 1)]
 
     def _run_in_asv(self, task: Task, env: Any) -> list[Measurement]:
+        self.session.budget.require_time()
         measurements: list[Measurement] = []
         run_ordinary(self._benchmarks, [task], env, measurements.append, extra_params={"rounds": 1})
         return measurements

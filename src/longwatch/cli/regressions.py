@@ -3,12 +3,26 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from longwatch.cli.options import Bench, Db, Format, Project, ReportFormat, ShowAll, Threshold
+from longwatch.cli.options import (
+    Bench,
+    Db,
+    Format,
+    Jobs,
+    MachineName,
+    Model,
+    Pins,
+    Profile,
+    Project,
+    ReportFormat,
+    ShowAll,
+    Threshold,
+)
 from longwatch.cli.settings import warn_of_patterns
 from longwatch.results.errors import ResultsError
 from longwatch.results.reports.text import one_line
@@ -28,6 +42,12 @@ Kinds = Annotated[
         "--kind", metavar="KIND", help="Only this kind, such as memory or failure. Repeat it for more. Default: all."
     ),
 ]
+Confirm = Annotated[
+    bool, Option("--confirm", help="First measure each open alert's commits side by side, to prove or refute it.")
+]
+TimeBudget = Annotated[
+    str | None, Option(metavar="TIME", help="Stop confirming after this long, such as 30m. The worst alerts go first.")
+]
 
 _SERIES_WORTH_A_BAR = 200
 
@@ -40,6 +60,13 @@ def regressions(
     show_all: ShowAll = False,
     project: Project = None,
     db: Db = None,
+    confirm: Confirm = False,
+    time_budget: TimeBudget = None,
+    profile: Profile = None,
+    model: Model = None,
+    jobs: Jobs = None,
+    machine: MachineName = None,
+    pins: Pins = None,
 ) -> None:
     """List the regressions in the history. Exits 1 while a confirmed one is open."""
     from longwatch.results.alerts import explain_alert, find_regressions
@@ -47,12 +74,25 @@ def regressions(
     from longwatch.results.settings import Settings
     from longwatch.results.store.revisions import open_branch
 
+    if time_budget and not confirm:
+        raise ResultsError("--time-budget limits the measuring that --confirm does; add --confirm, or leave it out")
     settings = Settings.load(threshold=threshold)
     store = open_branch(db, project, branch)
     warn_of_patterns(store.database)
     found = find_regressions(store, settings, bench=bench, progress=_progress)
     if not found.num_series:
         raise ResultsError(f"nothing to judge: project {store.project} has no measurements that can alert")
+    if confirm:
+        from longwatch.measure.confirm.run import confirm_alerts
+        from longwatch.measure.runner.options import RunOptions
+
+        selection = {"profile": profile, "model": model, "jobs": jobs, "machine": machine, "pins": pins}
+        notes = confirm_alerts(
+            store, RunOptions.from_flags(None, time_budget=time_budget, **selection), settings, bench
+        )
+        store = store.reopened()
+        found = find_regressions(store, settings, bench=bench)
+        found = replace(found, notes=(*found.notes, *notes))
     print(render_regressions(found, partial(explain_alert, store), output_format, show_all=show_all))
     raise Exit(found.exit_code)
 

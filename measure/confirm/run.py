@@ -1,0 +1,76 @@
+"""Follows the leads that can be measured here, worst first, until none is left or the time is up."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+
+from longwatch.measure.confirm.prover import Prover
+from longwatch.measure.console import say
+from longwatch.measure.runner.budget import Budget, OutOfTime
+from longwatch.measure.runner.checkouts.config import config_folder
+from longwatch.measure.runner.options import RunOptions
+from longwatch.measure.runner.session import open_session
+from longwatch.results.alerts import find_regressions
+from longwatch.results.alerts.leads import Lead, find_leads
+from longwatch.results.compare.stored import select_series
+from longwatch.results.errors import DatabaseError, ResultsError
+from longwatch.results.settings import Settings
+from longwatch.results.store import Store
+
+MAX_CELLS = 3  # that are measured for one pair of commits before their verdicts are looked at
+
+
+def confirm_alerts(store: Store, options: RunOptions, settings: Settings, bench: str | None = None) -> list[str]:
+    """Returns a note for each open alert that could not be measured."""
+    budget, chosen = Budget(options.time_budget), select_series(store.series, bench)
+    reasons: dict[tuple[int, str, str, bool], str] = {}  # of every lead that was taken up; empty if it was measured
+
+    def leads(fingerprint: str = "") -> list[Lead]:
+        fresh = store.reopened()
+        own = [one for one in chosen.values() if one.machine.fingerprint == fingerprint]
+        return find_leads(fresh, settings, find_regressions(fresh, settings, bench=bench).alerts, own)
+
+    if config_folder() is None:
+        return _notes(leads(), reasons, "this folder has no asv.conf.json, so run the command in the project's clone")
+    # The rounds stay out of the history: extra points would move the very steps that are being judged.
+    with tempfile.TemporaryDirectory() as folder:
+        scratch = replace(options, db=os.path.join(folder, "rounds.db"), project=store.project)
+        with open_session(scratch, "confirm") as session:
+            session.budget, prover = budget, Prover(session, store, settings)
+            fingerprint = session.recorder.machine.fingerprint
+            try:
+                while _follow_next(prover, [one for one in leads(fingerprint) if one.question not in reasons], reasons):
+                    budget.require_time()
+            except OutOfTime:
+                say("The time budget is spent. The next `regressions --confirm` goes on from here.")
+    return _notes(leads(), reasons, "the time budget was spent")
+
+
+def _follow_next(prover: Prover, leads: Sequence[Lead], reasons: dict[tuple[int, str, str, bool], str]) -> bool:
+    reasons |= {lead.question: why for lead in leads if (why := prover.obstacle(lead))}
+    if not (left := sorted((lead for lead in leads if lead.question not in reasons), key=prover.overrun_s)):
+        return False
+    first = left[0]
+    same = [lead for lead in left if (*lead.question[1:], lead.is_recheck) == (*first.question[1:], first.is_recheck)]
+    cells = list(dict.fromkeys(lead.series.cell for lead in same))[:MAX_CELLS]
+    batch = [lead for lead in same if lead.series.cell in cells]
+    try:
+        prover.settle(batch)
+        why = ""
+    except DatabaseError:
+        raise
+    except ResultsError as error:  # such as pins that cannot be built: other commits may still be measured
+        why = str(error)
+        say(why)
+    reasons |= dict.fromkeys((lead.question for lead in batch), why)
+    return True
+
+
+def _notes(leads: Sequence[Lead], reasons: dict[tuple[int, str, str, bool], str], default: str) -> list[str]:
+    notes = (
+        f"Not measured again for the alert at {lead.alert.short}: {why.rstrip('.')}."
+        for lead in leads
+        if lead.alert and not lead.is_recheck and (why := reasons.get(lead.question, default))
+    )
+    return list(dict.fromkeys(notes))

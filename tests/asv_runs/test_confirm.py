@@ -1,0 +1,92 @@
+"""`regressions --confirm` on a toy suite."""
+
+import json
+
+import pytest
+from toy_project import Project
+
+from longwatch.results.records import Machine, Measurement, Run
+from longwatch.results.store.writer import Writer
+
+
+def confirm(longwatch, *flags):
+    code, out, err = longwatch("regressions", "--confirm", "--format", "json", *flags)
+    assert out, err
+    found = json.loads(out)
+    return code, {alert["commit"]: alert for alert in found["alerts"]}, " ".join(found["notes"])
+
+
+def states(alerts):
+    return {commit: alert["state"] for commit, alert in alerts.items()}
+
+
+def measure(longwatch, *commits):
+    for commit in commits:
+        longwatch("run", commit, "--jobs", "0-1")
+
+
+def test_a_regression_in_a_gap_is_proven_at_its_commit_on_the_first_night_and_only_once(toy, longwatch):
+    good, guilty, newest = (toy.commit_toy(latency, f"c{n}") for n, latency in enumerate(["10", "13", "13"]))
+    measure(longwatch, good, newest)
+
+    code, alerts, _ = confirm(longwatch)
+
+    assert (code, states(alerts)) == (1, {guilty: "confirmed"})
+    assert (alerts[guilty]["last_good"], alerts[guilty]["proof"]["ratio"]) == (good, pytest.approx(1.3))
+    num_samples = len(toy.samples_taken())
+    assert confirm(longwatch)[:2] == (code, alerts) and len(toy.samples_taken()) == num_samples
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("accident", ["20", "1 / 0"])
+def test_what_only_the_night_caused_is_refuted_and_not_sent(toy, longwatch, monkeypatch, accident):
+    commits = [toy.commit_toy(f"{accident} if 'BAD_NIGHT' in os.environ else 10", f"c{n}") for n in range(4)]
+    measure(longwatch, commits[0])
+    with monkeypatch.context() as night:
+        night.setenv("BAD_NIGHT", "1")
+        measure(longwatch, *commits[1:])
+    assert longwatch("regressions")[0] == 1
+
+    code, alerts, _ = confirm(longwatch)
+
+    assert (code, alerts[commits[1]]["state"], set(states(alerts).values())) == (0, "refuted", {"refuted"})
+    assert longwatch("notify", "--dry-run", "--suspected")[1] == ""
+
+
+@pytest.mark.slow
+def test_a_failure_and_a_growth_in_memory_are_each_traced_to_their_commit(toy, longwatch):
+    workload = toy.root / "benchmarks/workloads/toy.py"
+    workload.write_text(workload.read_text().replace("[1000]", "[1000 * len(toy.NAME)]"))
+    plan = [("10", "a"), ("10", "b"), ("10", "cc"), ("10", "dd"), ("10", "ee"), ("1 / 0", "ff"), ("1 / 0", "gg")]
+    commits = [toy.commit_toy(*one) for one in plan]
+    measure(longwatch, *commits[::3])
+
+    code, alerts, _ = confirm(longwatch)
+
+    found = {commit: (alert["categories"], alert["proof"]["verdict"]) for commit, alert in alerts.items()}
+    assert (code, found) == (1, {commits[2]: (["memory"], "confirmed"), commits[5]: (["failure"], "confirmed")})
+
+
+@pytest.mark.slow
+def test_an_alert_that_cannot_be_measured_here_says_why_and_keeps_its_state(toy, longwatch, tmp_path, monkeypatch):
+    toy.write({"other.toml": "[[toy]]\ncontext_length = 7\n"})
+    good, bad = toy.commit_toy("10"), toy.commit_toy("20")
+    measure(longwatch, good, bad)
+    store = toy.store()
+    latency = next(one for one in store.series.values() if one.benchmark == "toy.latency")
+    for name, source in (("far", "asv"), ("filed", "csv")):
+        runs = (Run(store.project, one, Machine.from_hardware(name, {}), source=source) for one in store.commits)
+        Writer(store.database).import_runs((run, [Measurement(latency, 10.0 * n)]) for n, run in enumerate(runs, 1))
+
+    code, alerts, notes = confirm(longwatch, "--profile", "other.toml")
+    assert (code, states(alerts), alerts[bad]["proof"]) == (0, {bad: "suspected"}, None)
+    assert all(words in notes for words in ("not in the profile 'other.toml'", "another machine, far", "imported"))
+    assert "time budget was spent" in confirm(longwatch, "--time-budget", "0.001")[2]
+
+    database = ("--db", str(toy.root / "longwatch.db"))
+    Project(tmp_path).git("clone", "--depth=1", toy.root.as_uri(), "shallow")
+    monkeypatch.chdir(tmp_path / "shallow")
+    assert f"lacks the commit {good[:8]}" in confirm(longwatch, *database)[2]
+    monkeypatch.chdir(tmp_path)
+    assert "no asv.conf.json" in confirm(longwatch, *database)[2]
+    assert longwatch("regressions", "--confirm", "--time-budget", "soon", *database)[0] == 2
