@@ -29,15 +29,20 @@ ROUND_FALSE_ALARM_RATE = _ORDINARY_FALSE_ALARM_RATE / 4
 MIN_SAMPLING_S = 1.5
 
 NeedsRound = Callable[[Row, int], bool]
+Annotate = Callable[[Sides, Sequence[Commit], Comparison], Comparison]
 
 
-def compare_now(options: RunOptions, base: str, head: str | None, settings: Settings) -> Comparison:
-    """`compare --run`. Only what is measured now is judged; it is stored too."""
+def compare_now(
+    options: RunOptions, base: str, head: str | None, settings: Settings, annotate: Annotate | None = None
+) -> Comparison:
+    """`compare --run`. Only what is measured now is judged; it is stored too. `annotate` still has the checkouts."""
     with open_session(options, "compare") as session:
-        return _compare(session, base, head, settings)
+        return _compare(session, base, head, settings, annotate)
 
 
-def _compare(session: Session, base: str, head: str | None, settings: Settings) -> Comparison:
+def _compare(
+    session: Session, base: str, head: str | None, settings: Settings, annotate: Annotate | None
+) -> Comparison:
     commits = find_pair(session, base, head)
     sides = Sides(session, commits)
 
@@ -47,7 +52,10 @@ def _compare(session: Session, base: str, head: str | None, settings: Settings) 
         return needs_another_round(row, num_rounds) or (is_past and num_rounds < CONFIRMING_ROUNDS)
 
     comparison = measure_in_rounds(sides, commits, sides.tasks, settings, needs_round)
-    return comparison if sides.unjudgeable else with_budgets(comparison, settings)
+    if sides.unjudgeable:
+        return comparison
+    comparison = with_budgets(comparison, settings)
+    return annotate(sides, commits, comparison) if annotate else comparison
 
 
 def needs_another_round(row: Row, num_rounds: int) -> bool:

@@ -40,8 +40,8 @@ class Sides:
         self._is_built = [False, False]
         self.check_out(commits)  # the benchmarks may import what only the head pins
         hashes = [commit.hash for commit in reversed(commits)]
-        self._benchmarks = project.discover(self.envs[1:], hashes, session.options.bench)
-        self.tasks = plan(self._benchmarks, uses_worker)
+        self.benchmarks = project.discover(self.envs[1:], hashes, session.options.bench)
+        self.tasks = plan(self.benchmarks, uses_worker)
 
     def check_out(self, commits: Sequence[Commit]) -> None:
         """Each side gets its own version of the packages that the two pin differently, or else both the installed."""
@@ -70,7 +70,7 @@ class Sides:
     def _run_in_asv(self, task: Task, env: Any) -> list[Measurement]:
         self.session.budget.require_time()
         measurements: list[Measurement] = []
-        run_ordinary(self._benchmarks, [task], env, measurements.append, extra_params={"rounds": 1})
+        run_ordinary(self.benchmarks, [task], env, measurements.append, extra_params={"rounds": 1})
         return measurements
 
 

@@ -21,6 +21,7 @@ COMMANDS = {
     "run": "run:run",
     "compare": "compare:compare",
     "bisect": "bisect:bisect",
+    "explain": "explain:explain",
     "regressions": "regressions:regressions",
     "accept": "regressions:accept",
     "reopen": "regressions:reopen",

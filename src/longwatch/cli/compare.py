@@ -49,7 +49,8 @@ def compare(
 ) -> None:
     """Compare two commits. Exits 1 on a regression or a new failure.
 
-    --profile, --model, --jobs, --shard, --machine and --pins apply to --run.
+    --profile, --model, --jobs, --shard, --machine and --pins apply to --run. With --run, the Markdown report also
+    names the function behind a regression.
     """
     from longwatch.results.compare.next_step import with_next_step
     from longwatch.results.compare.stored import compare_commits
@@ -60,12 +61,14 @@ def compare(
 
     settings = Settings.load(threshold=threshold)
     if run:
+        from longwatch.measure.explain.commands import name_culprits
         from longwatch.measure.runner.options import RunOptions
         from longwatch.measure.runner.side_by_side.rounds import compare_now
 
         selection = {"profile": profile, "model": model, "jobs": jobs, "shard": shard}
         options = RunOptions.from_flags(bench, machine=machine, pins=pins, project=project, db=db, **selection)
-        comparison = compare_now(options, base, head, settings)
+        annotate = name_culprits if output_format is ReportFormat.MARKDOWN else None
+        comparison = compare_now(options, base, head, settings, annotate)
     else:
         store = Store.open(db, project)
         commits = resolve_pair(store, base, head, project_repository(store))
