@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from longwatch.measure.console import say
 from longwatch.measure.target import Target
 from longwatch.results.project import folder_project
+from longwatch.results.proof import Proof
 from longwatch.results.records import Cell, Machine, Measurement, Run, RunStatus, Status
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
@@ -70,6 +71,9 @@ class Recorder:
         self.writer.import_runs((run, measurements) for _, run, measurements in runs)
         for target in {target.project: target for target, _, _ in runs}.values():
             self._record_ancestry(target)
+
+    def record_proofs(self, project: str, proofs: Iterable[Proof]) -> None:
+        self.writer.add_proofs(project, proofs)
 
     def _record_ancestry(self, target: Target) -> None:
         if target.repository:

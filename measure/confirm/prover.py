@@ -6,12 +6,15 @@ from datetime import UTC, datetime
 from functools import cached_property
 
 from longwatch.measure.console import say
+from longwatch.measure.explain.profiling import find_hotspots
+from longwatch.measure.recording import Recorder
 from longwatch.measure.runner.checkouts.environment import series_environment
 from longwatch.measure.runner.plan import Task
 from longwatch.measure.runner.session import Session
 from longwatch.measure.runner.side_by_side.bisection import follow
 from longwatch.measure.runner.side_by_side.rounds import CONFIRMING_ROUNDS, measure_in_rounds, needs_another_round
 from longwatch.measure.runner.side_by_side.sides import Sides, git_repository
+from longwatch.measure.target import Target
 from longwatch.results.alerts.findings import MAX_REASON
 from longwatch.results.alerts.leads import Lead
 from longwatch.results.compare import Row
@@ -19,19 +22,19 @@ from longwatch.results.compare.next_step import RUNNER_SOURCES
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
 from longwatch.results.history.git import Repository
-from longwatch.results.records import Commit, Measurement, Proof, ProofVerdict
+from longwatch.results.proof import Proof, ProofVerdict
+from longwatch.results.records import Commit, Kind, Measurement
+from longwatch.results.reports.text import one_line
 from longwatch.results.settings import Settings
 from longwatch.results.store import Store
-from longwatch.results.store.writer import Writer
 from longwatch.results.units import format_metric, format_ratio
 
 
 class Prover:
-    """`session` records into a scratch database, and `store` is the history that gets the proofs."""
+    """`session` records into a scratch database, and `recorder` into the history that `store` reads."""
 
-    def __init__(self, session: Session, store: Store, settings: Settings) -> None:
-        self._session, self._store, self._settings = session, store, settings
-        self._writer = Writer(store.database)
+    def __init__(self, session: Session, store: Store, recorder: Recorder, settings: Settings) -> None:
+        self._session, self._store, self._recorder, self._settings = session, store, recorder, settings
         self._known_commits: dict[str, bool] = {}
 
     def obstacle(self, lead: Lead) -> str:
@@ -72,12 +75,25 @@ class Prover:
                 culprit = follow(self._sides, commits[0], commits[1], row, self._settings)
             if culprit.commit is None or culprit.last_good is None or culprit.row is None:
                 final = [replace(one, is_narrowed=True, created_at=datetime.now(UTC)) for _, _, one in shown]
-                self._writer.add_proofs(self._store.project, final)
+                self._recorder.record_proofs(self._store.project, final)
                 return
             commits = [culprit.last_good, culprit.commit]
             self._prove(lead, commits, culprit.row, is_narrowed=True)
             if others := [one for one, _, _ in shown[1:]]:
                 self._measure(others, commits, is_narrowed=True)
+
+    def profile(self, lead: Lead, proof: Proof) -> None:
+        """Stores the proof again, with the functions that grew."""
+        commits = [self._repository.commit(one) for one in (proof.base, proof.head)]
+        say(f"Profiling {commits[1].short} beside {commits[0].short}.")
+        if lead.series.kind is Kind.MEMORY:  # compiles the kernels, which would take minutes with allocations traced
+            self._sides.check_out(commits)
+            self._sides.measure(self._tasks[lead.series.key], head_first=False, min_sampling_s=0)
+        hotspots = find_hotspots(self._sides, commits, lead.series)
+        self._recorder.record_proofs(
+            self._store.project, [replace(proof, hotspots=hotspots, created_at=datetime.now(UTC))]
+        )
+        say(f"  {one_line(hotspots.conclusion)}")
 
     @cached_property
     def _repository(self) -> Repository:
@@ -131,7 +147,7 @@ class Prover:
         )
         for commit in commits:
             self._fill_gap(commit)
-        self._writer.add_proofs(self._store.project, [proof])
+        self._recorder.record_proofs(self._store.project, [proof])
         size = "" if lead.is_failure or row.ratio is None else f", {format_ratio(row.ratio)}"
         say(f"  {proof.verdict.capitalize()} at {commits[1].short}{size}: {format_metric(lead.series)}")
         return proof
@@ -150,7 +166,7 @@ class Prover:
             if (series := scratch.series[one.series_id]).key in lacking
         }
         if newest:
-            self._writer.import_runs([(run, newest.values())])
+            self._recorder.record_finished([(Target(history.project, commit), run, list(newest.values()))])
 
 
 def _verdict(lead: Lead, row: Row) -> ProofVerdict:

@@ -1,4 +1,4 @@
-"""Follows the leads that can be measured here, worst first, until none is left or the time is up."""
+"""Follows the leads that can be measured here, worst first, and then profiles what is proven, while time lasts."""
 
 import os
 import tempfile
@@ -7,12 +7,15 @@ from dataclasses import replace
 
 from longwatch.measure.confirm.prover import Prover
 from longwatch.measure.console import say
+from longwatch.measure.explain.profiling import refusal
+from longwatch.measure.recording import Recorder
 from longwatch.measure.runner.budget import Budget, OutOfTime
 from longwatch.measure.runner.checkouts.config import config_folder
 from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.session import open_session
 from longwatch.results.alerts import find_regressions
 from longwatch.results.alerts.leads import Lead, find_leads
+from longwatch.results.alerts.shifts import Alert, State
 from longwatch.results.compare.stored import select_series
 from longwatch.results.errors import DatabaseError, ResultsError
 from longwatch.results.settings import Settings
@@ -37,11 +40,14 @@ def confirm_alerts(store: Store, options: RunOptions, settings: Settings, bench:
     with tempfile.TemporaryDirectory() as folder:
         scratch = replace(options, db=os.path.join(folder, "rounds.db"), project=store.project)
         with open_session(scratch, "confirm") as session:
-            session.budget, prover = budget, Prover(session, store, settings)
-            fingerprint = session.recorder.machine.fingerprint
+            recorder = Recorder(options.db, session.recorder.source, session.recorder.machine)
+            session.budget, prover = budget, Prover(session, store, recorder, settings)
+            fingerprint = recorder.machine.fingerprint
             try:
                 while _follow_next(prover, [one for one in leads(fingerprint) if one.question not in reasons], reasons):
                     budget.require_time()
+                for alert in find_regressions(store.reopened(), settings, bench=bench).alerts:
+                    _profile(prover, alert, budget)
             except OutOfTime:
                 say("The time budget is spent. The next `regressions --confirm` goes on from here.")
     return _notes(leads(), reasons, "the time budget was spent")
@@ -65,6 +71,27 @@ def _follow_next(prover: Prover, leads: Sequence[Lead], reasons: dict[tuple[int,
         say(why)
     reasons |= dict.fromkeys((lead.question for lead in batch), why)
     return True
+
+
+def _profile(prover: Prover, alert: Alert, budget: Budget) -> None:
+    """One profile an alert, of the worst series that is proven and can have one here."""
+    if alert.hotspots:
+        return
+    for shift in alert.shifts:
+        proof = shift.proof
+        if shift.state is not State.CONFIRMED or not (proof and proof.confirms) or proof.is_failure:
+            continue
+        lead = Lead(shift.series, proof.base, proof.head)
+        if refusal(shift.series) or prover.obstacle(lead):
+            continue
+        budget.require_time()
+        try:
+            prover.profile(lead, proof)
+        except DatabaseError:
+            raise
+        except ResultsError as error:  # the proof stands without it
+            say(str(error))
+        return
 
 
 def _notes(leads: Sequence[Lead], reasons: dict[tuple[int, str, str, bool], str], default: str) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from longwatch.results.records import Proof
+from longwatch.results.proof import Proof
 from longwatch.results.settings import Rule
 
 POINTS_TO_CONFIRM = 3

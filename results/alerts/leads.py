@@ -11,7 +11,8 @@ from longwatch.results.alerts.findings import POINTS_TO_CONFIRM
 from longwatch.results.alerts.proofs import proofs_in_force
 from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.compare.estimate import relative_change
-from longwatch.results.records import Commit, Point, Proof, ProofVerdict, Series
+from longwatch.results.proof import Proof, ProofVerdict
+from longwatch.results.records import Commit, Point, Series
 from longwatch.results.settings import NOISY_KINDS, Rule, Settings, category
 from longwatch.results.store import Store
 

@@ -6,7 +6,8 @@ from statistics import median
 
 from longwatch.results.alerts.findings import MAX_REASON, POINTS_TO_CONFIRM, Findings, Outage, Step
 from longwatch.results.compare.estimate import relative_change
-from longwatch.results.records import Point, Proof, ProofVerdict, Series, Status
+from longwatch.results.proof import Proof, ProofVerdict
+from longwatch.results.records import Point, Series, Status
 from longwatch.results.settings import TIMED_KINDS, Rule, Settings
 from longwatch.results.store import Store
 

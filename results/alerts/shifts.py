@@ -9,7 +9,8 @@ from longwatch.results.alerts.costs import costs_today
 from longwatch.results.alerts.findings import Findings
 from longwatch.results.compare.estimate import relative_change
 from longwatch.results.hotspots import Hotspots
-from longwatch.results.records import Commit, Machine, Proof, Seen, Series, Triage, ratio_of
+from longwatch.results.proof import Proof
+from longwatch.results.records import Commit, Machine, Seen, Series, Triage, ratio_of
 from longwatch.results.settings import EXACT_KINDS, Rule, category, describe_breach
 from longwatch.results.store import Store
 from longwatch.results.units import format_ratio

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from longwatch.results.alerts.deliveries import record_deliveries, stored_deliveries
-from longwatch.results.records import Measurement, Proof, Run, Seen, Series, Triage
+from longwatch.results.proof import Proof
+from longwatch.results.records import Measurement, Run, Seen, Series, Triage
 from longwatch.results.spelling import scaled
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.backend import LOCK_TIMEOUT_S, VERSION_TABLE, explained_errors

@@ -17,6 +17,7 @@ from longwatch.results.history.ancestry import Ancestry, BranchGraph
 from longwatch.results.history.main_branch import MainBranch
 from longwatch.results.hotspots import Hotspots
 from longwatch.results.project import folder_project
+from longwatch.results.proof import Proof, ProofVerdict
 from longwatch.results.records import (
     Cell,
     CellOutcome,
@@ -25,8 +26,6 @@ from longwatch.results.records import (
     Machine,
     Observation,
     Point,
-    Proof,
-    ProofVerdict,
     Run,
     RunStatus,
     Seen,

@@ -14,7 +14,8 @@ from sqlalchemy import Connection, select, text
 from longwatch.results.encoding import sealed, storable, to_epoch, to_json
 from longwatch.results.history.git import Repository
 from longwatch.results.history.main_branch import MainBranch, find_main_branch
-from longwatch.results.records import Cell, Commit, Measurement, Proof, Run, RunStatus, Triage, canonical_json
+from longwatch.results.proof import Proof
+from longwatch.results.records import Cell, Commit, Measurement, Run, RunStatus, Triage, canonical_json
 from longwatch.results.store import schema
 from longwatch.results.store.database import Database
 from longwatch.results.store.ingest import Ingest, cells_json

@@ -13,7 +13,8 @@ from longwatch.cli import main
 from longwatch.results.alerts.leads import MAX_ATTEMPTS, find_leads
 from longwatch.results.exchange.merge import merge
 from longwatch.results.hotspots import FlameNode, Hotspot, Hotspots
-from longwatch.results.records import Measurement, Proof, ProofVerdict, Run
+from longwatch.results.proof import Proof, ProofVerdict
+from longwatch.results.records import Measurement, Run
 from longwatch.results.reports.webhook import due_messages
 from longwatch.results.settings import Settings
 from longwatch.results.store import Store

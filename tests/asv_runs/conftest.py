@@ -31,3 +31,9 @@ def longwatch(capfd):
         return main(arguments), *capfd.readouterr()
 
     return run
+
+
+@pytest.fixture
+def brief_profiles(monkeypatch):
+    monkeypatch.setattr("longwatch.measure.explain.profiling._SAMPLING_S", 0.1)
+    monkeypatch.setattr("longwatch.measure.explain.profiling._MAX_ROUNDS", 1)

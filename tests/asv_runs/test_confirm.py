@@ -8,6 +8,8 @@ from toy_project import Project
 from longwatch.results.records import Machine, Measurement, Run
 from longwatch.results.store.writer import Writer
 
+pytestmark = pytest.mark.usefixtures("brief_profiles")
+
 
 def confirm(longwatch, *flags):
     code, out, err = longwatch("regressions", "--confirm", "--format", "json", *flags)
@@ -35,6 +37,22 @@ def test_a_regression_in_a_gap_is_proven_at_its_commit_on_the_first_night_and_on
     assert (alerts[guilty]["last_good"], alerts[guilty]["proof"]["ratio"]) == (good, pytest.approx(1.3))
     num_samples = len(toy.samples_taken())
     assert confirm(longwatch)[:2] == (code, alerts) and len(toy.samples_taken()) == num_samples
+
+
+def test_every_report_of_a_proven_alert_names_the_function(toy, longwatch, tmp_path):
+    code = (
+        "import time\nNAME = 'toy'\ndef dawdle():\n    time.sleep({})\ndef latency(*_):\n    dawdle()\n    return {}\n"
+    )
+    commits = [toy.commit({"src/longwatch/toy.py": code.format(*one)}) for one in ((0, 10), (0.02, 20))]
+    measure(longwatch, *commits)
+
+    function = confirm(longwatch)[1][commits[1]]["proof"]["function"]
+
+    assert (function["name"], function["file"], function["line"]) == ("dawdle", "src/longwatch/toy.py", 4)
+    longwatch("report", "--output", str(tmp_path / "report.html"))
+    page = (tmp_path / "report.html").read_text()
+    texts = (page, longwatch("regressions", "--format", "markdown")[1], longwatch("notify", "--dry-run")[1])
+    assert all("grew most in dawdle (src/longwatch/toy.py:4)" in text for text in texts) and "Flame graph" in page
 
 
 @pytest.mark.slow

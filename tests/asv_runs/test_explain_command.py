@@ -7,8 +7,9 @@ import sys
 import pytest
 from toy_project import ROOT, plain_project
 
-from longwatch.measure.explain import profiling
 from longwatch.results.hotspots import Hotspots
+
+pytestmark = pytest.mark.usefixtures("brief_profiles")
 
 TOY = """
 import time
@@ -70,12 +71,6 @@ def work(size):
     time.sleep({work_s})
     return [str(number) for number in range({kept})]
 """
-
-
-@pytest.fixture(autouse=True)
-def brief_profiles(monkeypatch):
-    monkeypatch.setattr(profiling, "_SAMPLING_S", 0.1)
-    monkeypatch.setattr(profiling, "_MAX_ROUNDS", 1)
 
 
 def toy_code(guilty="pass", latency="10", above=""):

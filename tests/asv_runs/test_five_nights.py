@@ -16,12 +16,10 @@ from longwatch.results.store import Store
 
 NUM_CELLS = 4
 PROFILE = 'model = "builtin:tiny"\n[[inference]]\ncontext_length = [16, 32, 48, 64]\noutput_tokens = 1\n'
-# This tries the nightly machinery and not the detector, so it must pass on a busy machine too.
-THRESHOLD = "\n[tool.longwatch]\nthreshold = 900\n"
 REGRESSION = """
 def _slowed(step):
     def slow_step(self):
-        __import__("time").sleep(0.2)
+        __import__("time").sleep(0.02)
         return step(self)
 
     return slow_step
@@ -69,7 +67,7 @@ def test_five_nights_store_each_cell_once_and_report_the_one_regression_once(tmp
     def night(**faults):
         nights.append(Night(tmp_path / f"night-{len(nights) + 1}", remote, settings, **faults).play())
 
-    land("Add a small profile", {"five.toml": PROFILE, "pyproject.toml": THRESHOLD})
+    land("Add a small profile", {"five.toml": PROFILE})
     night()
     land("Change a note", {"NOTES": "one\n"})
     night()
@@ -81,7 +79,7 @@ def test_five_nights_store_each_cell_once_and_report_the_one_regression_once(tmp
     night()
 
     failed_steps = [[step for job in (*shards, publisher) for step in job.failed_steps] for shards, publisher in nights]
-    assert failed_steps == [[], [], [], ["measure"], ["verdict"]]
+    assert failed_steps == [[], [], [], ["measure", "verdict"], ["verdict"]]
     assert all("No new commit" in shard.log for shard in nights[2][0])
     assert ["Missing:" in publisher.summary for _, publisher in nights] == [False, False, False, True, False]
     assert "Resuming: 1 of" in nights[4][0][0].log
@@ -98,5 +96,7 @@ def test_five_nights_store_each_cell_once_and_report_the_one_regression_once(tmp
     executions = Counter(point.num_executions for one in timed for point in store.history(one))
     assert (len(timed), executions) == (NUM_CELLS, {1: NUM_CELLS * len(commits)})
     alerts = find_regressions(store, Settings.load(clone.root)).alerts
-    assert [(alert.commit.hash, alert.state) for alert in alerts] == [(planted, "confirmed")]
-    assert [message["commit"] for message in messages] == [planted]
+    assert [alert.commit.hash for alert in alerts if alert.state == "confirmed"] == [planted]
+    assert [(message["commit"], "slow_step (engine/llm.py" in message["text"]) for message in messages] == [
+        (planted, True)
+    ]

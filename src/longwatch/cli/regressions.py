@@ -87,9 +87,8 @@ def regressions(
         from longwatch.measure.runner.options import RunOptions
 
         selection = {"profile": profile, "model": model, "jobs": jobs, "machine": machine, "pins": pins}
-        notes = confirm_alerts(
-            store, RunOptions.from_flags(None, time_budget=time_budget, **selection), settings, bench
-        )
+        options = RunOptions.from_flags(None, time_budget=time_budget, db=db, **selection)
+        notes = confirm_alerts(store, options, settings, bench)
         store = store.reopened()
         found = find_regressions(store, settings, bench=bench)
         found = replace(found, notes=(*found.notes, *notes))
