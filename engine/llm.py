@@ -112,12 +112,13 @@ class LLM:
         check_weights_fit(config)
         make_plan = partial(plan_memory, config, num_kv_blocks, kv_cache_memory_bytes, window, num_host_blocks)
         self._runner: Runner | Executor
-        if config.tensor_parallel_size > 1:
-            self._clock = PhaseClock(use_events=False, communicates=True)
-            self._runner = Executor(source, config, make_plan, self._clock, use_events=time_phases and on_gpu)
+        has_ranks, use_events = config.tensor_parallel_size > 1, time_phases and on_gpu
+        self._clock = PhaseClock(use_events and not has_ranks, has_ranks, bool(config.model.experts.layers))
+        if has_ranks:
+            self._runner = Executor(source, config, make_plan, self._clock, use_events)
             self._plan = plan = self._runner.plan
         else:
-            self._clock, kernels = PhaseClock(use_events=time_phases and on_gpu), load_backend(config.backend)
+            kernels = load_backend(config.backend)
             network = Model(source, kernels, config.dtype, config.device)
             self._plan = plan = make_plan()
             cache = KVCache(config, plan, kernels, self._clock)

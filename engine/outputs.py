@@ -66,6 +66,8 @@ class EngineStats:
     phase_s: Mapping[str, float]
     rank_pids: tuple[int, ...] = ()  # with one rank, the engine has no other process
     rank_device_bytes: int = 0  # the sum of those processes' peaks on their GPUs
+    expert_tokens: int = 0  # tokens that the routers sent to an expert, over all layers
+    expert_reads: int = 0  # experts that got any token, over all layers and steps: each has its weights read
 
     @property
     def attention_density(self) -> float:

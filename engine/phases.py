@@ -13,8 +13,8 @@ class PhaseClock:
     A GPU runs behind the host, so there the laps mean something only with `use_events`, at the cost of a sync a step.
     """
 
-    def __init__(self, use_events: bool, communicates: bool = False) -> None:
-        self.seconds = dict.fromkeys((*PHASES, "communication") if communicates else PHASES, 0.0)
+    def __init__(self, use_events: bool, communicates: bool = False, has_experts: bool = False) -> None:
+        self.seconds = dict.fromkeys([*PHASES, *["experts"] * has_experts, *["communication"] * communicates], 0.0)
         self._use_events = use_events
         self._events: list[tuple[str, torch.cuda.Event]] = []
         self._last = 0.0

@@ -11,6 +11,7 @@ from torch import Tensor
 from longwatch.kernels.indexer import Indexer
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
+from longwatch.kernels.routing import Routing
 from longwatch.kernels.sparse import SparseIndex, Sparsity
 from longwatch.kernels.weight import Matrix, Weight
 
@@ -21,7 +22,7 @@ class Graph(Protocol):
     """The kernels that a captured step launched."""
 
     def replay(self) -> Mapping[str, float]:
-        """Run them again. Returns any seconds that it timed of "linear", "kv_write", "attention" and "other"."""
+        """Run them again. Returns any seconds it timed of "linear", "kv_write", "attention", "experts", "other"."""
 
 
 class Backend(Protocol):
@@ -49,7 +50,7 @@ class Backend(Protocol):
     def pack_weight(self, weight: Matrix, bias: Tensor | None, dtype: torch.dtype) -> Weight:
         """Prepare weight [out, in] and bias [out], already on their device, for a model in `dtype`.
 
-        A quantised matrix stays packed. Only `linear` takes one, and multiplies by what its `dequantise` gives.
+        A quantised matrix stays packed. Only the products take one, and multiply by what its `dequantise` gives.
         """
 
     def embed(self, token_ids: Tensor, weight: Weight) -> Tensor:
@@ -57,6 +58,19 @@ class Backend(Protocol):
 
     def linear(self, x: Tensor, weight: Weight) -> Tensor:
         """[T, in] -> [T, out]."""
+
+    def route(self, logits: Tensor, per_token: int, normalise: bool, counts: Tensor) -> Routing:
+        """Send each token to the experts with its highest logits [T, experts]; of equal ones, to the first.
+
+        Its shares are a softmax over all experts, or with `normalise` over the chosen ones. The number of rows, and
+        that of the experts that got any, are added to the int64 `counts` [2].
+        """
+
+    def grouped_linear(self, x: Tensor, experts: Weight, routing: Routing, *, by_token: bool) -> Tensor:
+        """Each row times its expert's weight in a `stack`: [rows, in], or [T, in] if `by_token`, -> [rows, out]."""
+
+    def mix_experts(self, results: Tensor, routing: Routing, addend: Tensor | None) -> Tensor:
+        """[rows, N] -> [T, N]: the sum of each token's rows times their shares, plus any addend [T, N]."""
 
     def rms_norm(self, x: Tensor, gain: Tensor, eps: float) -> Tensor:
         """Normalise x, [T, N] or heads [T, H, N], along its last axis into a contiguous result; gain is [N]."""
@@ -75,6 +89,9 @@ class Backend(Protocol):
 
     def gated_gelu(self, gate_up: Tensor) -> Tensor:
         """The same with GELU, in its tanh approximation."""
+
+    def gated_clamped(self, gate_up: Tensor, alpha: float, limit: float) -> Tensor:
+        """gpt-oss's: g * sigmoid(alpha * g) * (u + 1), for the halves g, at most `limit`, and u, within +-`limit`."""
 
     def write_kv(self, k: Tensor, v: Tensor, kv: PagedKV, slots: Tensor) -> None:
         """Store k and v [T, G, D] in their slots, quantised if the cache is."""

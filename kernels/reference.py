@@ -11,6 +11,7 @@ from longwatch.kernels.fp8 import dequantise, quantise
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.packed import PackedWeight, pack
 from longwatch.kernels.paged import PagedKV
+from longwatch.kernels.routing import Routing
 from longwatch.kernels.sparse import SparseIndex, Sparsity
 from longwatch.kernels.weight import Matrix, Weight
 
@@ -40,6 +41,26 @@ def linear(x: Tensor, weight: Weight) -> Tensor:
     return functional.linear(x, matrix, weight.bias)
 
 
+def route(logits: Tensor, per_token: int, normalise: bool, counts: Tensor) -> Routing:
+    """Nothing here waits for the device, so the Triton back end routes this way too."""
+    ranked, experts = logits.float().sort(dim=1, descending=True, stable=True)
+    shares = ranked[:, :per_token].softmax(1) if normalise else ranked.softmax(1)[:, :per_token].contiguous()
+    row_experts, choices = experts[:, :per_token].flatten().sort(stable=True)
+    starts = torch.searchsorted(row_experts, torch.arange(logits.shape[1] + 1, device=logits.device), out_int32=True)
+    counts += torch.stack([starts[-1], starts.diff().count_nonzero()])
+    return Routing(starts, (choices // per_token).int(), choices.argsort().int().view(shares.shape), shares)
+
+
+def grouped_linear(x: Tensor, experts: Weight, routing: Routing, *, by_token: bool) -> Tensor:
+    groups = (x[routing.tokens] if by_token else x).split(routing.starts.diff().tolist())
+    return torch.cat([linear(rows, experts.expert(number)) for number, rows in enumerate(groups) if len(rows)])
+
+
+def mix_experts(results: Tensor, routing: Routing, addend: Tensor | None) -> Tensor:
+    mixed = (results[routing.rows] * routing.shares[..., None]).sum(1)
+    return (mixed if addend is None else mixed + addend).to(results.dtype)
+
+
 def rms_norm(x: Tensor, gain: Tensor, eps: float) -> Tensor:
     wide = x.float()
     return (wide * torch.rsqrt(wide.square().mean(-1, keepdim=True) + eps)).to(x.dtype).mul_(gain)
@@ -64,6 +85,11 @@ def gated_silu(gate_up: Tensor) -> Tensor:
 def gated_gelu(gate_up: Tensor) -> Tensor:
     gate, up = gate_up.chunk(2, -1)
     return functional.gelu(gate, approximate="tanh") * up
+
+
+def gated_clamped(gate_up: Tensor, alpha: float, limit: float) -> Tensor:
+    gate, up = gate_up.float().clamp_max(limit).chunk(2, -1)
+    return (gate * torch.sigmoid(alpha * gate) * (up.clamp_min(-limit) + 1)).to(gate_up.dtype)
 
 
 def write_kv(k: Tensor, v: Tensor, kv: PagedKV, slots: Tensor) -> None:

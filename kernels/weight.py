@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -63,11 +63,40 @@ Matrix = Tensor | QuantisedMatrix
 
 @dataclass(frozen=True)
 class Weight:
-    """A back end keeps what else a quantised matrix needs in a subclass."""
+    """A back end keeps what else a quantised matrix needs in a subclass.
+
+    In a *stack* of experts' weights, every tensor has one more axis in front.
+    """
 
     data: Tensor  # laid out as the back end that packed it likes
     bias: Tensor | None
     out_features: int
+
+    def expert(self, number: int) -> Self:
+        """One weight of a stack."""
+        return replace(self, **{name: value[number] for name, value in _tensors(self).items()})
+
+    def with_permutation(self) -> "Weight":
+        """The same weight, with the order of its inputs spelt out, if its kind can have one."""
+        return self
+
+
+def stack(weights: Sequence[Weight]) -> Weight:
+    """Raises a ValueError unless they differ only in their values."""
+    if len(set(map(_layout, weights))) > 1:  # act-order may have left some experts' inputs in order
+        weights = [weight.with_permutation() for weight in weights]
+    if len(set(map(_layout, weights))) > 1:
+        raise ValueError("Only weights of one shape and format can be stacked.")
+    stacked: dict[str, Any] = {name: torch.stack([vars(one)[name] for one in weights]) for name in _tensors(weights[0])}
+    return replace(weights[0], **stacked)
+
+
+def _tensors(weight: Weight) -> dict[str, Any]:
+    return {name: value for name, value in vars(weight).items() if isinstance(value, Tensor)}
+
+
+def _layout(weight: Weight) -> tuple[object, ...]:
+    return tuple((value.shape, value.dtype) if isinstance(value, Tensor) else value for value in vars(weight).values())
 
 
 def concatenate(matrices: Sequence[Matrix]) -> list[Matrix]:

@@ -30,6 +30,7 @@ from longwatch.kernels.rounding import round_matrix, round_to_fp8
 from longwatch.kernels.sparse import SparseIndex, Sparsity, empty_scores
 from longwatch.kernels.triton.plan import MIN_SIDE
 from longwatch.kernels.triton.target import Target
+from longwatch.kernels.weight import stack
 
 ARCHS = (75, 80, 89, 90, 100)
 DTYPES = ("bfloat16", "float16", "float32")
@@ -70,7 +71,7 @@ MATRICES = {
         OTHER_FP8,
         Setup("bfloat16", "auto", 128, "sparse"),
         Setup("bfloat16", "auto", 256, "sparse"),
-        Setup("float32", "auto", 256, "sparse|decode_split"),
+        Setup("float32", "auto", 256, "sparse|decode_split|grouped"),
     ],
     "wide": [Setup(*values) for values in product(DTYPES, CACHES, (24, 64, 80, 128, 256))],
 }
@@ -103,10 +104,11 @@ class OfflineCard(Target):
         name = kernel.__name__ + ("+add" if kernel.__name__ == "normalise_rows" and args[1] is not None else "")
         name += "+logits" if name == "score_blocks" and args[kernel.arg_names.index("key_block")] == 1 else ""
         name += "+gelu" if name == "gate_rows" and args[-1] else ""
+        name += "+clamped" if name == "gate_rows" and args[kernel.arg_names.index("limit")] else ""
         name += "+window" if any(getattr(arg, "window", 0) for arg in args) else ""
-        if name == "packed_product":
+        if name.endswith("_product"):
             spec, zeros = (args[kernel.arg_names.index(argument)] for argument in ("spec", "zeros"))
-            name += f"+{'fp' if zeros is None else 'int'}{spec.bits}/{spec.group_size}"
+            name += f"+{'fp' if zeros is None else 'int'}{spec.bits}/{spec.group_size}" if spec.bits else ""
             name += "+decode" if spec.rows == MIN_SIDE else "+prefill"
         if re.search(self.wanted, name):
             binary = kernel.run(*args, grid=grid, warmup=True, **options)
@@ -153,6 +155,19 @@ def run_layer(card: Target, setup: Setup, step: list[tuple[int, int, int]]) -> N
     rows = torch.ones(16, 4096)
     for matrix in (round_matrix(rows, 4, 128), round_matrix(rows, 8, 48), round_to_fp8(rows, 128)):
         backend.linear(hidden, backend.pack_weight(matrix, None, dtype), card)
+    run_experts(card, hidden)
+
+
+def run_experts(card: Target, hidden: torch.Tensor) -> None:
+    """4 of 32, as in gpt-oss-20b: plain, in MXFP4's groups, and in GPTQ's with act-order."""
+    routing = backend.route(torch.zeros(len(hidden), 32), 4, True, torch.zeros(2, dtype=torch.int64))
+    rows, plain = hidden.new_empty(4 * len(hidden), 4096), torch.ones(16, 4096)
+    reordered = replace(round_matrix(plain, 4, 128), order=torch.arange(4096))
+    for matrix, x in ((plain, hidden), (round_to_fp8(plain, 32), rows), (reordered, hidden)):
+        experts = stack([backend.pack_weight(matrix, plain[:, 0], hidden.dtype)] * 32)
+        backend.grouped_linear(x, experts, routing, by_token=x is hidden, target=card)
+    backend.gated_clamped(rows, 1.702, 7.0, card)
+    backend.mix_experts(rows, routing, hidden, card)
 
 
 def compile_binaries(arch: int, setup: Setup) -> OfflineCard:

@@ -120,15 +120,22 @@ def spill_folder() -> Iterator[str]:
 
 def weight_bytes(model: ModelConfig, itemsize: int) -> int:
     """Of all matrices as they are kept: packed, or at `itemsize` bytes a weight."""
-    hidden, inner, size = model.hidden_size, model.intermediate_size, model.quantization.matrix_bytes
+    hidden, experts, size = model.hidden_size, model.experts, model.quantization.matrix_bytes
     q_size, kv_size = model.num_heads * model.head_dim, model.num_kv_heads * model.head_dim
-    shapes = {"self_attn.q": (q_size, hidden), "self_attn.k": (kv_size, hidden), "self_attn.v": (kv_size, hidden)}
-    shapes |= {"self_attn.o": (hidden, q_size), "mlp.gate": (inner, hidden), "mlp.up": (inner, hidden)}
-    shapes["mlp.down"] = (hidden, inner)
+
+    def block(prefix: str, **shapes: tuple[int, int]) -> int:
+        return sum(size(f"model.layers.{prefix}.{name}_proj", *shape, itemsize) for name, shape in shapes.items())
+
+    def mlp(prefix: str, inner: int) -> int:
+        return block(prefix, gate=(inner, hidden), up=(inner, hidden), down=(hidden, inner))
+
     layers = (
-        size(f"model.layers.{n}.{name}_proj", *shapes[name], itemsize)
+        block(f"{n}.self_attn", q=(q_size, hidden), k=(kv_size, hidden), v=(kv_size, hidden), o=(hidden, q_size))
+        + model.has_mlp(n) * mlp(f"{n}.mlp", model.intermediate_size)
+        + (n in experts.layers)
+        * experts.count
+        * (mlp(f"{n}.mlp.experts.0", experts.intermediate_size) + hidden * itemsize)
         for n in range(model.num_layers)
-        for name in shapes
     )
     head = 0 if model.tied_embeddings else size("lm_head", model.vocab_size, hidden, itemsize)
     return model.vocab_size * hidden * itemsize + sum(layers) + head
@@ -219,6 +226,7 @@ def _workspace_bytes(config: EngineConfig, num_tokens: int) -> tuple[int, int]:
     """An upper estimate for a step: a fixed part, and the sparse index's part for each block of context."""
     model, sparsity = config.model, config.sparsity
     per_token = 4 * model.hidden_size + 3 * model.intermediate_size + 4 * model.num_heads * model.head_dim
+    per_token += model.experts.per_token * (3 * model.experts.intermediate_size + model.hidden_size)
     fixed = 4 * (num_tokens * per_token + 8 * LOGIT_ROWS * model.vocab_size) * config.tensor_parallel_size
     if sparsity is None:
         return fixed, 0

@@ -38,7 +38,8 @@ class Failure:
 class Rank:
     def __init__(self, config: EngineConfig, rank: int, num_threads: int, use_events: bool) -> None:
         self._shard = Shard(rank, config.tensor_parallel_size, self._all_gather)
-        self._config, self._clock = config.of_rank(self._shard), PhaseClock(use_events, communicates=True)
+        self._config = config.of_rank(self._shard)
+        self._clock = PhaseClock(use_events, communicates=True, has_experts=bool(config.model.experts.layers))
         self._carried: dict[str, dict[int, Any]] = {}
         self._group: Any = None  # never the default group, which belongs to the user's program
         self._on_gpu = config.device.type == "cuda"
@@ -99,7 +100,10 @@ class Rank:
         return samples if self._shard.rank == 0 else [], self._clock.seconds, self.usage()
 
     def usage(self) -> Usage:
-        return self._runner.usage()._replace(rank_device_bytes=torch.cuda.max_memory_allocated() if self._on_gpu else 0)
+        usage = self._runner.usage()
+        if self._shard.rank:  # all ranks route alike, so the first counts for them
+            usage = usage._replace(expert_tokens=0, expert_reads=0)
+        return usage._replace(rank_device_bytes=torch.cuda.max_memory_allocated() if self._on_gpu else 0)
 
     def _all_gather(self, x: Tensor, widths: Sequence[int]) -> Tensor:
         self._clock.lap("other")

@@ -24,6 +24,8 @@ class Usage(NamedTuple):
     kv_cache_bytes: int
     attention_pairs: int
     causal_pairs: int
+    expert_tokens: int
+    expert_reads: int
     rank_device_bytes: int = 0
 
 
@@ -55,7 +57,9 @@ class Runner:
 
     def usage(self) -> Usage:
         num_bytes = sum(tensor.nbytes for layer in self.cache.layers for tensor in layer.tensors)
-        return Usage(num_bytes, self.cache.attention_pairs, self.cache.causal_pairs)
+        return Usage(
+            num_bytes, self.cache.attention_pairs, self.cache.causal_pairs, *self.model.routing_counts.tolist()
+        )
 
     def device_is_alive(self) -> bool:
         """After an illegal memory access, every later call into the CUDA context fails too."""

@@ -15,17 +15,24 @@ from longwatch.engine.models.quantization import Quantization
 _MISTRAL = {"sliding_window": 4096, "num_key_value_heads": 8, "max_position_embeddings": 131072}
 _QWEN = {"num_key_value_heads": 32, "max_position_embeddings": 32768}
 _QWEN |= {"use_sliding_window": False, "sliding_window": 4096, "max_window_layers": 28}
-# Each model type, with transformers' values for the keys that a file may leave out. Of the keys about windows and
-# layers without RoPE, a type heeds only those that it has here.
+_EXPERTS = {"num_local_experts": 8, "num_experts_per_tok": 2}
+# Each model type, with transformers' values for the keys that a file may leave out. Of the keys about windows, experts
+# and layers without RoPE, a type heeds only those that it has here.
 FAMILIES: dict[str, dict[str, Any]] = {
     "llama": {},
     "mistral": _MISTRAL,
     "ministral": _MISTRAL,
+    "mixtral": _MISTRAL | _EXPERTS | {"sliding_window": None, "rope_theta": 1e6, "rms_norm_eps": 1e-5},
     "qwen2": _QWEN,
     "qwen3": _QWEN | {"head_dim": 128},
+    "qwen3_moe": {"num_key_value_heads": 4, "max_position_embeddings": 32768, "use_sliding_window": False}
+    | {"sliding_window": 4096, "num_local_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768}
+    | {"norm_topk_prob": False, "decoder_sparse_step": 1, "mlp_only_layers": None},
     "granite": {},
-    "granitemoehybrid": {"num_local_experts": 8, "shared_intermediate_size": 1024, "layer_types": ["mamba"]}
-    | {"position_embedding_type": None},
+    "granitemoe": _EXPERTS,
+    "granitemoeshared": _EXPERTS | {"shared_intermediate_size": 0},
+    "granitemoehybrid": {"shared_intermediate_size": 1024, "layer_types": ["mamba"], "position_embedding_type": None}
+    | _EXPERTS,
     "gemma3_text": {"vocab_size": 262208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26}
     | {"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "query_pre_attn_scalar": 256}
     | {"max_position_embeddings": 131072, "tie_word_embeddings": True, "hidden_activation": "gelu_pytorch_tanh"}
@@ -34,13 +41,13 @@ FAMILIES: dict[str, dict[str, Any]] = {
     | {"use_sliding_window": False, "sliding_window": None, "rope_theta": 2e6, "no_rope_layer_interval": 4},
     "gpt_oss": {"num_local_experts": 128, "num_key_value_heads": 8, "head_dim": 64, "max_position_embeddings": 131072}
     | {"sliding_window": 128, "sliding_window_pattern": 2, "rope_theta": 150_000.0, "rms_norm_eps": 1e-5}
+    | {"num_experts_per_tok": 4, "swiglu_alpha": 1.702, "swiglu_limit": 7.0}
     | {"rope_parameters": {"rope_type": "yarn", "factor": 32.0, "original_max_position_embeddings": 4096}},
 }
 ROPE_TYPES = ("default", "linear", "llama3", "yarn")
 MAX_HEAD_DIM = 256
 # What gives away why another model type cannot run.
 _FOREIGN_KEYS = {"kv_lora_rank": "latent attention (MLA)", "linear_num_key_heads": "linear attention"}
-_FOREIGN_KEYS |= {"num_local_experts": "experts", "num_experts": "experts"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,17 @@ class Rope:
     type: str = "default"
     share: float = 1.0  # of a head that it turns
     layer_type: str | None = None  # where transformers keeps a RoPE for each kind of layer
+
+
+@dataclass(frozen=True)
+class Experts:
+    layers: tuple[int, ...] = ()
+    count: int = 0  # in each of those
+    per_token: int = 0
+    intermediate_size: int = 0
+    normalises: bool = True  # a token's shares add up to 1
+    beside_mlp: bool = False  # those layers keep an MLP that all tokens share
+    clamped_gate: tuple[float, float] | None = None  # gpt-oss's alpha and limit
 
 
 @dataclass(frozen=True)
@@ -78,6 +96,15 @@ class ModelConfig:
     logits_cap: float | None = None
     checkpoint_dtype: str = "float32"
     quantization: Quantization = Quantization()  # noqa: RUF009 (it is frozen)
+    experts: Experts = Experts()
+
+    def has_mlp(self, layer: int) -> bool:
+        return self.experts.beside_mlp or layer not in self.experts.layers
+
+    def mlp_size(self, num_experts: float) -> float:
+        """The intermediate features of a layer's MLP and of so many of its experts, as a mean over the layers."""
+        dense = self.intermediate_size * sum(map(self.has_mlp, range(self.num_layers)))
+        return (dense + len(self.experts.layers) * num_experts * self.experts.intermediate_size) / self.num_layers
 
 
 def read_architecture(fields: Mapping[str, Any]) -> ModelConfig:
@@ -87,7 +114,8 @@ def read_architecture(fields: Mapping[str, Any]) -> ModelConfig:
     if not isinstance(family, str) or family not in FAMILIES:
         feature = next((f", with {name}," for key, name in _FOREIGN_KEYS.items() if fields.get(key)), "")
         raise EngineError(f"The model type {family!r}{feature} is not supported: use one of {', '.join(FAMILIES)}.")
-    fields = {"max_position_embeddings": 2048, **FAMILIES[family], **fields}
+    alias = {"num_local_experts": fields["num_experts"]} if "num_experts" in fields else {}
+    fields = {"max_position_embeddings": 2048, **FAMILIES[family], **alias, **fields}
     rope = _read_object(fields, "rope_scaling") or _read_object(fields, "rope_parameters")
 
     def size(key: str, default: int | None = None) -> int:
@@ -109,10 +137,11 @@ def read_architecture(fields: Mapping[str, Any]) -> ModelConfig:
         max_length = max(max_length, int(number("factor", 1) * number("original_max_position_embeddings", max_length)))
     scale = (size("query_pre_attn_scalar") if is_gemma else head_dim) ** -0.5
     multiplier = size("hidden_size") ** 0.5 if is_gemma else 1.0
+    experts = _read_experts(fields, size("num_hidden_layers"))
     config = ModelConfig(
         vocab_size=size("vocab_size"),
         hidden_size=size("hidden_size"),
-        intermediate_size=size("shared_intermediate_size" if family == "granitemoehybrid" else "intermediate_size"),
+        intermediate_size=size("shared_intermediate_size" if experts.beside_mlp else "intermediate_size"),
         num_layers=size("num_hidden_layers"),
         num_heads=num_heads,
         num_kv_heads=size("num_key_value_heads", num_heads),
@@ -124,7 +153,7 @@ def read_architecture(fields: Mapping[str, Any]) -> ModelConfig:
         window=size("sliding_window") if windowed else None,
         windowed_layers=windowed,
         tied_embeddings=bool(fields.get("tie_word_embeddings")),
-        has_qk_norm=family in ("qwen3", "gemma3_text"),
+        has_qk_norm=family in ("qwen3", "qwen3_moe", "gemma3_text"),
         has_sinks=family == "gpt_oss",
         has_gelu=_activation(fields) == "gelu_pytorch_tanh",
         has_post_norms=is_gemma,
@@ -134,6 +163,7 @@ def read_architecture(fields: Mapping[str, Any]) -> ModelConfig:
         logits_divisor=number("logits_scaling", 1.0) if is_granite else 1.0,
         logits_cap=number("final_logit_softcapping", 0) if is_gemma and fields.get("final_logit_softcapping") else None,
         checkpoint_dtype=str(fields.get("dtype") or fields.get("torch_dtype") or "float32"),
+        experts=experts,
     )
     if feature := _unsupported_feature(fields, config):
         raise EngineError(f"This model uses {feature}, which is not supported: choose another model.")
@@ -169,6 +199,28 @@ def _read_layer_kinds(fields: Mapping[str, Any], num_layers: int) -> tuple[tuple
     return tuple(windowed), tuple(without_rope)
 
 
+def _read_experts(fields: Mapping[str, Any], num_layers: int) -> Experts:
+    own = {key: fields[key] for key in FAMILIES[fields["model_type"]]}
+    beside_mlp = bool(own.get("shared_intermediate_size"))
+    if not own.get("num_local_experts"):
+        return Experts(beside_mlp=beside_mlp)
+
+    def size(key: str) -> int:
+        return check_int(f"{key} in config.json", fields.get(key))
+
+    count, per_token = size("num_local_experts"), size("num_experts_per_tok")
+    if per_token > count:
+        raise EngineError(f"num_experts_per_tok in config.json is {per_token}, but there are only {count} experts.")
+    if not isinstance(dense := own.get("mlp_only_layers") or [], list):
+        raise EngineError(f"mlp_only_layers in config.json must be a list of layers' numbers, not {dense!r}.")
+    step = size("decoder_sparse_step") if "decoder_sparse_step" in own else 1
+    layers = tuple(number for number in range(step - 1, num_layers, step) if number not in dense)
+    inner = size("moe_intermediate_size" if "moe_intermediate_size" in own else "intermediate_size")
+    gate = [check_number(f"{key} in config.json", own[key], 0.001) for key in own if key.startswith("swiglu_")]
+    normalises = bool(own.get("norm_topk_prob", True))
+    return Experts(layers, count, per_token, inner, normalises, beside_mlp, (gate[0], gate[1]) if gate else None)
+
+
 def _read_rope(fields: Mapping[str, Any], is_windowed: bool) -> Rope:
     scaling, parameters = _read_object(fields, "rope_scaling"), _read_object(fields, "rope_parameters")
     own, layer_type = scaling or parameters, None
@@ -193,8 +245,8 @@ def _activation(fields: Mapping[str, Any]) -> object:
 
 
 def _unsupported_feature(fields: Mapping[str, Any], config: ModelConfig) -> str | None:
-    if fields.get("num_local_experts"):
-        return f"experts (num_local_experts={fields['num_local_experts']})"
+    if fields.get("num_local_experts") and not config.experts.count:
+        return f"experts in a {fields['model_type']!r} model (num_local_experts)"
     for layer_type in fields.get("layer_types") or ():
         if layer_type not in ("attention", "full_attention", *["sliding_attention"] * bool(config.window)):
             return f"{layer_type!r} layers (layer_types)"

@@ -22,6 +22,7 @@ from longwatch.kernels.weight import IntMatrix, Matrix
 
 logger = logging.getLogger(__name__)
 _ACTIVATION_SCALE = re.compile(r"\.(input|output|activation|q|k|v|kv|prob)_(scale|zero_point)$")
+_OPENINGS = 500  # of one file, at most
 _VISION = re.compile(r"(model\.)?(vision_tower|multi_modal_projector)\.")
 
 
@@ -34,8 +35,8 @@ class Checkpoint:
             self._unread = {name: tensor.clone for name, tensor in construct(source.config).items()}
         for file in source.weight_files:
             try:
-                with safe_open(file, "pt") as tensors:
-                    self._unread.update({name: partial(_read, file, name) for name in tensors.keys()})  # noqa: SIM118
+                reader = _Reader(file)
+                self._unread |= {name: partial(reader.read, name) for name in reader.names}
             except (SafetensorError, OSError) as error:
                 raise EngineError(f"Cannot read {file} ({error}): download it again.") from None
         self._unread = {_text_name(name): read for name, read in self._unread.items() if not _VISION.match(name)}
@@ -65,6 +66,20 @@ class Checkpoint:
         if tensor.shape != shape:
             raise EngineError(f"{name} has the shape {tuple(tensor.shape)}, but config.json implies {shape}.")
         return tensor
+
+    def unstack(self, layer: str) -> bool:
+        """Make the layers "layer.0", "layer.1"... of any tensors that hold all experts. Says if there were some."""
+        parts = {layer: "weight"} | {f"{layer}{joint}{part}": part for part in (*PARTS, "bias") for joint in "._"}
+        experts, names = self._config.experts, [name for name in parts if name in self]
+        for name in names:
+            part, stack = parts[name], self._unread.pop(name)()
+            if stack.shape[:1] != (experts.count,) or (part == "weight" and stack.ndim != 3):
+                raise EngineError(f"{name} has the shape {tuple(stack.shape)}, which is not {experts.count} experts'.")
+            if experts.clamped_gate and stack.ndim > 1:  # gpt-oss transposes, and alternates the gate's rows and up's
+                stack = stack.mT if part == "weight" else stack
+                stack = torch.cat([stack[:, ::2], stack[:, 1::2]], 1) if "gate_up" in name else stack
+            self._unread |= {f"{layer}.{number}.{part}": tensor.detach for number, tensor in enumerate(stack)}
+        return bool(names)
 
     def check_all_taken(self, log: bool = True) -> None:
         """A tensor that nobody asked for means a part of the model that would be left out in silence."""
@@ -117,7 +132,16 @@ def _text_name(name: str) -> str:
     return name.replace("language_model.", "", 1)
 
 
-def _read(file: Path, name: str) -> Tensor:
-    # Opened each time: the mapped pages leave resident memory as soon as the tensor is dropped.
-    with safe_open(file, "pt") as tensors:
+class _Reader:
+    """A file's mapped pages stay resident while it is open, but opening parses the names of all its experts."""
+
+    def __init__(self, file: Path) -> None:
+        self._file, self._num_reads = file, 0
+        self._tensors: safe_open | None = safe_open(file, "pt")
+        self.names: list[str] = self._tensors.keys()
+
+    def read(self, name: str) -> Tensor:
+        tensors = self._tensors or safe_open(self._file, "pt")
+        self._num_reads += 1
+        self._tensors = tensors if self._num_reads % (1 + len(self.names) // _OPENINGS) else None
         return tensors.get_tensor(name)

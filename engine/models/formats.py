@@ -5,10 +5,10 @@ from torch import Tensor
 
 from longwatch.engine.errors import EngineError
 from longwatch.engine.models.quantization import Scheme
-from longwatch.kernels.packed import unpack_codes
+from longwatch.kernels.packed import unpack_codes, unpack_mxfp4
 from longwatch.kernels.weight import Fp8Matrix, IntMatrix, QuantisedMatrix
 
-MARKS = ("qweight", "weight_packed", "weight_scale", "weight_scale_inv")  # a quantised layer has one of these
+MARKS = ("qweight", "weight_packed", "weight_scale", "weight_scale_inv", "blocks")  # a quantised layer has one
 PARTS = (*MARKS, "weight", "scales", "qzeros", "g_idx", "weight_zero_point", "weight_g_idx", "weight_shape")
 _AWQ_NIBBLES = [0, 4, 1, 5, 2, 6, 3, 7]  # where each of a word's eight columns is
 
@@ -22,6 +22,9 @@ class StoredMatrix:
         self._groups = -(-columns // self._size)
 
     def read(self) -> QuantisedMatrix:
+        if "blocks" in self._tensors:
+            shape = (self._rows, self._groups)
+            return unpack_mxfp4(self._get("blocks", torch.uint8, *shape, 16), self._get("scales", torch.uint8, *shape))
         if self._scheme.layout == "fp8":
             codes = self._get("weight", torch.float8_e4m3fn, self._rows, self._columns).view(torch.uint8)
             scales = self._by_row("weight_scale_inv" if "weight_scale_inv" in self._tensors else "weight_scale")

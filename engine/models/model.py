@@ -4,6 +4,7 @@ R is the part of a head that RoPE turns.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,11 +13,13 @@ from longwatch.engine.errors import EngineError
 from longwatch.engine.models.architecture import Rope
 from longwatch.engine.models.model_source import ModelSource
 from longwatch.engine.models.shard import ONE_RANK, Shard
-from longwatch.engine.models.weights import Linear, Weights
+from longwatch.engine.models.weights import Layer, Linear, Weights
 from longwatch.engine.phases import PhaseClock
 from longwatch.kernels.ops import Backend
+from longwatch.kernels.weight import Weight
 
 Attend = Callable[[int, Tensor, Tensor, Tensor, Tensor | None], Tensor]  # (layer, q, k, v, sinks) -> [T, H, D]
+Product = Callable[[Tensor, Weight], Tensor]
 
 
 class Model:
@@ -26,6 +29,7 @@ class Model:
         self.config, self._backend = source.config, backend
         self._weights = Weights(source, backend, dtype, device, shard)
         self._ropes = {rope: _rope_frequencies(source, rope, device) for rope in self.config.ropes if rope}
+        self.routing_counts = torch.zeros(2, dtype=torch.int64, device=device)  # see `Backend.route`
 
     def forward(
         self, token_ids: Tensor, positions: Tensor, wanted: Tensor, attend: Attend, clock: PhaseClock
@@ -47,16 +51,34 @@ class Model:
         config, ops, eps = self.config, self._backend, self.config.norm_eps
         residual, *tables = inputs
         cos_sin = {rope: (table[0], table[1]) for rope, table in zip(self._ropes, tables, strict=True)}
-        gate = ops.gated_gelu if config.has_gelu else ops.gated_silu
+        gate: Callable[[Tensor], Tensor] = ops.gated_gelu if config.has_gelu else ops.gated_silu
+        if clamp := config.experts.clamped_gate:
+            gate = partial(ops.gated_clamped, alpha=clamp[0], limit=clamp[1])
         x = ops.rms_norm(residual, self._weights.first_gain, eps)
         heads, kv, inner, hidden = self._weights.q, self._weights.kv, self._weights.inner, self._weights.hidden
         head_counts = [len(split.own) // config.head_dim for split in (heads, kv, kv)]
 
-        def linear(x: Tensor, weights: Linear) -> Tensor:
+        def linear(x: Tensor, weights: Linear, product: Product = ops.linear, phase: str = "linear") -> Tensor:
             clock.lap("other")
-            results = [ops.linear(x, weight) for weight in weights]
-            clock.lap("linear")
+            results = [product(x, weight) for weight in weights]
+            clock.lap(phase)
             return results[0] if len(results) == 1 else torch.cat(results, 1)
+
+        def feed_forward(x: Tensor, layer: Layer) -> Tensor:
+            dense = linear(inner.gather(gate(linear(x, layer.mlp.gate_up))), layer.mlp.down) if layer.mlp else None
+            if not layer.experts:
+                assert dense is not None
+                return dense
+            router, experts = layer.experts
+            logits = linear(x, router)
+            routing = ops.route(logits, config.experts.per_token, config.experts.normalises, self.routing_counts)
+            clock.lap("experts")
+            x = gate(linear(x, experts.gate_up, partial(ops.grouped_linear, routing=routing, by_token=True), "experts"))
+            x = self._weights.expert_inner.gather(x)  # a row for each token with each of its experts
+            x = linear(x, experts.down, partial(ops.grouped_linear, routing=routing, by_token=False), "experts")
+            x = ops.mix_experts(x, routing, dense)
+            clock.lap("experts")
+            return x
 
         def add_and_norm(x: Tensor, post_gain: Tensor | None, next_gain: Tensor) -> Tensor:
             x = x if post_gain is None else ops.rms_norm(x, post_gain, eps)
@@ -76,8 +98,7 @@ class Model:
                     return residual
             x = hidden.gather(linear(heads.gather(x), layer.out))
             x = add_and_norm(x, layer.out_gain, layer.mlp_gain)
-            x = hidden.gather(linear(inner.gather(gate(linear(x, layer.gate_up))), layer.down))
-            x = add_and_norm(x, layer.down_gain, layer.next_gain)
+            x = add_and_norm(hidden.gather(feed_forward(x, layer)), layer.down_gain, layer.next_gain)
         return x
 
     def logits(self, hidden: Tensor) -> Tensor:

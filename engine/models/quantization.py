@@ -9,7 +9,8 @@ from longwatch.engine.checks import check_choice, check_int
 from longwatch.engine.errors import EngineError
 
 WHOLE_ROW = 2**31  # as a group's size
-_METHODS = ("gptq", "awq", "compressed-tensors", "fp8")
+_METHODS = ("gptq", "awq", "compressed-tensors", "fp8", "mxfp4")
+_ROUTER = r".*\.(gate|router|router\.layer)$"  # small, and a rounding there would send tokens elsewhere
 _CONTAINERS = ("pack-quantized", "int-quantized", "float-quantized", "naive-quantized", "mixed-precision")
 
 
@@ -30,7 +31,7 @@ class Quantization:
     skipped: tuple[str, ...] = ()  # expressions too. Where there are tensors, they tell which layers were skipped
 
     def scheme(self, layer: str, skip: bool = True) -> Scheme | None:
-        if skip and any(re.match(pattern, layer) for pattern in self.skipped):
+        if skip and any(re.match(pattern, layer) for pattern in (_ROUTER, *self.skipped)):
             return None
         return next((scheme for pattern, scheme in self.schemes if re.match(pattern, layer)), None)
 
@@ -72,6 +73,8 @@ def read_quantization(fields: Any) -> Quantization:
 
 
 def _rules(method: str, fields: Mapping[str, Any]) -> tuple[list[tuple[str, Scheme]], list[str]]:
+    if method == "mxfp4":  # only experts are stored so, and they are kept as fp8, which holds each value exactly
+        return [(r".*\.experts\.", Scheme("fp8", 8, 32))], []
     dynamic = fields.get("dynamic") or {}  # GPTQModel's: "-:" skips layers, and "+:" overrides their settings
     overrides = [(key.removeprefix("+:"), own) for key, own in dynamic.items() if not key.startswith("-:")]
     names = fields.get("modules_to_not_convert") or fields.get("ignored_layers") or ()

@@ -7,13 +7,24 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from longwatch.engine.errors import EngineError
 from longwatch.engine.models.checkpoint import Checkpoint, DummyCheckpoint
 from longwatch.engine.models.model_source import ModelSource
-from longwatch.engine.models.shard import Shard, Split
+from longwatch.engine.models.shard import ONE_RANK, Shard, Split
 from longwatch.kernels.ops import Backend
-from longwatch.kernels.weight import Matrix, Weight, concatenate
+from longwatch.kernels.weight import Matrix, Weight, concatenate, stack
 
 Linear = tuple[Weight, ...]  # side by side; several only where fused layers are quantised differently
+# An MLP's names: the gate and up, or one for both, and then down.
+_MLP, _SHARED_MLP = ["gate_proj", "up_proj", "down_proj"], ["shared_mlp.input_linear", "shared_mlp.output_linear"]
+_STACKS = ["experts.gate_up_proj", "experts.down_proj"], ["input_linear", "output_linear"]
+_ROUTERS = [f"{block}.{name}" for block in ("mlp", "block_sparse_moe") for name in ("gate", "router", "router.layer")]
+
+
+@dataclass(frozen=True)
+class Mlp:
+    gate_up: Linear
+    down: Linear
 
 
 @dataclass(frozen=True)
@@ -24,8 +35,8 @@ class Layer:
     out: Linear
     out_gain: Tensor | None  # Gemma normalises both results before it adds them
     mlp_gain: Tensor
-    gate_up: Linear
-    down: Linear
+    mlp: Mlp | None
+    experts: tuple[Linear, Mlp] | None  # the router, and stacks of the experts' weights
     down_gain: Tensor | None
     next_gain: Tensor  # of the next layer's first norm, or the final one: it is fused with this layer's last sum
 
@@ -40,6 +51,7 @@ class Weights:
         # The output features that this rank computes, of each kind of matrix.
         self.vocab, self.hidden, self.inner = map(shard.split, (*shape, self._config.intermediate_size))
         self.q, self.kv = shard.split_heads(self._config, self._config.head_dim)
+        self.expert_inner = shard.split(self._config.experts.intermediate_size)
         self._heads, _ = shard.split_heads(self._config)
         name = "model.embed_tokens.weight"
         if self._config.tied_embeddings and name not in checkpoint and "lm_head.weight" in checkpoint:
@@ -53,8 +65,7 @@ class Weights:
         checkpoint.check_all_taken(log=shard.rank == 0)
 
     def _layer(self, number: int) -> Layer:
-        config, prefix = self._config, f"model.layers.{number}."
-        hidden, inner = self.hidden, self.inner
+        config, prefix, hidden = self._config, f"model.layers.{number}.", self.hidden
 
         def gain(name: str) -> Tensor:
             return self._gain(prefix + name, config.hidden_size)
@@ -63,9 +74,8 @@ class Weights:
             return self._gain(f"{prefix}self_attn.{name}", config.head_dim)
 
         qkv = {"self_attn.q_proj": [self.q], "self_attn.k_proj": [self.kv], "self_attn.v_proj": [self.kv]}
-        gate_up, down = {"mlp.gate_proj": [inner], "mlp.up_proj": [inner]}, {"mlp.down_proj": [hidden]}
-        if self._checkpoint.has_matrix(f"{prefix}shared_mlp.input_linear"):  # Granite 4's names
-            gate_up, down = {"shared_mlp.input_linear": [inner, inner]}, {"shared_mlp.output_linear": [hidden]}
+        is_shared = self._checkpoint.has_matrix(f"{prefix}shared_mlp.input_linear")
+        mlp_names = _SHARED_MLP if is_shared else [f"mlp.{name}" for name in _MLP]
         sinks = self._checkpoint.take(f"{prefix}self_attn.sinks", config.num_heads) if config.has_sinks else None
         is_last = number == config.num_layers - 1
         return Layer(
@@ -75,13 +85,36 @@ class Weights:
             out=self._linear(prefix, self.q, {"self_attn.o_proj": [hidden]}),
             out_gain=gain("post_attention_layernorm") if config.has_post_norms else None,
             mlp_gain=gain("pre_feedforward_layernorm" if config.has_post_norms else "post_attention_layernorm"),
-            gate_up=self._linear(prefix, hidden, gate_up),
-            down=self._linear(prefix, inner, down),
+            mlp=self._mlp(prefix, self.inner, mlp_names) if config.has_mlp(number) else None,
+            experts=self._experts(prefix) if number in config.experts.layers else None,
             down_gain=gain("post_feedforward_layernorm") if config.has_post_norms else None,
             next_gain=self._gain(
                 "model.norm" if is_last else f"model.layers.{number + 1}.input_layernorm", config.hidden_size
             ),
         )
+
+    def _mlp(self, prefix: str, inner: Split, names: list[str]) -> Mlp:
+        *gate_up, down = names
+        parts = {name: [inner] * (2 // len(gate_up)) for name in gate_up}
+        return Mlp(self._linear(prefix, self.hidden, parts), self._linear(prefix, inner, {down: [self.hidden]}))
+
+    def _experts(self, prefix: str) -> tuple[Linear, Mlp]:
+        """Every rank has the whole router, and its share of each expert."""
+        checkpoint, count = self._checkpoint, self._config.experts.count
+        router = next((name for name in _ROUTERS if checkpoint.has_matrix(prefix + name)), _ROUTERS[0])
+        block = f"{prefix}{router.partition('.')[0]}."
+        own = ["w1", "w3", "w2"] if checkpoint.has_matrix(f"{block}experts.0.w1") else _MLP
+        stacks = [f"{name}.{{}}" for pair in _STACKS for name in pair if checkpoint.unstack(block + name)]
+        names = stacks if len(stacks) == 2 else [f"experts.{{}}.{name}" for name in own]
+        each = [self._mlp(block, self.expert_inner, [name.format(n) for name in names]) for n in range(count)]
+        try:
+            gate_up = tuple(map(stack, zip(*(one.gate_up for one in each), strict=True)))
+            down = tuple(map(stack, zip(*(one.down for one in each), strict=True)))
+        except ValueError:
+            raise EngineError(
+                f"The experts of {block[:-1]} are not all quantised alike: use another checkpoint."
+            ) from None
+        return self._linear(prefix, self.hidden, {router: [ONE_RANK.split(count)]}), Mlp(gate_up, down)
 
     def _linear(self, prefix: str, inputs: Split, parts: dict[str, list[Split]]) -> Linear:
         """Fuse this rank's rows of the layers that `parts` names. Each holds one or more kinds of outputs."""

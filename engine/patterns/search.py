@@ -68,7 +68,7 @@ class PatternSearch:
                 self._backend.apply_sinks(output, log_sum, sinks)
             return output
 
-        clock = PhaseClock(use_events=False)
+        clock = PhaseClock(use_events=False, has_experts=True)
         clock.start()
         self._network.forward(self._tokens, positions, positions[:0], attend, clock)
         return layers

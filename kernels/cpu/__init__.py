@@ -5,8 +5,18 @@ from torch import Tensor
 
 from longwatch.kernels.cpu.buffers import empty, step_memory
 from longwatch.kernels.cpu.decode import attend_singles
-from longwatch.kernels.cpu.matmul import embed, linear, pack_weight
-from longwatch.kernels.cpu.pointwise import add_rms_norm, apply_sinks, gated_gelu, gated_silu, rms_norm, rope, write_kv
+from longwatch.kernels.cpu.experts import mix_experts, route
+from longwatch.kernels.cpu.matmul import embed, grouped_linear, linear, pack_weight
+from longwatch.kernels.cpu.pointwise import (
+    add_rms_norm,
+    apply_sinks,
+    gated_clamped,
+    gated_gelu,
+    gated_silu,
+    rms_norm,
+    rope,
+    write_kv,
+)
 from longwatch.kernels.cpu.prefill import attend_tiles, score_key_blocks
 from longwatch.kernels.cpu.recording import MAX_CAPTURED_ROWS, capture
 from longwatch.kernels.layout import Layout

@@ -17,6 +17,7 @@ from longwatch.kernels.cpu.panels import INPUT_STEP, STRIP, Format, Panels, addr
 from longwatch.kernels.cpu.product import BLOCK, arithmetic_for
 from longwatch.kernels.cpu.simd import LANES, address_of, call, floats, int32s, load
 from longwatch.kernels.cpu.storage import BF16, write
+from longwatch.kernels.routing import Routing
 from longwatch.kernels.weight import Matrix
 
 FEW_ROWS = 24  # up to here, unpacking a strip ahead of use costs more than it saves
@@ -36,8 +37,11 @@ class LinearJob(NamedTuple):
     strips: int
     bias: int  # 0 for none
     inputs: int  # 0 for none
+    starts: int  # 0 unless the weight is a stack of experts
+    sources: int  # the row of x for each row of the result; 0 for the same
+    num_experts: int
     # The rest depends only on shapes and the format.
-    num_rows: int
+    num_rows: int  # that are planned for one matrix
     item_rows: int
     num_strips: int
     strip_items: int  # how many items share some rows
@@ -71,14 +75,41 @@ def linear(x: Tensor, weight: Panels) -> Tensor:
     if num_rows:
         shape = (num_rows, in_features, weight.out_features, weight.depth)
         fields, num_items, num_scratch = _plan(weight.format, *shape, torch.get_num_threads())
-        addresses = [0 if t is None else t.data_ptr() for t in (out, x, weight.data, weight.bias, weight.inputs)]
-        _linear(LinearJob(*addresses, *fields), num_items, num_rows * in_features * weight.out_features, num_scratch)
+        job = LinearJob(*_addresses(out, x, weight.data, weight.bias, weight.inputs), 0, 0, 0, *fields)
+        _linear(job, num_items, num_rows * in_features * weight.out_features, num_scratch)
     return out
+
+
+def grouped_linear(x: Tensor, experts: Panels, routing: Routing, *, by_token: bool) -> Tensor:
+    """The plan and the items suit any routing of this shape, so that a replay may route differently."""
+    num_tokens, num_rows, num_experts = len(routing.rows), len(routing.tokens), len(experts.data)
+    assert x.dtype == torch.float32 and x.is_contiguous() and len(routing.starts) == num_experts + 1
+    assert x.shape == (num_tokens if by_token else num_rows, experts.in_features)
+    out, most_experts = empty(num_rows, experts.out_features), min(num_experts, num_rows)
+    if num_rows:
+        busy_rows = min(num_tokens, 2 * -(-num_rows // num_experts))  # most rows are with experts above the mean
+        shape = (busy_rows, experts.in_features, experts.out_features, experts.depth)
+        fields, _, num_scratch = _plan(experts.format, *shape, torch.get_num_threads(), most_experts)
+        operands = (out, x, experts.data, experts.bias, experts.inputs, routing.starts)
+        job = LinearJob(*_addresses(*operands, routing.tokens if by_token else None), num_experts, *fields)
+        most_row_items = most_experts + (num_rows - most_experts) // job.item_rows
+        _grouped_linear(job, most_row_items * job.strip_items, out.numel() * experts.in_features, num_scratch)
+    return out
+
+
+def _addresses(*tensors: Tensor | None) -> list[int]:
+    return [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
 
 
 @lru_cache(maxsize=256)
 def _plan(
-    form: Format, num_rows: int, in_features: int, out_features: int, depth: int, num_threads: int
+    form: Format,
+    num_rows: int,
+    in_features: int,
+    out_features: int,
+    depth: int,
+    num_threads: int,
+    num_matrices: int = 1,
 ) -> tuple[tuple[int, ...], int, int]:
     """The last fields of a job, its number of items, and the floats of scratch that it needs."""
     # Rounding a quantised weight to bf16 costs too much to do it again for a second block of rows.
@@ -88,7 +119,7 @@ def _plan(
     block_depth = _even_part(depth, words * form.word_depth, max(INPUT_STEP, form.group_size))
     left_stride = 4 * (words + LANES)  # no multiple of a page, so that rows do not crowd into the same cache sets
     item_rows = _even_part(num_rows, ITEM_ROWS if read == form else _unpacking_rows(), BLOCK.rows)
-    row_items = -(-num_rows // item_rows)
+    row_items = num_matrices * -(-num_rows // item_rows)
     num_items = max(row_items * -(-out_features // ITEM_FEATURES), num_threads * ITEMS_PER_THREAD)
     strip_items = min(
         num_strips, _round_up(-(-num_items // row_items), num_threads // math.gcd(row_items, num_threads))
@@ -129,15 +160,29 @@ def _linear(job: LinearJob, item: int, scratch: Any) -> None:
     row_item, strip_item = divmod(item, job.strip_items)
     first_row = row_item * job.item_rows
     num_rows = min(job.item_rows, job.num_rows - first_row)
-    multiply_item(job, job.strips, job.bias, first_row, num_rows, strip_item, scratch)
+    multiply_item(job, 0, first_row, num_rows, strip_item, scratch)
+
+
+@Kernel
+def _grouped_linear(job: LinearJob, item: int, scratch: Any) -> None:
+    """Each expert's rows are cut into even parts. The items that are left over do nothing."""
+    part, strip_item = divmod(item, job.strip_items)
+    for expert in range(job.num_experts):
+        start = int32s(job.starts)[expert]
+        count = int32s(job.starts)[expert + 1] - start
+        num_parts = (count + job.item_rows - 1) // job.item_rows
+        if 0 <= part < num_parts:
+            first, stop = part * count // num_parts, (part + 1) * count // num_parts
+            multiply_item(job, expert, start + first, stop - first, strip_item, scratch)
+        part -= num_parts
 
 
 @helper
-def multiply_item(
-    job: LinearJob, strips: int, bias: int, first_row: int, num_rows: int, strip_item: int, scratch: Any
-) -> None:
+def multiply_item(job: LinearJob, expert: int, first_row: int, num_rows: int, strip_item: int, scratch: Any) -> None:
     """Up to `item_rows` rows times some strips of a weight. Rows are first staged: copied, as the product's words."""
     first, stop = strip_item * job.num_strips // job.strip_items, (strip_item + 1) * job.num_strips // job.strip_items
+    strips = job.strips + expert * job.num_strips * job.strip_bytes
+    bias = job.bias + 4 * expert * job.num_strips * STRIP if job.bias else 0
     edge = address_of(scratch)  # for the sums of a strip that reaches past the last feature
     left = edge + job.item_rows * STRIP * 4
     gathered = left + job.item_rows * job.left_stride
@@ -146,10 +191,10 @@ def multiply_item(
     for start in range(0, job.depth, job.block_depth):
         depth = min(job.block_depth, job.depth - start)
         for row in range(num_rows):
-            x = job.x + 4 * (first_row + row) * job.in_features
+            x = job.x + 4 * (int32s(job.sources)[first_row + row] if job.sources else first_row + row) * job.in_features
             if job.inputs:
                 for i in range(depth):
-                    source = int32s(job.inputs)[start + i]
+                    source = int32s(job.inputs)[expert * job.depth + start + i]
                     floats(gathered)[i] = floats(x)[source] if source >= 0 else 0
             call(job.stage_inputs, (left + row * job.left_stride, gathered if job.inputs else x + 4 * start, depth))
         for number in range(first, stop):

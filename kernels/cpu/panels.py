@@ -6,7 +6,7 @@ the depth it is a row of *groups*: each has its lanes' scales and zeros, if it i
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -89,6 +89,9 @@ class Panels(Weight):
     in_features: int
     depth: int  # as stored, with padding
     inputs: Tensor | None  # int32 [depth]: the input at each depth, or -1 for none. None if they are simply in order
+
+    def with_permutation(self) -> "Panels":
+        return replace(self, inputs=torch.arange(self.depth, dtype=torch.int32)) if self.inputs is None else self
 
 
 def pack(matrix: Matrix, bias: Tensor | None, arithmetic: Arithmetic) -> Panels:

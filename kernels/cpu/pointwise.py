@@ -10,7 +10,7 @@ from torch import Tensor
 from longwatch.kernels.cpu.buffers import empty
 from longwatch.kernels.cpu.jit import Kernel
 from longwatch.kernels.cpu.launch import helper
-from longwatch.kernels.cpu.simd import LANES, exp, floats, fma, int64s, lane_max, lane_sum, maximum, splat
+from longwatch.kernels.cpu.simd import LANES, exp, floats, fma, int64s, lane_max, lane_sum, maximum, minimum, splat
 from longwatch.kernels.cpu.storage import KINDS, item_bytes, read, write, write_as
 from longwatch.kernels.fp8 import MIN_SCALE
 from longwatch.kernels.paged import PagedKV
@@ -29,13 +29,14 @@ def token_stride(heads: Tensor) -> int:
     return stride
 
 
-def _address(tensor: Tensor) -> int:
+def float_address(tensor: Tensor) -> int:
     assert tensor.dtype == torch.float32 and tensor.is_contiguous()
     return tensor.data_ptr()
 
 
-def _launch(kernel: Kernel, job: NamedTuple, num_rows: int, num_elements: int) -> None:
-    kernel(job, num_rows, num_elements * ELEMENT_WORK, batch=1 + BATCH_ELEMENTS * num_rows // max(num_elements, 1))
+def launch_rows(kernel: Kernel, job: NamedTuple, num_rows: int, num_elements: int, num_scratch: int = 0) -> None:
+    batch = 1 + BATCH_ELEMENTS * num_rows // max(num_elements, 1)
+    kernel(job, num_rows, num_elements * ELEMENT_WORK, num_scratch, batch)
 
 
 class NormJob(NamedTuple):
@@ -56,15 +57,15 @@ def rms_norm(x: Tensor, gain: Tensor, eps: float) -> Tensor:
 
 def add_rms_norm(residual: Tensor, x: Tensor, multiplier: float, gain: Tensor, eps: float) -> Tensor:
     assert x.shape == residual.shape
-    return _launch_norm(residual, _address(x), multiplier, gain, eps)
+    return _launch_norm(residual, float_address(x), multiplier, gain, eps)
 
 
 def _launch_norm(x: Tensor, addend: int, multiplier: float, gain: Tensor, eps: float) -> Tensor:
     out, width = empty(*x.shape), gain.shape[0]
     assert x.shape[-1] == width
-    start, *rows = (x.data_ptr(), x.shape[1], token_stride(x)) if x.ndim == 3 else (_address(x), 1, width)
-    job = NormJob(out.data_ptr(), start, addend, float(multiplier), _address(gain), float(eps), width, *rows)
-    _launch(_norm, job, x.numel() // width, x.numel())
+    start, *rows = (x.data_ptr(), x.shape[1], token_stride(x)) if x.ndim == 3 else (float_address(x), 1, width)
+    job = NormJob(out.data_ptr(), start, addend, float(multiplier), float_address(gain), float(eps), width, *rows)
+    launch_rows(_norm, job, x.numel() // width, x.numel())
     return out
 
 
@@ -103,7 +104,9 @@ def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> None:
     half = cos.shape[1]
     assert cos.shape == sin.shape == (num_tokens, half) and 2 * half <= head_dim
     queries, keys = (q.data_ptr(), token_stride(q), num_heads), (k.data_ptr(), token_stride(k), k.shape[1])
-    _launch(_rope, RopeJob(*queries, *keys, _address(cos), _address(sin), half, head_dim), num_tokens, q.numel())
+    launch_rows(
+        _rope, RopeJob(*queries, *keys, float_address(cos), float_address(sin), half, head_dim), num_tokens, q.numel()
+    )
 
 
 @Kernel
@@ -127,6 +130,8 @@ class SiluJob(NamedTuple):
     gate_up: int
     width: int
     as_gelu: int
+    alpha: float
+    limit: float  # 0 for a gate that is not clamped
 
 
 def gated_silu(gate_up: Tensor) -> Tensor:
@@ -137,10 +142,15 @@ def gated_gelu(gate_up: Tensor) -> Tensor:
     return _launch_gate(gate_up, as_gelu=True)
 
 
-def _launch_gate(gate_up: Tensor, as_gelu: bool) -> Tensor:
+def gated_clamped(gate_up: Tensor, alpha: float, limit: float) -> Tensor:
+    return _launch_gate(gate_up, False, float(alpha), float(limit))
+
+
+def _launch_gate(gate_up: Tensor, as_gelu: bool, alpha: float = 1.0, limit: float = 0.0) -> Tensor:
     num_tokens, width = gate_up.shape[0], gate_up.shape[1] // 2
     out = empty(num_tokens, width)
-    _launch(_silu, SiluJob(out.data_ptr(), _address(gate_up), width, int(as_gelu)), num_tokens, gate_up.numel())
+    job = SiluJob(out.data_ptr(), float_address(gate_up), width, int(as_gelu), alpha, limit)
+    launch_rows(_silu, job, num_tokens, gate_up.numel())
     return out
 
 
@@ -153,6 +163,10 @@ def _silu(job: SiluJob, token: int, scratch: Any) -> None:
         logit = gate
         if job.as_gelu:  # (1 + tanh(x)) / 2 is the sigmoid of 2x
             logit = gate * fma(gate * gate, splat(GELU_CUBIC), splat(GELU_LINEAR))
+        elif job.limit:
+            gate = minimum(splat(job.limit), gate)
+            up = minimum(splat(job.limit), maximum(splat(-job.limit), up)) + splat(1)
+            logit = gate * splat(job.alpha)
         divisor = splat(1) + exp(splat(0) - maximum(splat(-88), logit))
         write(floats(job.out) + (token * width + i), gate / divisor * up, width - i)
 
@@ -168,8 +182,8 @@ class SinksJob(NamedTuple):
 def apply_sinks(output: Tensor, log_sum: Tensor, sinks: Tensor) -> None:
     num_tokens, num_heads, head_dim = output.shape
     assert log_sum.shape == (num_tokens, num_heads) and sinks.shape == (num_heads,)
-    job = SinksJob(_address(output), _address(log_sum), _address(sinks), num_heads, head_dim)
-    _launch(_apply_sinks, job, num_tokens, output.numel())
+    job = SinksJob(float_address(output), float_address(log_sum), float_address(sinks), num_heads, head_dim)
+    launch_rows(_apply_sinks, job, num_tokens, output.numel())
 
 
 @Kernel
@@ -215,7 +229,7 @@ def write_kv(k: Tensor, v: Tensor, kv: PagedKV, slots: Tensor) -> None:
     assert slots.dtype == torch.int64 and k.shape == v.shape == (slots.shape[0], kv.num_kv_heads, kv.keys.shape[3])
     fresh = (k.data_ptr(), token_stride(k), v.data_ptr(), token_stride(v))
     job = WriteJob(*fresh, slots.data_ptr(), kv.fp8.max_value if kv.fp8 else 0.0, *cache_fields(kv))
-    _launch(_write_kv, job, k.shape[0], 2 * k.numel())
+    launch_rows(_write_kv, job, k.shape[0], 2 * k.numel())
 
 
 @Kernel

@@ -18,6 +18,7 @@ from longwatch.kernels.cpu.launch import CLOCK, run_program
 
 MAX_CAPTURED_ROWS = 64  # in a larger step Python's share is slight
 _PHASES = {"_linear": "linear", "_write_kv": "kv_write", "_attend_split": "attention", "_merge_splits": "attention"}
+_PHASES |= dict.fromkeys(("_choose_experts", "_sort_rows", "_grouped_linear", "_mix_experts"), "experts")
 _QUERIES = {"__get__", "__len__", "data_ptr", "dim", "element_size", "is_contiguous", "numel", "size", "stride"}
 _VIEWS = {"__getitem__", "chunk", "flatten", "narrow", "reshape", "split", "split_with_sizes", "unflatten", "view"}
 

@@ -141,6 +141,7 @@ store = instruction(types.none(pointer, vector))(emit_store)
 prefetch = instruction(types.none(pointer))(emit_prefetch)
 fma = instruction(vector(vector, vector, vector))(emit_fma)
 maximum = instruction(vector(vector, vector))(emit_max)
+minimum = instruction(vector(vector, vector))(emit_min)
 exp = instruction(vector(vector))(emit_exp)
 
 

@@ -14,14 +14,24 @@ from longwatch.kernels.reference import (
     capture,
     embed,
     pack_weight,
+    route,
     step_memory,
 )
 from longwatch.kernels.sparse import SparseIndex
 from longwatch.kernels.triton.decode import attend_decode
 from longwatch.kernels.triton.plan import spec_of
-from longwatch.kernels.triton.pointwise import add_rms_norm, apply_sinks, gated_gelu, gated_silu, rms_norm, rope
+from longwatch.kernels.triton.pointwise import (
+    add_rms_norm,
+    apply_sinks,
+    gated_clamped,
+    gated_gelu,
+    gated_silu,
+    mix_experts,
+    rms_norm,
+    rope,
+)
 from longwatch.kernels.triton.prefill import attend_tiles
-from longwatch.kernels.triton.product import linear
+from longwatch.kernels.triton.product import grouped_linear, linear
 from longwatch.kernels.triton.score import score_key_blocks
 from longwatch.kernels.triton.target import Target, target_of
 from longwatch.kernels.triton.write import write_kv

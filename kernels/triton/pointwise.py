@@ -7,6 +7,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from longwatch.kernels.routing import Routing
 from longwatch.kernels.triton.plan import ceil_div, power_of_two, stride_multiple
 from longwatch.kernels.triton.target import Target, target_of
 
@@ -46,6 +47,21 @@ def gated_gelu(gate_up: Tensor, target: Target | None = None) -> Tensor:
     return _gate(gate_up, True, target)
 
 
+def gated_clamped(gate_up: Tensor, alpha: float, limit: float, target: Target | None = None) -> Tensor:
+    return _gate(gate_up, False, target, float(alpha), float(limit))
+
+
+def mix_experts(results: Tensor, routing: Routing, addend: Tensor | None, target: Target | None = None) -> Tensor:
+    (num_tokens, per_token), width = routing.rows.shape, results.shape[1]
+    output, addend = results.new_empty((num_tokens, width)), None if addend is None else addend.contiguous()
+    (target or target_of(results.device)).launch(
+        mix_rows,
+        num_tokens * ceil_div(width, _ELEMENTS),
+        *(results.contiguous(), addend, routing.rows, routing.shares, output, per_token, width, _ELEMENTS),
+    )
+    return output
+
+
 def apply_sinks(output: Tensor, log_sum: Tensor, sinks: Tensor, target: Target | None = None) -> None:
     assert output.is_contiguous() and log_sum.is_contiguous()
     _, num_heads, head_dim = output.shape
@@ -58,11 +74,13 @@ def apply_sinks(output: Tensor, log_sum: Tensor, sinks: Tensor, target: Target |
     )
 
 
-def _gate(gate_up: Tensor, as_gelu: bool, target: Target | None) -> Tensor:
+def _gate(gate_up: Tensor, as_gelu: bool, target: Target | None, alpha: float = 1.0, limit: float = 0.0) -> Tensor:
     num_tokens, width = len(gate_up), gate_up.shape[1] // 2
     output = gate_up.new_empty((num_tokens, width))
     (target or target_of(gate_up.device)).launch(
-        gate_rows, num_tokens * ceil_div(width, _ELEMENTS), gate_up.contiguous(), output, width, _ELEMENTS, as_gelu
+        gate_rows,
+        num_tokens * ceil_div(width, _ELEMENTS),
+        *(gate_up.contiguous(), output, width, _ELEMENTS, alpha, limit, as_gelu),
     )
     return output
 
@@ -168,7 +186,13 @@ def _rotate(
 
 @triton.jit
 def gate_rows(
-    gate_up: tl.tensor, output: tl.tensor, width: tl.constexpr, step: tl.constexpr, as_gelu: tl.constexpr
+    gate_up: tl.tensor,
+    output: tl.tensor,
+    width: tl.constexpr,
+    step: tl.constexpr,
+    alpha: tl.constexpr,
+    limit: tl.constexpr,
+    as_gelu: tl.constexpr,
 ) -> None:
     parts: tl.constexpr = (width + step - 1) // step
     row = (tl.program_id(0) // parts).to(tl.int64)
@@ -179,7 +203,35 @@ def gate_rows(
     logit = gate
     if as_gelu:  # (1 + tanh(x)) / 2 is the sigmoid of 2x
         logit = _GELU_FACTOR * gate * (1.0 + 0.044715 * gate * gate)
+    elif limit > 0:  # tl.minimum would hide a NaN
+        gate = tl.where(gate > limit, limit, gate)
+        up = tl.where(up > limit, limit, tl.where(up < -limit, -limit, up)) + 1.0
+        logit = alpha * gate
     tl.store(output + row * width + lanes, gate / (1.0 + tl.exp(-logit)) * up, mask)
+
+
+@triton.jit
+def mix_rows(
+    results: tl.tensor,
+    addend: tl.tensor,
+    rows: tl.tensor,
+    shares: tl.tensor,
+    output: tl.tensor,
+    per_token: tl.constexpr,
+    width: tl.constexpr,
+    step: tl.constexpr,
+) -> None:
+    parts: tl.constexpr = (width + step - 1) // step
+    token = (tl.program_id(0) // parts).to(tl.int64)
+    lanes = tl.program_id(0) % parts * step + tl.arange(0, step)
+    mask, total = lanes < width, tl.zeros([step], tl.float32)
+    for turn in tl.static_range(per_token):
+        row = tl.load(rows + token * per_token + turn).to(tl.int64)
+        result = tl.load(results + row * width + lanes, mask, 0.0).to(tl.float32)
+        total += tl.load(shares + token * per_token + turn) * result
+    if addend is not None:
+        total += tl.load(addend + token * width + lanes, mask, 0.0).to(tl.float32)
+    tl.store(output + token * width + lanes, total, mask)
 
 
 @triton.jit(do_not_specialize=("num_rows",))

@@ -26,6 +26,8 @@ GEMMA_ROPES = {
 }
 GRANITE_4 = GRANITE | {"num_local_experts": 0, "num_experts_per_tok": 0, "shared_intermediate_size": 40}
 GRANITE_4 |= {"mamba_n_heads": 4, "layer_types": ["attention"] * 2}
+QWEN_EXPERTS = {"num_experts": 7, "num_experts_per_tok": 3, "moe_intermediate_size": 21, "head_dim": 24}
+GPT_OSS = {"head_dim": 16, "sliding_window": 9, "num_local_experts": 6, "swiglu_limit": 1.5}  # so that it clamps
 FAMILIES = {
     "llama": ("llama", {}),
     "tied, one KV head": ("llama", {"tie_word_embeddings": True, "num_key_value_heads": 1, "head_dim": 80}),
@@ -57,6 +59,13 @@ OTHER_LAYERS = {
     ),
     "smollm3": ("smollm3", {"no_rope_layer_interval": 2, "pad_token_id": 0}),
     "smollm3, window": ("smollm3", QWEN_WINDOW | {"no_rope_layers": [1, 0, 1], "pad_token_id": 0}),
+    "mixtral": ("mixtral", {"num_local_experts": 5, "sliding_window": 13}),
+    "qwen3 experts": ("qwen3_moe", QWEN_EXPERTS | {"norm_topk_prob": True, "mlp_only_layers": [0]}),
+    "qwen3 experts, every other layer": ("qwen3_moe", QWEN_EXPERTS | QWEN_WINDOW | {"decoder_sparse_step": 2}),
+    "granite experts": ("granitemoe", GRANITE | {"num_experts_per_tok": 1, "tie_word_embeddings": True}),
+    "granite experts, shared": ("granitemoeshared", GRANITE | {"shared_intermediate_size": 40}),
+    "granite 4 experts": ("granitemoehybrid", GRANITE_4 | {"num_local_experts": 3, "num_experts_per_tok": 3}),
+    "gpt-oss": ("gpt_oss", GPT_OSS),
 }
 
 
@@ -68,7 +77,7 @@ def randomised(config, folder):
     torch.manual_seed(0)
     model = transformers.AutoModelForCausalLM.from_config(config)
     for name, parameter in model.named_parameters():  # the default biases of 0 and gains of 1 would hide faults
-        parameter.data.normal_(1.0 if "norm" in name else 0.0, 0.2)
+        parameter.data.normal_(1.0 if "norm" in name else 0.0, 2 if "sinks" in name else 0.2)
     model.save_pretrained(folder, max_shard_size="40KB")
     assert len(list(folder.glob("*.safetensors"))) > 1
     return model.eval()
@@ -124,7 +133,8 @@ def test_other_layers_match_alone_batched_chunked_after_a_hit_and_after_preempti
 
 @pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") != "1", reason="needs Triton's interpreter")
 @pytest.mark.parametrize(
-    "family", [name if name == "gemma 3" else pytest.param(name, marks=pytest.mark.slow) for name in OTHER_LAYERS]
+    "family",
+    [pytest.param(name, marks=() if name in ("gemma 3", "gpt-oss") else pytest.mark.slow) for name in OTHER_LAYERS],
 )
 def test_other_layers_match_in_tritons_interpreter(family, tmp_path):
     pytest.importorskip("triton")
@@ -184,18 +194,40 @@ def test_partial_rope_matches_phi_3_under_llamas_names(tmp_path):
     check(model, tmp_path, [prompt(40)], (7,), 4)
 
 
-def test_gpt_osss_attention_with_sinks_matches_beside_a_dense_mlp(tmp_path):
-    config = transformers.AutoConfig.for_model("gpt_oss", **SHAPE, head_dim=16, sliding_window=9, num_local_experts=1)
-    model = transformers.AutoModelForCausalLM.from_config(config)
-    for layer in model.model.layers:
-        layer.mlp = transformers.models.mistral.modeling_mistral.MistralMLP(config)
-        layer.mlp.register_forward_hook(lambda module, inputs, output: (output, None))
-    for name, parameter in model.named_parameters():
-        parameter.data.normal_(1.0 if "norm" in name else 0.0, 2 if "sinks" in name else 0.2)
-    model.save_pretrained(tmp_path)
-    edit_config(tmp_path, num_local_experts=0)
-    check(model.eval(), tmp_path, [prompt(40), prompt(2, 1)], (7,), 4)
+def test_sinks_match_where_the_keys_are_offloaded(tmp_path):
+    model = random_model(tmp_path, *OTHER_LAYERS["gpt-oss"])
     check(model, tmp_path, [prompt(60)], (7,), 4, num_kv_blocks=2, kv_cache_cpu=True, offload_window=8)
+
+
+@pytest.mark.parametrize("family", ["mixtral", "qwen3 experts", "granite experts, shared"])
+def test_experts_match_under_the_names_that_transformers_uses_inside(tmp_path, family):
+    model = random_model(tmp_path, *OTHER_LAYERS[family])
+    rewrite_tensors(tmp_path, lambda name, tensor: {})
+    assert any("experts.gate_up_proj" in name for name in model.state_dict())
+    save_file(model.state_dict(), tmp_path / "model.safetensors")
+    if family.startswith("qwen3"):  # as on the hub
+        edit_config(tmp_path, ("num_local_experts",), num_experts=7)
+    check(model, tmp_path, [prompt(30)], (), 3)
+
+
+def test_gpt_oss_in_mxfp4_matches_transformers_unpacking_of_it(tmp_path):
+    from transformers.integrations.mxfp4 import convert_moe_packed_tensors
+
+    model = random_model(tmp_path, "gpt_oss", GPT_OSS | {"hidden_size": 64, "intermediate_size": 96})
+
+    def packed(name, tensor):
+        if not name.endswith("_proj"):
+            return {name: tensor}
+        shape = (len(tensor), tensor.shape[2], tensor.shape[1] // 32)
+        blocks, scales = torch.randint(256, (*shape, 16)).byte(), torch.randint(121, 125, shape).byte()
+        model.get_parameter(name).data.copy_(convert_moe_packed_tensors(blocks, scales))
+        return {f"{name}_blocks": blocks, f"{name}_scales": scales}
+
+    rewrite_tensors(tmp_path, packed)
+    skipped = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]
+    edit_config(tmp_path, quantization_config={"quant_method": "mxfp4", "modules_to_not_convert": skipped})
+    check(model, tmp_path, [prompt(30)], (), 3)
+    check(model, tmp_path, [prompt(30)], (), 3, backend="reference")
 
 
 def test_linear_rope_stretches_the_longest_context_by_its_factor(tmp_path):
@@ -218,7 +250,11 @@ def test_16_bit_types_stay_close(tmp_path, backend, dtype):
 
 @pytest.mark.parametrize(
     ("name", "budgets"),
-    [(SMOLLM2, (1, 7, 512)), pytest.param("ibm-granite/granite-4.0-350m", (), marks=pytest.mark.slow)],
+    [
+        (SMOLLM2, (1, 7, 512)),
+        pytest.param("ibm-granite/granite-4.0-350m", (), marks=pytest.mark.slow),
+        pytest.param("ibm-granite/granite-3.1-1b-a400m-instruct", (), marks=pytest.mark.slow),
+    ],
 )
 def test_real_weights_match(download, name, budgets):
     folder = download(name)

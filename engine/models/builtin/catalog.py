@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from longwatch.engine.models.architecture import ModelConfig, Rope
+from longwatch.engine.models.architecture import Experts, ModelConfig, Rope
 from longwatch.engine.models.builtin import byte_tokenizer
 from longwatch.engine.models.model_source import Builtin, ModelSource
 
@@ -34,6 +34,12 @@ def _windowed(name: str) -> ModelSource:
     return replace(tiny, config=config)
 
 
+def _experts(name: str) -> ModelSource:
+    """A token takes 4 of 32 experts, which together cost what `builtin:tiny`'s MLP does."""
+    tiny = _tiny(name)
+    return replace(tiny, config=replace(tiny.config, experts=Experts((0, 1), 32, 4, 64)))
+
+
 def _lookup(name: str) -> ModelSource:
     from longwatch.engine import lookup_task
 
@@ -55,4 +61,9 @@ def _lookup(name: str) -> ModelSource:
     return ModelSource(name, config, frozenset({lookup_task.END}), builtin=builtin)
 
 
-BUILTINS = {"builtin:tiny": _tiny, "builtin:lookup": _lookup, "builtin:windowed": _windowed}
+BUILTINS = {
+    "builtin:tiny": _tiny,
+    "builtin:lookup": _lookup,
+    "builtin:windowed": _windowed,
+    "builtin:experts": _experts,
+}

@@ -9,7 +9,8 @@ from longwatch.engine.models.architecture import ModelConfig
 
 def tiny_weights(config: ModelConfig) -> dict[str, Tensor]:
     rng = np.random.RandomState(0)  # NumPy keeps this generator's stream the same in every release
-    hidden, inner, head_dim = config.hidden_size, config.intermediate_size, config.head_dim
+    hidden, head_dim = config.hidden_size, config.head_dim
+    inner = config.experts.intermediate_size or config.intermediate_size
 
     def matrix(rows: int, columns: int, gain: float = 1.0) -> np.ndarray:
         return rng.standard_normal((rows, columns)) * gain / columns**0.5
@@ -32,9 +33,12 @@ def tiny_weights(config: ModelConfig) -> dict[str, Tensor]:
             "self_attn.v_proj.bias": np.zeros(config.num_kv_heads * head_dim),
             "self_attn.o_proj.weight": matrix(hidden, config.num_heads * head_dim),
             "post_attention_layernorm.weight": np.ones(hidden),
-            "mlp.gate_proj.weight": matrix(inner, hidden),
-            "mlp.up_proj.weight": matrix(inner, hidden),
-            "mlp.down_proj.weight": matrix(hidden, inner),
         }
+        if count := config.experts.count:
+            tensors["mlp.gate.weight"] = matrix(count, hidden)
+        for mlp in [f"mlp.experts.{number}" for number in range(count)] or ["mlp"]:
+            tensors[f"{mlp}.gate_proj.weight"] = matrix(inner, hidden)
+            tensors[f"{mlp}.up_proj.weight"] = matrix(inner, hidden)
+            tensors[f"{mlp}.down_proj.weight"] = matrix(hidden, inner)
         weights.update({f"model.layers.{layer}.{name}": array for name, array in tensors.items()})
     return {name: torch.from_numpy(array).float() for name, array in weights.items()}
