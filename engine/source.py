@@ -19,7 +19,7 @@ from longwatch.engine.text.tokenizer import has_tokenizer
 _WEIGHTS, _SHARD_INDEX = "model.safetensors", "model.safetensors.index.json"
 _GENERATION = "generation_config.json"
 _SMALL_FILES = ["*.json", "*.jinja", "merges.txt", "tokenizer.model"]
-_QUANTIZATION_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq"}
+_QUANTIZATION_FILES = {"quantize_config.json": "gptq", "quant_config.json": "awq", "hf_quant_config.json": "modelopt"}
 
 
 def resolve_model(
@@ -117,13 +117,11 @@ def _read_folder(name: str, folder: Path, quantization: str | None, dummy: bool)
 
 
 def _weight_files(folder: Path) -> tuple[Path, ...]:
-    if (folder / _WEIGHTS).exists() or not (folder / _SHARD_INDEX).exists():
+    if (folder / _WEIGHTS).exists():
+        return (folder / _WEIGHTS,)
+    if not (folder / _SHARD_INDEX).exists():
         described = folder / "quantize_config.json"  # AutoGPTQ gives its file a name of its own
-        stem = (
-            described.exists()
-            and not (folder / _WEIGHTS).exists()
-            and _read_json(described).get("model_file_base_name")
-        )
+        stem = described.exists() and _read_json(described).get("model_file_base_name")
         return (folder / Path(f"{stem or 'model'}.safetensors").name,)
     shards = _read_json(folder / _SHARD_INDEX).get("weight_map")
     if not isinstance(shards, dict) or not all(isinstance(f, str) and f == Path(f).name for f in shards.values()):

@@ -36,12 +36,8 @@ class StoredMatrix:
         return IntMatrix(codes, scales, self._size, zeros, self._scheme.bits, order)
 
     def _gptq_or_awq(self) -> tuple[Tensor, Tensor, Tensor]:
-        rows, groups, is_awq = self._rows, self._groups, self._scheme.layout == "awq"
-        codes = (
-            self._unpack("qweight", self._columns, rows).T
-            if is_awq
-            else self._unpack_down("qweight", self._columns, rows).T
-        )
+        rows, groups = self._rows, self._groups
+        codes = (self._unpack if self._scheme.layout == "awq" else self._unpack_down)("qweight", self._columns, rows).T
         return codes, self._get("scales", None, groups, rows).T, self._unpack("qzeros", groups, rows).T
 
     def _compressed_tensors(self) -> tuple[Tensor, Tensor, Tensor]:

@@ -68,7 +68,9 @@ def read_quantization(fields: Any) -> Quantization:
         for pattern in (*dict(rules[0]), *rules[1]):
             re.compile(pattern)
         return Quantization(method, tuple(rules[0]), tuple(rules[1]))
-    except (AttributeError, TypeError, IndexError, re.error) as error:
+    except EngineError:
+        raise
+    except (AttributeError, TypeError, ValueError, OverflowError, re.error) as error:
         raise EngineError(f"The model's quantization_config is malformed ({error}): restore it.") from None
 
 
@@ -86,8 +88,8 @@ def _rules(method: str, fields: Mapping[str, Any]) -> tuple[list[tuple[str, Sche
 def _scheme(method: str, fields: Mapping[str, Any]) -> Scheme:
     if method == "fp8":
         _require("fmt", fields.get("fmt", "e4m3"), "e4m3")
-        block = fields.get("weight_block_size") or (128, 128)
-        return Scheme("fp8", 8, _group_size(block[1]), _group_size(block[0]))
+        rows, size = map(_group_size, fields.get("weight_block_size") or (128, 128))
+        return Scheme("fp8", 8, size, rows)
     layouts, widths = (("gemm",), (4,)) if method == "awq" else (("gptq", "gptq_v2"), (4, 8))
     key = next((key for key in ("checkpoint_format", "format", "version") if fields.get(key)), "format")
     layout = _require(key, (fields.get(key) or layouts[0]).lower(), *layouts)
@@ -112,7 +114,7 @@ def _compressed_tensors_rules(fields: Mapping[str, Any]) -> tuple[list[tuple[str
             kind = f"{weights.get('type', 'int')}{weights.get('num_bits', 8)}"
             layout = "fp8" if _require("type", kind, "int4", "int8", "float8") == "float8" else "int"
             rows, size = map(_group_size, weights.get("block_structure") or (1, weights.get("group_size") or -1))
-            flags = weights.get("symmetric", True), weights.get("actorder") in (True, "group", "dynamic")
+            flags = bool(weights.get("symmetric", True)), weights.get("actorder") in (True, "group", "dynamic")
             _require("symmetric", flags[0] or layout == "int", True)
             schemes |= dict.fromkeys(group["targets"], Scheme(layout, int(kind[-1]), size, rows, *flags))
     targets = sorted(schemes, key=lambda target: (target == "Linear", target.startswith("re:"), target))

@@ -114,6 +114,8 @@ def hub(tmp_path, monkeypatch):
         (compressed("pack-quantized", {"sparsity_config": {"format": "sparse-24-bitmask"}}), None, "sparse-24"),
         (compressed("pack-quantized", {"transform_config": {"config_groups": {"u": {}}}}), None, "transform_config"),
         ("gptq", None, "malformed"),
+        ({"quant_method": "fp8", "weight_block_size": [128, 128, 1]}, None, "malformed"),
+        (compressed("float-quantized", type="float", strategy="block", block_structure=[128]), None, "malformed"),
         (gptq(), "awq", "already quantised, with gptq"),
         (gptq(), "int4", "already quantised, with gptq"),
         (None, "gptq", "not quantised"),
@@ -125,6 +127,13 @@ def test_anything_else_is_refused_by_name_before_the_weights_are_fetched(tmp_pat
     with pytest.raises(EngineError, match=cause):
         engine("someone/model", quantization=argument)
     assert hub and not any("safetensors" in pattern for pattern in hub)
+
+
+def test_a_format_that_only_a_file_of_its_own_describes_is_refused_too(tmp_path, hub):
+    (write_config(tmp_path) / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "NVFP4"}}')
+    with pytest.raises(EngineError, match="modelopt"):
+        engine("someone/model")
+    assert not any("safetensors" in pattern for pattern in hub)
 
 
 @pytest.mark.parametrize(

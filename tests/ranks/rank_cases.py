@@ -11,8 +11,9 @@ PLANT = """
 from longwatch.kernels import cpu
 real = cpu.gated_silu
 def planted(x):
-    cpu.gated_silu = real
-    {}
+    if cpu.gated_silu is planted:  # a step looks it up once for all layers
+        cpu.gated_silu = real
+        {}
     return real(x)
 cpu.gated_silu = planted
 """

@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 import torch
-from engine_cases import PATTERNS, SMALL_TILES, alone, answers, greedy, prompt
+from engine_cases import PATTERNS, SMALL_TILES, alone, answers, greedy, prompt, write_checkpoint
 from quantised_cases import FORMATS, Integers, gptq, write_quantised
 from rank_cases import in_rank, plant, write_model
 from safetensors.torch import load_file, save_file
@@ -28,6 +28,13 @@ OFFLOAD = {"kv_cache_cpu": True, "num_kv_blocks": 5, "num_host_blocks": 200, "of
 def uneven(tmp_path_factory):
     """SmolLM2's heads."""
     return write_model(tmp_path_factory.mktemp("uneven"), 9, 3)
+
+
+@pytest.fixture(scope="module")
+def gemma(tmp_path_factory):
+    """For weights that are made up. The full layer is not the last, where only a prompt's last, dense tile attends."""
+    kinds = {"sliding_window": 13, "layer_types": ["full_attention", "sliding_attention"]}
+    return write_model(tmp_path_factory.mktemp("gemma"), 4, 2, model_type="gemma3_text", **kinds)
 
 
 def mostly_slow(cases, *quick):
@@ -53,7 +60,7 @@ def assert_same_bits(ranked, model, sizes=(2, 3), **settings):
 
 def test_every_head_is_computed_once_and_beside_its_kv_head():
     for num_kv_heads, group in ((kv, group) for kv in range(1, 9) for group in range(1, 8)):
-        config = ModelConfig(1, 1, 1, 1, num_kv_heads * group, num_kv_heads, 1, 1, 1.0)
+        config = ModelConfig(1, 1, 1, 1, num_kv_heads * group, num_kv_heads, 1, 1, 1.0, ropes=(None,))
         for size in range(1, config.num_heads + 1):
             heads, kv_heads = (split.parts for split in Shard(0, size).split_heads(config))
             assert len(heads) == size and all(heads)
@@ -88,6 +95,15 @@ def test_weights_that_are_made_up_and_rounded_at_load(ranked, uneven):
 def test_every_pattern_keeps_the_same_keys_also_when_they_are_offloaded(ranked, small, name):
     stats = assert_same_bits(ranked, small, (3,), **PATTERNS[name], **OFFLOAD)
     assert stats.attention_density < 0.8 and stats.peak_used_blocks > stats.num_blocks
+
+
+@pytest.mark.parametrize("name", mostly_slow(["dense", *PATTERNS], "minference"))
+@pytest.mark.parametrize("pool", [pytest.param({}, marks=pytest.mark.slow), OFFLOAD], ids=["resident", "offloaded"])
+def test_sliding_windows_with_fp8_and_int4(ranked, gemma, name, pool):
+    settings = {"load_format": "dummy", "quantization": "int4", "kv_cache_dtype": "fp8"}
+    stats = assert_same_bits(ranked, gemma, **settings, **PATTERNS.get(name, {}), **pool)
+    assert (stats.attention_density < 0.9) == (name != "dense") and stats.num_cached_tokens
+    assert (stats.peak_used_blocks > stats.num_blocks) == bool(pool)
 
 
 def test_heads_of_different_budgets_break_ties_as_on_one_rank(ranked, tmp_path):
@@ -170,15 +186,16 @@ class RecordedTrial(Trial):
 
 
 @pytest.mark.parametrize("seed", mostly_slow(range(18), 11))
-def test_random_load_with_aborts_and_faults_gives_the_same_bits(ranked, small, caplog, seed):
+def test_random_load_with_aborts_and_faults_gives_the_same_bits(ranked, tmp_path, caplog, seed):
     caplog.set_level(logging.CRITICAL, "longwatch")
+    windows = {"model_type": "mistral", "sliding_window": 13, "layer_types": ["full_attention", "sliding_attention"]}
+    model = write_checkpoint(tmp_path, **windows if seed >= 12 else {})
     results = []
     for size in (1, 2, 3):
         with mock.patch("test_random_load.engine", partial(ranked, tensor_parallel_size=size)):
-            trial = RecordedTrial(seed, References(small), Counter())
+            trial = RecordedTrial(seed, References(model), Counter())
         trial.seen = []
         trial.run()
         results.append((trial.seen, trial.tally, trial.llm.stats().attention_density))
-    print(seed, trial.tally, trial.settings)
-    assert results[0] == results[1] == results[2]
+    assert results[0] == results[1] == results[2], trial.settings
     assert trial.tally["finished"] > 50
