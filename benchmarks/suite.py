@@ -68,6 +68,8 @@ class Suite:
 class Reading:
     samples: Sequence[float]
     phases: Mapping[str, Sequence[float]] = field(default_factory=dict)  # for a latency: each phase's share of them
+    # For a counter: others that only some models have, and that a rounding can move. They are stored beside it.
+    counters: Mapping[str, Sequence[float]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from .device import clock_s, peak_memory_bytes
 from .output_check import Shapes, output_error
 
 _MAX_CHARACTERS_A_TOKEN = 8
+_ROUTING_COUNTERS = ("expert_tokens", "expert_reads")  # 0 without experts, and absent at commits from before them
 # What the commits from before each feature say.
 _BEFORE_A_FEATURE = (
     "MInference's patterns and pattern files are not",
@@ -157,9 +158,12 @@ def collected(samples: Iterable[dict[str, float]]) -> dict[str, Reading]:
     for sample in samples:
         for name, value in sample.items():
             columns.setdefault(name, []).append(value)
+    routing = {name: values for name in _ROUTING_COUNTERS if any(values := columns.pop(name, []))}
     return {
         name: Reading(
-            values, {key.partition(".")[2]: part for key, part in columns.items() if key.startswith(name + ".")}
+            values,
+            {key.partition(".")[2]: part for key, part in columns.items() if key.startswith(name + ".")},
+            routing if name == "steps" else {},
         )
         for name, values in columns.items()
         if "." not in name
@@ -177,4 +181,5 @@ def work_done(before: Any, after: Any) -> dict[str, float]:
     return {
         "steps": after.num_steps - before.num_steps,
         "computed_tokens": after.num_computed_tokens - before.num_computed_tokens,
+        **{name: getattr(after, name, 0) - getattr(before, name, 0) for name in _ROUTING_COUNTERS},
     }

@@ -47,7 +47,8 @@ def run_trial(job: Job, shortest_length: int) -> Trial:
         else:  # the time may have gone into compiling a kernel
             is_repeat = True
     model, stats = llm.config.model, llm.stats()
-    width = 2 * (model.num_heads + model.num_kv_heads) * model.head_dim + 3 * model.intermediate_size
+    active_size = round(model.mlp_size(model.experts.per_token))
+    width = 2 * (model.num_heads + model.num_kv_heads) * model.head_dim + 3 * active_size
     kv_bytes_per_token = stats.block_bytes // BLOCK_SIZE
     # A GPU's pool is taken whole at the start, and a CPU's as it is used.
     pool_bytes = stats.kv_cache_bytes if reply.peak_device_bytes else num_tokens * kv_bytes_per_token

@@ -36,10 +36,11 @@ def write_gguf(source: ModelSource, path: Path, weight_type: str = "f16", num_la
     rope = config.ropes[0]
     has_plain_rope = rope and set(config.ropes) == {Rope(rope.theta)}
     has_window = config.window and config.window < config.max_length
-    if not has_plain_rope or has_window or config.has_qk_norm or config.has_gelu:
+    has_other_weights = config.experts.layers or config.quantization.method
+    if not has_plain_rope or has_window or config.has_qk_norm or config.has_gelu or has_other_weights:
         raise EngineError(
-            f"{source.name!r} has scaled, partial or no RoPE, a sliding window, QK norms or GELU, which are not "
-            "converted: use --against transformers."
+            f"{source.name!r} has scaled, partial or no RoPE, a sliding window, QK norms, GELU, experts or quantised "
+            "weights, which are not converted: use --against transformers."
         )
     writer = gguf.GGUFWriter(None, architecture := gguf_architecture(config))
     writer.add_name(Path(source.name).name)

@@ -29,7 +29,7 @@ class Limits:
         flops_per_s = self.bf16_flops_per_s if is_bf16 else self.flops_per_s
         q_size, kv_size = model.num_heads * model.head_dim, model.num_kv_heads * model.head_dim
         qkv = model.hidden_size * (q_size + 2 * kv_size)
-        layer = qkv + model.hidden_size * (q_size + 3 * model.intermediate_size)
+        layer = qkv + model.hidden_size * (q_size + 3 * model.mlp_size(model.experts.per_token))
         if case.metric == PREFILL:  # the last layer needs only K and V
             attention = density * q_size * length  # for each token, two products with half of the keys
             return 2 * batch_size * length * ((model.num_layers - 1) * (layer + attention) + qkv) / flops_per_s

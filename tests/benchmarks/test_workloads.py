@@ -42,6 +42,16 @@ def test_inference_counts_its_work_exactly_and_its_phases_add_up():
         assert list(map(sum, zip(*reading.phases.values(), strict=True))) == pytest.approx(reading.samples, rel=0.05)
 
 
+def test_only_a_model_with_experts_has_their_phase_and_counters():
+    readings = measure("inference", batch_size=1, model="builtin:experts")
+
+    # A token takes 4 experts in the first layer, and in the last only if its logits are wanted.
+    assert readings["steps"].counters["expert_tokens"] == [4 * (104 + 5)] * 3
+    assert all(4 * 2 * 5 < reads <= 2 * 32 + 4 * 9 for reads in readings["steps"].counters["expert_reads"])
+    assert min(readings["time_per_output_token"].phases["experts"]) > 0
+    assert not measure("inference")["steps"].counters
+
+
 def test_sparse_fp8_chunks_and_a_batch_work_together_and_save_pairs_and_bytes():
     shape = {"context_length": 2048, "batch_size": 2, "chunk_size": 200}
     dense, lean = measure("inference", **shape), measure("inference", **shape, attn_type="sparse", kv_cache_dtype="fp8")

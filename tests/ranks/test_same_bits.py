@@ -13,6 +13,7 @@ from engine_cases import PATTERNS, SMALL_TILES, alone, answers, greedy, prompt, 
 from quantised_cases import FORMATS, Integers, gptq, write_quantised
 from rank_cases import in_rank, plant, write_model
 from safetensors.torch import load_file, save_file
+from test_against_transformers import OTHER_LAYERS, random_model
 from test_random_load import References, Trial, scores
 
 from longwatch import SamplingParams
@@ -104,6 +105,13 @@ def test_sliding_windows_with_fp8_and_int4(ranked, gemma, name, pool):
     stats = assert_same_bits(ranked, gemma, **settings, **PATTERNS.get(name, {}), **pool)
     assert (stats.attention_density < 0.9) == (name != "dense") and stats.num_cached_tokens
     assert (stats.peak_used_blocks > stats.num_blocks) == bool(pool)
+
+
+@pytest.mark.parametrize("family", mostly_slow(OTHER_LAYERS, "granite experts, shared", "gpt-oss"))
+def test_every_family_with_fp8_sparse_prefill_and_offload(ranked, tmp_path, family):
+    random_model(tmp_path, *OTHER_LAYERS[family])
+    stats = assert_same_bits(ranked, tmp_path, kv_cache_dtype="fp8", **PATTERNS["sparse"], **OFFLOAD)
+    assert bool(stats.expert_reads) == (family in ("mixtral", "gpt-oss") or "experts" in family)
 
 
 def test_heads_of_different_budgets_break_ties_as_on_one_rank(ranked, tmp_path):

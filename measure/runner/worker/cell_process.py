@@ -109,6 +109,9 @@ def _measurements(metrics: tuple[Metric, ...], readings: Mapping[str, Any]) -> I
         for phase, samples in reading.phases.items():
             part = replace(metric, benchmark=f"{metric.benchmark}.{phase}", name=f"{metric.name}.{phase}")
             yield Measurement(replace(part, kind=Kind.PHASE), samples=tuple(map(float, samples)))
+        for name, samples in reading.counters.items():
+            counter = replace(metric, benchmark=f"{metric.suite}.{name}", name=name, kind=Kind.DATA_COUNTER)
+            yield Measurement(counter, samples=tuple(map(float, samples)))
 
 
 def _steady_the_allocator() -> None:
