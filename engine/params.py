@@ -59,7 +59,7 @@ class SamplingParams:
 
 def usable_defaults(generation_config: Mapping[str, Any]) -> dict[str, Any]:
     """Those that `SamplingParams` takes, by its names. The log says which are used and which are not."""
-    defaults = {}
+    defaults: dict[str, Any] = {}
     for key, neutral in _MODEL_DEFAULTS.items():
         if (value := generation_config.get(key)) not in (None, neutral):
             try:

@@ -57,8 +57,8 @@ def resolve_model(
 def read_sampling_defaults(source: ModelSource, choice: str | os.PathLike[str]) -> dict[str, Any]:
     """Fields of `SamplingParams` from generation_config.json. `choice` is "auto", "vllm" for none, or its folder."""
     if choice in ("auto", "vllm"):
-        file = source.folder / _GENERATION if choice == "auto" and source.folder else None
-        return usable_defaults(_read_json(file)) if file and file.exists() else {}
+        own = source.folder / _GENERATION if choice == "auto" and source.folder else None
+        return usable_defaults(_read_json(own)) if own and own.exists() else {}
     if not isinstance(choice, str | os.PathLike) or not (file := Path(choice).expanduser() / _GENERATION).is_file():
         raise EngineError(f'generation_config must be "auto", "vllm" or a folder with {_GENERATION}, not {choice!r}.')
     return usable_defaults(_read_json(file))

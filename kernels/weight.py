@@ -121,4 +121,5 @@ def _join(run: list[Matrix]) -> Matrix:
     first = run[0]
     if isinstance(first, Tensor):
         return torch.cat(run)  # type: ignore[arg-type]
-    return replace(first, **{name: torch.cat([getattr(part, name) for part in run]) for name in first.ROW_FIELDS})
+    joined: dict[str, Any] = {name: torch.cat([getattr(part, name) for part in run]) for name in first.ROW_FIELDS}
+    return replace(first, **joined)

@@ -67,7 +67,7 @@ def time_exchanges(config: EngineConfig, number: int, folder: str, pipe: Connect
         shares = [torch.zeros(rows, width // size) for width in widths]
         gather_ms = median_ms([partial(own._all_gather, x, [x.shape[1]] * size) for x in shares])
         whole = torch.zeros(rows, model.hidden_size)
-        reduce_ms = median_ms([lambda x=whole: own._group.allreduce([x]).wait()] * 2)
+        reduce_ms = median_ms([partial(lambda x: own._group.allreduce([x]).wait(), whole)] * 2)
         lines.append(f"{rows:,} tokens a step: all-gathers {gather_ms:.2f} ms a layer, all-reduces {reduce_ms:.2f} ms")
     pipe.send("\n".join(lines))
 

@@ -19,7 +19,8 @@ def matrix_bytes(llm: LLM) -> int:
     """Of the layers' matrices as the back end holds them, with their scales and zeros."""
     assert isinstance(llm._runner, Runner)
     layers = llm._runner.model._weights.layers
-    weights = [weight for layer in layers for weight in (*layer.qkv, *layer.out, *layer.gate_up, *layer.down)]
+    linears = [(*one.qkv, *one.out, *one.mlp.gate_up, *one.mlp.down) for one in layers if one.mlp]
+    weights = [weight for linear in linears for weight in linear]
     return sum(part.nbytes for weight in weights for part in vars(weight).values() if isinstance(part, torch.Tensor))
 
 

@@ -67,15 +67,14 @@ class Rank:
     def connect(self, path: str) -> None:
         """The ranks meet in a file, since torch's TCP store would listen on every address."""
         members = (distributed.FileStore(path, self._shard.num_ranks), self._shard.rank, self._shard.num_ranks)
-        options: Any = (
-            distributed.ProcessGroupNCCL.Options() if self._on_gpu else distributed.ProcessGroupGloo._Options()
-        )  # type: ignore[attr-defined]
+        gloo: Any = distributed.ProcessGroupGloo  # its options are missing from torch's stubs
+        options: Any = distributed.ProcessGroupNCCL.Options() if self._on_gpu else gloo._Options()
         options._timeout = EXCHANGE_TIMEOUT
         if self._on_gpu:
             self._group = distributed.ProcessGroupNCCL(*members, options)
         else:
-            options._devices = [distributed.ProcessGroupGloo.create_device("127.0.0.1", lazy_init=False)]
-            self._group = distributed.ProcessGroupGloo(*members, options)
+            options._devices = [gloo.create_device("127.0.0.1", lazy_init=False)]
+            self._group = gloo(*members, options)
         self._shard.split(self._shard.num_ranks).gather(torch.zeros(1, 1, device=self._config.device))  # NCCL is lazy
 
     def load(self, source: ModelSource) -> int:

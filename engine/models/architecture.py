@@ -112,8 +112,8 @@ def read_architecture(fields: Mapping[str, Any]) -> ModelConfig:
         fields = {**fields, **_read_object(fields, "text_config"), "model_type": "gemma3_text"}
     family = fields.get("model_type")
     if not isinstance(family, str) or family not in FAMILIES:
-        feature = next((f", with {name}," for key, name in _FOREIGN_KEYS.items() if fields.get(key)), "")
-        raise EngineError(f"The model type {family!r}{feature} is not supported: use one of {', '.join(FAMILIES)}.")
+        cause = next((f", with {name}," for key, name in _FOREIGN_KEYS.items() if fields.get(key)), "")
+        raise EngineError(f"The model type {family!r}{cause} is not supported: use one of {', '.join(FAMILIES)}.")
     alias = {"num_local_experts": fields["num_experts"]} if "num_experts" in fields else {}
     fields = {"max_position_embeddings": 2048, **FAMILIES[family], **alias, **fields}
     rope = _read_object(fields, "rope_scaling") or _read_object(fields, "rope_parameters")

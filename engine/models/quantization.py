@@ -81,7 +81,8 @@ def _rules(method: str, fields: Mapping[str, Any]) -> tuple[list[tuple[str, Sche
     overrides = [(key.removeprefix("+:"), own) for key, own in dynamic.items() if not key.startswith("-:")]
     names = fields.get("modules_to_not_convert") or fields.get("ignored_layers") or ()
     skipped = [key[2:] for key in dynamic if key.startswith("-:")] + [rf".*\b{re.escape(name)}\b" for name in names]
-    schemes = [(pattern, _scheme(method, {**fields, **own})) for pattern, own in [*overrides, ("", {})]]
+    overrides.append(("", {}))
+    schemes = [(pattern, _scheme(method, {**fields, **own})) for pattern, own in overrides]
     return schemes, skipped if fields.get("lm_head") else [*skipped, "lm_head"]
 
 
@@ -105,7 +106,7 @@ def _compressed_tensors_rules(fields: Mapping[str, Any]) -> tuple[list[tuple[str
         return "" if target == "Linear" else target[3:] if target.startswith("re:") else re.escape(target) + "$"
 
     _require("sparsity_config", (fields.get("sparsity_config") or {}).get("format", "dense"), "dense")
-    schemes = {}
+    schemes: dict[str, Scheme] = {}
     for group in (fields.get("config_groups") or {}).values():
         if weights := group.get("weights"):
             _require("format", group.get("format") or fields.get("format"), *_CONTAINERS)

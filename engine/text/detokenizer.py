@@ -16,7 +16,8 @@ class Detokenizer:
     def __init__(self, tokenizer: Tokenizer, prompt: Sequence[int], stops: Sequence[str], skip_special: bool) -> None:
         self._tokenizer, self._stops, self._skip_special = tokenizer, stops, skip_special
         self._held_back = max(map(len, stops), default=1) - 1
-        self._text = ""
+        self._text = self._context_text = ""
+        self._pending: list[int] = []
         # The last characters as stop strings see them, with skipped special tokens, and each one's place in the text.
         self._tail, self._tail_offsets = "", list[int]()
         # How a token decodes can depend on those before it (a leading space), so some are decoded along with it.

@@ -75,7 +75,7 @@ def linear(x: Tensor, weight: Panels) -> Tensor:
     if num_rows:
         shape = (num_rows, in_features, weight.out_features, weight.depth)
         fields, num_items, num_scratch = _plan(weight.format, *shape, torch.get_num_threads())
-        job = LinearJob(*_addresses(out, x, weight.data, weight.bias, weight.inputs), 0, 0, 0, *fields)
+        job = LinearJob._make((*_addresses(out, x, weight.data, weight.bias, weight.inputs), 0, 0, 0, *fields))
         _linear(job, num_items, num_rows * in_features * weight.out_features, num_scratch)
     return out
 
@@ -91,7 +91,7 @@ def grouped_linear(x: Tensor, experts: Panels, routing: Routing, *, by_token: bo
         shape = (busy_rows, experts.in_features, experts.out_features, experts.depth)
         fields, _, num_scratch = _plan(experts.format, *shape, torch.get_num_threads(), most_experts)
         operands = (out, x, experts.data, experts.bias, experts.inputs, routing.starts)
-        job = LinearJob(*_addresses(*operands, routing.tokens if by_token else None), num_experts, *fields)
+        job = LinearJob._make((*_addresses(*operands, routing.tokens if by_token else None), num_experts, *fields))
         most_row_items = most_experts + (num_rows - most_experts) // job.item_rows
         _grouped_linear(job, most_row_items * job.strip_items, out.numel() * experts.in_features, num_scratch)
     return out

@@ -162,7 +162,7 @@ def _next_span(job: AttentionJob, first_entry: int, num_entries: int, start: int
     found = job.key_stop
     for entry in range(first_entry, first_entry + num_entries):
         blocks, count = int32s(job.blocks + entry * job.max_blocks * 4), int32s(job.num_blocks)[entry]
-        low, high = 0, np.int64(count)
+        low, high = 0, int(count)
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if blocks[middle] * job.key_block < start else (low, middle)

@@ -216,4 +216,4 @@ def _add_lanes(builder: Any, four: list[Any], step: int) -> Any:
         return builder.fadd(*map(pick, places))
 
     halves, neighbours = ((0, 1, 4, 5), (2, 3, 6, 7)), ((0, 2, 4, 6), (1, 3, 5, 7))
-    return halve(halve(*four[:2], halves), halve(*four[2:], halves), neighbours)
+    return halve(halve(four[0], four[1], halves), halve(four[2], four[3], halves), neighbours)

@@ -45,7 +45,7 @@ def find_leads(store: Store, settings: Settings, alerts: Sequence[Alert], own: I
         rule, known = settings.rule(series), [one for one in proofs.get(series.id, ()) if not one.is_failure]
         if series.kind in NOISY_KINDS and not rule.ignore:
             told = {shift.commit.hash for shift in shifts if _tells_of(shift, series)}
-            hints += [(size, Lead(series, *pair)) for size, *pair in _hints(store, series, rule, known, told)]
+            hints += [(size, Lead(series, base, head)) for size, base, head in _hints(store, series, rule, known, told)]
             hints += [(0, Lead(series, one.base, one.head)) for one in known if _leans_worse(one, rule)]
     leads += [lead for _, lead in sorted(hints, key=lambda hint: -hint[0])]
     failed = Counter(one.question for one in store.proofs if one.verdict is ProofVerdict.INCONCLUSIVE)

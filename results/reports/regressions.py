@@ -172,7 +172,7 @@ def alert_fields(alert: Alert) -> dict[str, Any]:
         "num_series": len(alert.shifts),
         "package_changes": alert.package_changes,
         "note": alert.note,
-        "proof": proof_fields(alert.measured_again and alert.measured_again.proof),
+        "proof": proof_fields(alert.measured_again.proof if alert.measured_again else None),
         "last_measured": _hash(alert.last_measured),
         "decisions": [
             {

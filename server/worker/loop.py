@@ -94,7 +94,7 @@ class Worker:
                 self._abort(request_id)
             news = [self._queue(request, prompts) for request, prompts in requests]
             if answers := list(filter(None, news + [self._start(choice) for choice in self._admission.take()])):
-                channel.sendall(self._step_output(answers))  # before the step, which may be long
+                channel.sendall(self._step_output([*answers]))  # before the step, which may be long
             events = [self._describe(output) for output in self._llm.step()]
             channel.sendall(self._step_output([event for event in events if event]))
 
