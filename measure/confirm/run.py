@@ -1,4 +1,4 @@
-"""Follows the leads that can be measured here, worst first, and then profiles what is proven, while time lasts."""
+"""Follows the leads that can be measured here, worst first, and profiles what is proven, while time lasts."""
 
 import os
 import tempfile
@@ -28,11 +28,17 @@ def confirm_alerts(store: Store, options: RunOptions, settings: Settings, bench:
     """Returns a note for each open alert that could not be measured."""
     budget, chosen = Budget(options.time_budget), select_series(store.series, bench)
     reasons: dict[tuple[int, str, str, bool], str] = {}  # of every lead that was taken up; empty if it was measured
+    profiled: set[str] = set()  # the alerts' commits, also where it failed
 
     def leads(fingerprint: str = "") -> list[Lead]:
         fresh = store.reopened()
         own = [one for one in chosen.values() if one.machine.fingerprint == fingerprint]
         return find_leads(fresh, settings, find_regressions(fresh, settings, bench=bench).alerts, own)
+
+    def profile_proven(prover: Prover) -> None:
+        for alert in find_regressions(store.reopened(), settings, bench=bench).alerts:
+            if alert.commit.hash not in profiled and _profile(prover, alert, budget):
+                profiled.add(alert.commit.hash)
 
     if config_folder() is None:
         return _notes(leads(), reasons, "this folder has no asv.conf.json, so run the command in the project's clone")
@@ -44,39 +50,45 @@ def confirm_alerts(store: Store, options: RunOptions, settings: Settings, bench:
             session.budget, prover = budget, Prover(session, store, recorder, settings)
             fingerprint = recorder.machine.fingerprint
             try:
-                while _follow_next(prover, [one for one in leads(fingerprint) if one.question not in reasons], reasons):
+                while batch := _next_batch(prover, leads(fingerprint), reasons):
+                    # A noisy history has hints for any budget, and an alert is sent only once: it cannot wait for them.
+                    if batch[0].alert is None:
+                        profile_proven(prover)
+                    reasons |= dict.fromkeys((lead.question for lead in batch), _settle(prover, batch))
                     budget.require_time()
-                for alert in find_regressions(store.reopened(), settings, bench=bench).alerts:
-                    _profile(prover, alert, budget)
+                profile_proven(prover)
             except OutOfTime:
                 say("The time budget is spent. The next `regressions --confirm` goes on from here.")
     return _notes(leads(), reasons, "the time budget was spent")
 
 
-def _follow_next(prover: Prover, leads: Sequence[Lead], reasons: dict[tuple[int, str, str, bool], str]) -> bool:
-    reasons |= {lead.question: why for lead in leads if (why := prover.obstacle(lead))}
+def _next_batch(prover: Prover, leads: Sequence[Lead], reasons: dict[tuple[int, str, str, bool], str]) -> list[Lead]:
+    """Those of one pair of commits. Leads that cannot be measured here get their reason."""
+    reasons |= {lead.question: why for lead in leads if lead.question not in reasons and (why := prover.obstacle(lead))}
     if not (left := sorted((lead for lead in leads if lead.question not in reasons), key=prover.overrun_s)):
-        return False
+        return []
     first = left[0]
     same = [lead for lead in left if (*lead.question[1:], lead.is_recheck) == (*first.question[1:], first.is_recheck)]
     cells = list(dict.fromkeys(lead.series.cell for lead in same))[:MAX_CELLS]
-    batch = [lead for lead in same if lead.series.cell in cells]
+    return [lead for lead in same if lead.series.cell in cells]
+
+
+def _settle(prover: Prover, batch: Sequence[Lead]) -> str:
+    """Why they could not be measured, if they could not."""
     try:
         prover.settle(batch)
-        why = ""
     except DatabaseError:
         raise
     except ResultsError as error:  # such as pins that cannot be built: other commits may still be measured
-        why = str(error)
-        say(why)
-    reasons |= dict.fromkeys((lead.question for lead in batch), why)
-    return True
+        say(str(error))
+        return str(error)
+    return ""
 
 
-def _profile(prover: Prover, alert: Alert, budget: Budget) -> None:
-    """One profile an alert, of the worst series that is proven and can have one here."""
+def _profile(prover: Prover, alert: Alert, budget: Budget) -> bool:
+    """One profile an alert, of the worst series that is proven and can have one here. False if there is none yet."""
     if alert.hotspots:
-        return
+        return True
     for shift in alert.shifts:
         proof = shift.proof
         if shift.state is not State.CONFIRMED or not (proof and proof.confirms) or proof.is_failure:
@@ -91,7 +103,8 @@ def _profile(prover: Prover, alert: Alert, budget: Budget) -> None:
             raise
         except ResultsError as error:  # the proof stands without it
             say(str(error))
-        return
+        return True
+    return False
 
 
 def _notes(leads: Sequence[Lead], reasons: dict[tuple[int, str, str, bool], str], default: str) -> list[str]:

@@ -5,6 +5,7 @@ import json
 import pytest
 from toy_project import Project
 
+from longwatch.results.alerts.leads import Lead, find_leads
 from longwatch.results.records import Machine, Measurement, Run
 from longwatch.results.store.writer import Writer
 
@@ -53,6 +54,19 @@ def test_every_report_of_a_proven_alert_names_the_function(toy, longwatch, tmp_p
     page = (tmp_path / "report.html").read_text()
     texts = (page, longwatch("regressions", "--format", "markdown")[1], longwatch("notify", "--dry-run")[1])
     assert all("grew most in dawdle (src/longwatch/toy.py:4)" in text for text in texts) and "Flame graph" in page
+
+
+def test_a_proven_alert_is_profiled_once_and_before_hints_can_spend_the_budget(toy, longwatch, monkeypatch):
+    good, bad = toy.commit_toy("10"), toy.commit_toy("20")
+    measure(longwatch, good, bad)
+    hint = Lead(next(one for one in toy.store().series.values() if one.benchmark == "toy.latency"), bad, good)
+    monkeypatch.setattr("longwatch.measure.confirm.run.find_leads", lambda *given: [*find_leads(*given), hint])
+
+    messages = longwatch("regressions", "--confirm")[2]
+
+    profiling = f"Profiling {bad[:8]} beside"
+    assert messages.count(profiling) == 1
+    assert messages.index(profiling) < messages.index(f"Measuring {good[:8]} beside")
 
 
 @pytest.mark.slow
