@@ -68,9 +68,12 @@ class Hotspots:
         return self.functions[0] if self.functions and self.is_clear else None
 
     @property
+    def cell(self) -> str:
+        return f"{self.benchmark}({format_params(self.params)})" if self.params else self.benchmark
+
+    @property
     def title(self) -> str:
-        cell = f"{self.benchmark}({format_params(self.params)})" if self.params else self.benchmark
-        return f"{self.base_commit[:8]} → {self.head_commit[:8]}  {cell}"
+        return f"{self.base_commit[:8]} → {self.head_commit[:8]}  {self.cell}"
 
     @property
     def conclusion(self) -> str:

@@ -55,7 +55,9 @@ def flame_figure(hotspots: Hotspots) -> Figure:
     num_rows = max(depths, default=0) + 1
     xaxis = style.value_axis([0, total], unit, from_zero=True) | {"range": [0, total], "showgrid": False}
     yaxis = style.axis(visible=False, ticktext=[], range=[num_rows - 0.5, -0.5])
-    return style.figure([bars], xaxis, yaxis, barmode="overlay", bargap=0.08, height=_MARGINS_PX + _ROW_PX * num_rows)
+    layout = {"barmode": "overlay", "bargap": 0.08, "height": _MARGINS_PX + _ROW_PX * num_rows}
+    # On a narrow screen Plotly would shrink a label until it is a smudge.
+    return style.figure([bars], xaxis, yaxis, uniformtext={"minsize": 11, "mode": "hide"}, **layout)
 
 
 def _own(growth: float, unit: str) -> str:

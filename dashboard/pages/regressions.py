@@ -105,6 +105,8 @@ def _filtered(snapshot: Snapshot, view: View) -> list[tuple[Alert, list[Shift]]]
 def _searchable_text(snapshot: Snapshot, shift: Shift) -> str:
     names = metric_title(shift.series), format_metric(shift.series), snapshot.captions.of(shift.series)
     notes = [decision.note for decision in shift.decisions]
+    if shift.proof and shift.proof.hotspots and (culprit := shift.proof.hotspots.culprit):
+        notes += [culprit.name, culprit.place]
     return " ".join([*names, shift.commit.hash, shift.commit.subject, shift.category, shift.reason, *notes])
 
 

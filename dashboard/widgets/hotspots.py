@@ -19,7 +19,7 @@ _LEGEND = "A bar is as wide as its cost at the head. Orange: its own part grew. 
 def flame_card(name: str, hotspots: Hotspots) -> Node:
     figure = flame_figure(hotspots)
     chart = blocks.chart(name, figure, hotspots.conclusion, figure["layout"]["height"])
-    return blocks.card(chart, title="Flame graph", note=_LEGEND)
+    return blocks.card(chart, title="Flame graph", note=f"{hotspots.cell}. {_LEGEND}")
 
 
 def functions_table(hotspots: Hotspots) -> Node:

@@ -3,6 +3,7 @@
 import re
 import shutil
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
@@ -23,10 +24,12 @@ from dashboard_history import (
     write_history,
 )
 from playwright.sync_api import expect, sync_playwright
-from stored_results import LATENCY, Results
+from stored_results import LATENCY, Results, sha
 
 from longwatch.cli import main
 from longwatch.dashboard.access import Access
+from longwatch.results.hotspots import FlameNode, Hotspot, Hotspots
+from longwatch.results.proof import Proof, ProofVerdict
 from longwatch.results.records import Cell, Kind, Measurement, Metric, Run, RunStatus
 from longwatch.results.store.database import Database
 from longwatch.results.store.writer import Writer
@@ -196,6 +199,25 @@ def test_markup_in_names_stays_text_and_every_page_fits_a_phone_in_the_dark(cont
         page.locator(".pages").get_by_text("3", exact=True).click()
         expect(page.locator(".run-list a").last).to_contain_text("Change number 0")
         page.evaluate("localStorage.clear()")
+
+
+def test_a_proven_alert_is_found_by_its_function_and_is_legible_on_a_phone(context, tmp_path):
+    stored, guilty = Results(tmp_path / "proven.db"), Hotspot("count_all_the_blocks", "a.py", 8, 0, 0.2, "seconds")
+    stored.history({LATENCY: [1.0, 1.2]})
+    flame = (FlameNode(-1, "step", "a.py:1", 1, 1.2), FlameNode(0, guilty.name, guilty.place, 0, 0.2))
+    hotspots = Hotspots("suite.ttft", {"n": 7}, sha(0), sha(1), "seconds", 1, 1.2, (guilty,), (), flame, True)
+    pair = {"series_id": 1, "base": sha(0), "head": sha(1), "verdict": ProofVerdict.CONFIRMED, "threshold": 0.05}
+    proof = Proof(**pair, base_value=1, head_value=1.2, ratio=1.2, created_at=datetime.now(UTC), hotspots=hotspots)
+    stored.writer.add_proofs(stored.project, [proof])
+
+    with serving(stored.path) as site, visiting(context, site) as (page, _):
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto(f"{site}?q={guilty.name}")
+        expect(page.locator(".alert .card")).to_contain_text("suite.ttft(n=7)")
+        expect(page.locator(".bartext").first).to_be_visible()
+        heights = page.locator(".bartext").evaluate_all("all => all.map(one => one.getBoundingClientRect().height)")
+        assert min(filter(None, heights)) >= 10
+        assert page.get_by_text("Fixed 0").evaluate("tab => tab.getBoundingClientRect().right") <= 390
 
 
 def test_a_first_run_fills_in_while_it_goes_on_and_triage_asks_for_the_token(context, tmp_path):
