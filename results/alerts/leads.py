@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from statistics import median
 from typing import NamedTuple
 
@@ -40,6 +40,7 @@ def find_leads(store: Store, settings: Settings, alerts: Sequence[Alert], own: I
     proofs = proofs_in_force(store, settings)
     leads = [lead for alert in alerts for shift in alert.shifts if (lead := _of_shift(store, alert, shift))]
     shifts = [shift for alert in alerts for shift in alert.shifts if shift.state is not State.REFUTED]
+    leads += [lead for alert in alerts if alert.package_changes for lead in _to_the_upgrade(store, alert)]
     hints = []
     for series in own:
         rule, known = settings.rule(series), [one for one in proofs.get(series.id, ()) if not one.is_failure]
@@ -73,6 +74,23 @@ def _of_shift(store: Store, alert: Alert, shift: Shift) -> Lead | None:
     lead = lead._replace(head=newest.commit.hash, is_recheck=True)
     is_answered = any(one.question == lead.question and one.confirms for one in store.proofs)
     return lead if may_be_gone and not is_answered else None
+
+
+def _to_the_upgrade(store: Store, alert: Alert) -> Iterator[Lead]:
+    """A run measures all its commits on the newest libraries, so an upgrade shows at the first, whichever pinned it."""
+
+    def batches(commit: Commit) -> set[str]:
+        return {run.batch for run in store.runs(store.run_ids.get(commit.hash, ())) if run.batch}
+
+    own, place = batches(alert.commit), store.line_position[alert.commit.hash]
+    for shift in (one for one in alert.shifts if one.state is State.REFUTED and one.after is not None):
+        commits = (point.commit for point in _valued(store.history(shift.series.id)))
+        later = (one for one in commits if store.line_position[one.hash] > place)
+        if together := list(takewhile(lambda one: own & batches(one), later)):
+            lead = Lead(shift.series, alert.commit.hash, together[-1].hash, alert=alert.commit)
+            if not any(one.question == lead.question and (one.confirms or one.refutes) for one in store.proofs):
+                yield lead
+            return  # the worst series speaks for all
 
 
 def _tells_of(shift: Shift, series: Series) -> bool:

@@ -119,6 +119,20 @@ def test_where_the_history_names_the_wrong_commit_its_neighbours_are_measured_ne
     assert sorted(leads(stored)) == [(5, 7), (8, 10)]
 
 
+def test_a_rise_that_came_with_new_libraries_is_followed_to_the_commit_that_pinned_them(stored):
+    for index in range(20):
+        is_new = index >= 8
+        packages = {"numpy": "2.0" if is_new else "1.0"}
+        stored.run(index, {LATENCY: 1.3 if is_new else 1.0}, packages=packages, batch=f"night {index // 8}")
+    prove(stored, 7, 8, "refuted", 1.0)
+    assert leads(stored)[0] == (8, 15)
+
+    prove(stored, 8, 15, "confirmed", 1.3)
+    prove(stored, 13, 14, "confirmed", 1.3, is_narrowed=True)
+    assert alerts(stored) == {14: "confirmed", 8: "refuted"}
+    assert (8, 15) not in leads(stored)
+
+
 def test_an_inconclusive_measurement_decides_nothing_and_is_not_repeated_for_ever(stored):
     stored.history({LATENCY: [1.0] * 8 + [1.5] * 4})
     for _ in range(MAX_ATTEMPTS):
