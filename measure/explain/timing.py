@@ -1,7 +1,6 @@
 """Where a thread's time goes. pyinstrument samples Python from inside the process, so nothing needs ptrace."""
 
 import ctypes
-import gc
 import signal
 import struct
 import sys
@@ -101,6 +100,8 @@ def _kernels_of(program: bytes) -> list[Frame]:
 def _compiled_kernels() -> dict[int, Frame]:
     """Each kernel's source, by the address of its machine code."""
     kernel_class = sys.modules["longwatch.kernels.cpu.jit"].Kernel
-    kernels = [one for one in gc.get_referrers(kernel_class) if type(one) is kernel_class and "_compiled" in vars(one)]
+    modules = [module for name, module in sys.modules.items() if name.startswith("longwatch.kernels.cpu.")]
+    members = (one for module in modules for one in vars(module).values())
+    kernels = [one for one in members if type(one) is kernel_class and "_compiled" in vars(one)]
     codes = {kernel._compiled.address: kernel._body.__code__ for kernel in kernels}
     return {address: (code.co_filename, code.co_firstlineno, code.co_name) for address, code in codes.items()}

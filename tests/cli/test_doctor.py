@@ -139,10 +139,10 @@ def visible(rounds, settings=None):
 
 def test_on_a_quiet_machine_the_thresholds_decide_and_drift_spares_only_compare_run():
     quiet = made_up_rounds(random.Random(0), 10, drift=0, jitter=0.001)
-    assert visible(quiet) == [12, 6, 6]
+    assert visible(quiet) == [12, 6, 4]
     assert visible(quiet, Settings(threshold=22)) == [25, 25, 25]
     _, with_history, interleaved = visible(made_up_rounds(random.Random(0), 10, drift=0.1, jitter=0.001))
-    assert with_history >= 50 and interleaved == 6
+    assert with_history >= 50 and interleaved == 4
 
 
 def test_compare_finds_the_size_that_doctor_promises_in_fresh_noise_and_misses_half_of_it(stored):

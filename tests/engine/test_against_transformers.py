@@ -75,7 +75,7 @@ def random_model(folder, model_type, settings):
 
 def randomised(config, folder):
     torch.manual_seed(0)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="eager")  # for any size
     for name, parameter in model.named_parameters():  # the default biases of 0 and gains of 1 would hide faults
         parameter.data.normal_(1.0 if "norm" in name else 0.0, 2 if "sinks" in name else 0.2)
     model.save_pretrained(folder, max_shard_size="40KB")

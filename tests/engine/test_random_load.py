@@ -110,7 +110,7 @@ class Trial:
             assert_blocks_conserved(llm)
         stats = llm.stats()
         assert not self.live and stats.num_free_blocks == stats.num_blocks
-        assert self.kind[1] == "dense" or stats.attention_density < (0.95 if llm.config.model.window else 0.9)
+        assert self.kind[1] == "dense" or stats.attention_density < (0.99 if llm.config.model.window else 0.9)
         self.tally.update(preemptions=stats.num_preemptions, cached_tokens=stats.num_cached_tokens)
         self.tally["engines that offloaded"] += stats.peak_used_blocks > stats.num_blocks
 

@@ -126,8 +126,8 @@ def test_a_bad_sampling_setting_is_named(settings):
 
 
 def test_an_unknown_argument_is_an_error():
-    with pytest.raises(TypeError, match="tensor_parallel_size"):
-        LLM("builtin:tiny", tensor_parallel_size=2)
+    with pytest.raises(TypeError, match="pipeline_parallel_size"):
+        LLM("builtin:tiny", pipeline_parallel_size=2)
     with pytest.raises(TypeError, match="best_of"):
         SamplingParams(best_of=2)
 

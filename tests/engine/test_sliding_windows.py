@@ -1,5 +1,7 @@
 """A windowed layer's memory stops growing, and the engine's promise holds for it."""
 
+import json
+
 import pytest
 from engine_cases import PATTERNS, alone, answer, answers, drain, engine, greedy, prompt, write_checkpoint
 
@@ -45,7 +47,10 @@ def test_a_window_wider_than_max_model_len_and_one_rank_are_accepted(tmp_path, s
 
 @pytest.mark.parametrize("pattern", [{}, *PATTERNS.values()], ids=["dense", *PATTERNS])
 @pytest.mark.parametrize("pool", [{}, {"num_kv_blocks": 9, "kv_cache_cpu": True}], ids=["resident", "offloaded"])
-def test_fp8_patterns_chunks_hits_and_offload_keep_the_bits(mixed, pattern, pool):
+def test_fp8_patterns_chunks_hits_and_offload_keep_the_bits(mixed, tmp_path, pattern, pool):
+    if path := pattern.get("pattern_path"):  # it has two layers, and this model three
+        pattern = pattern | {"pattern_path": tmp_path / "heads.json"}
+        pattern["pattern_path"].write_text(json.dumps([{}, json.loads(path.read_text())[0], {}]))
     llm = engine(mixed, kv_cache_dtype="fp8", max_num_batched_tokens=24, **pattern, **pool)
     prompts = [prompt(150), prompt(150), prompt(101), prompt(170)]
     outputs = [llm.generate(each, greedy())[0] for each in prompts]

@@ -125,7 +125,7 @@ def test_heads_of_different_budgets_break_ties_as_on_one_rank(ranked, tmp_path):
 
 
 def test_a_rank_holds_only_its_share_of_the_weights_and_the_cache(ranked, tmp_path):
-    model = write_model(tmp_path, 4, 2, hidden=128, inner=256, head_dim=32, vocab=4096)
+    model = write_model(tmp_path, 4, 2, hidden=192, inner=288, head_dim=48, vocab=4032)
     llm = ranked(model, 2, num_kv_blocks=None, kv_cache_memory_bytes=2**20)
     count = """
 import gc, torch

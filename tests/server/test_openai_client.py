@@ -134,7 +134,8 @@ def test_log_probabilities_are_the_engines(client, llm):
         assert [item.logprob, *(top.logprob for top in item.top_logprobs)] == pytest.approx(
             [entries[token].logprob, *best], abs=1e-4
         )
-        assert item.bytes == ([token] if token < 128 else None)
+        assert item.token == entries[token].decoded_token
+        assert item.bytes == (None if "\ufffd" in item.token else list(item.token.encode()))
 
 
 def test_the_model_is_listed_and_another_is_not_found(client):
