@@ -19,6 +19,7 @@ from numba.core import cgutils
 
 from longwatch.kernels.cpu.compiled_cache import DiskCache
 from longwatch.kernels.cpu.simd import call, instruction, int64s
+from longwatch.kernels.cpu.throttle import Throttle
 
 # Below this many multiply-adds, waking other threads costs more than it saves.
 MIN_PARALLEL_WORK = 200_000
@@ -28,20 +29,22 @@ _CACHE_LINE_BYTES = 128
 _SPIN_NS = 200_000  # far longer than a decode item, and far shorter than a time slice
 _SLEEP_US = 50
 _WORD, _INT = ir.IntType(64), ir.IntType(32)
+_THROTTLE = Throttle()
 
 helper = numba.njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def run_program(program: bytes, work: int, num_scratch: int, end_times: int = 0) -> None:
     """`work` is the largest stage's. `end_times` is 0, or the address of a `timespec` for each stage."""
-    num_threads = _follow_torch(threading.get_ident(), torch.get_num_threads())
+    wanted = torch.get_num_threads()
+    num_threads = _follow_torch(threading.get_ident(), wanted, _THROTTLE.allowed(wanted))
     _run(program, num_threads if work >= MIN_PARALLEL_WORK else 1, num_scratch, end_times)
 
 
 @lru_cache(maxsize=1)
-def _follow_torch(caller: int, num_threads: int) -> int:
+def _follow_torch(caller: int, num_threads: int, allowed: int) -> int:
     """Numba's thread count is per calling thread, and slow to set."""
-    usable = min(num_threads, numba.config.NUMBA_NUM_THREADS)
+    usable = min(allowed, numba.config.NUMBA_NUM_THREADS)
     numba.set_num_threads(usable)
     if torch.get_num_threads() != num_threads:  # Numba's start-up resets the OpenMP runtime that both share
         torch.set_num_threads(num_threads)

@@ -27,7 +27,7 @@ DEPTH, FEW_ROWS_DEPTH = 768 if BLOCK.panels > 1 else 384, 4096
 # AMD's AVX-512 processors, the only ones with both features, widen bfloat16 in pipes that the product leaves idle.
 WIDENS_FREELY = has_feature("avx512f") and has_feature("sse4a")
 ITEM_ROWS, ITEM_FEATURES = 64, 1536  # enough to spread the cost of fetching a strip, and of staging a row
-ITEMS_PER_THREAD = 2
+ITEMS_PER_THREAD = 2  # but one for few rows, where each item begins by waiting for memory
 PREFETCH_BYTES = 8192  # the hardware alone does not look far enough ahead
 
 
@@ -120,7 +120,7 @@ def _plan(
     left_stride = 4 * (words + LANES)  # no multiple of a page, so that rows do not crowd into the same cache sets
     item_rows = _even_part(num_rows, ITEM_ROWS if read == form else _unpacking_rows(), BLOCK.rows)
     row_items = num_matrices * -(-num_rows // item_rows)
-    num_items = max(row_items * -(-out_features // ITEM_FEATURES), num_threads * ITEMS_PER_THREAD)
+    num_items = max(row_items * -(-out_features // ITEM_FEATURES), num_threads * (1 if few_rows else ITEMS_PER_THREAD))
     strip_items = min(
         num_strips, _round_up(-(-num_items // row_items), num_threads // math.gcd(row_items, num_threads))
     )

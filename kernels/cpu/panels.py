@@ -243,11 +243,13 @@ def _panel_reader(builder: Any, form: Format, header: Any, panel: Any) -> Callab
     def read(lines: Any, depth: int) -> Any:
         if form.kind == BF16:
             return load(lines, FLOATS) if form.word_depth == 2 else emit_unpair(builder, load(lines, FLOATS))[depth]
-        if form.kind == INT4:
-            codes = builder.and_(builder.lshr(load(lines, INTS), constant(INTS, 4 * depth)), constant(INTS, 15))
-        else:
-            codes = load(lines, bytes_ if form.kind == INT8 else STORED_AS[form.kind], depth * STRIP * form.bits // 8)
-        if form.has_zeros:
+        if form.kind == INT4:  # as the top of the mantissa of 16.0, a code reads as 16 more, with no conversion
+            shift = builder.shl if 4 * depth < 19 else builder.lshr
+            top = builder.and_(shift(load(lines, INTS), constant(INTS, abs(19 - 4 * depth))), constant(INTS, 15 << 19))
+            raised = builder.bitcast(builder.or_(top, builder.bitcast(constant(FLOATS, 16.0), INTS)), FLOATS)
+            return emit_fma(builder, raised, scales, offsets)
+        codes = load(lines, bytes_ if form.kind == INT8 else STORED_AS[form.kind], depth * STRIP * form.bits // 8)
+        if form.kind == INT8:
             return emit_fma(builder, to_floats(codes), scales, offsets)
         values = emit_widen_bits(builder, codes, form.kind)
         return builder.fmul(values, scales) if form.kind == E4M3 else values
@@ -256,7 +258,9 @@ def _panel_reader(builder: Any, form: Format, header: Any, panel: Any) -> Callab
     if form.header_bytes:
         scales = emit_widen_bits(builder, load(header, STORED_AS[form.scale_kind]), form.scale_kind)
         if form.has_zeros:
-            offsets = builder.fmul(to_floats(load(header, bytes_, form.header_bytes - STRIP)), builder.fneg(scales))
+            zeros = to_floats(load(header, bytes_, form.header_bytes - STRIP))
+            zeros = builder.fadd(zeros, constant(FLOATS, 16.0)) if form.kind == INT4 else zeros
+            offsets = builder.fmul(zeros, builder.fneg(scales))
         else:
             scales = builder.fmul(scales, constant(FLOATS, E4M3_SHORTFALL))
     return read

@@ -35,7 +35,8 @@ def time_costs() -> Iterator[Costs]:
     def charge(frame: FrameType, event: str, called: Any) -> None:
         nonlocal since_s
         now_s = time.perf_counter()
-        stack = stack_of(frame.f_back if event == "call" else frame)
+        # Numba reports its functions in frames of its own making, which have no caller.
+        stack = stack_of((frame.f_back if event == "call" else frame) if frame.f_back else sys._getframe(1))
         native = (("<built-in>", 0, called.__qualname__),) if event in ("c_return", "c_exception") else ()
         costs[*stack, *native] += now_s - since_s
         since_s = time.perf_counter()

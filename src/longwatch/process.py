@@ -37,6 +37,15 @@ run_spawned(int(sys.argv[2]))
 """
 
 
+def queued_s() -> float:
+    """How long this process's threads have been ready to run without a core. 0 where the system does not say."""
+    nanoseconds = 0
+    for path in Path("/proc/self/task").glob("*/schedstat"):
+        with contextlib.suppress(OSError):  # the thread has ended
+            nanoseconds += int(path.read_text().split()[1])
+    return nanoseconds / 1e9
+
+
 class ChildFailed(Exception):
     """The child ended, or ran out of time, when a message was due. `output` is the end of what it printed."""
 

@@ -28,6 +28,7 @@ print(pointwise._silu._compiled.cache_hits)
 def copy_kernels(checkout):
     package = checkout / "longwatch"
     shutil.copytree(Path(longwatch.__file__).parent / "kernels", package / "kernels")
+    shutil.copy(Path(longwatch.__file__).with_name("process.py"), package)
     (package / "__init__.py").touch()
     return package
 

@@ -113,6 +113,21 @@ def test_each_kernel_of_a_replayed_step_is_charged_to_its_own_source():
     assert 0 < sum(kernels.values()) <= sum(phases.values())
 
 
+def test_a_kernels_time_is_counted_once():
+    import torch
+
+    from longwatch.kernels import cpu
+
+    x = torch.ones(2048, 4096)
+    cpu.gated_silu(x)
+
+    with time_costs() as costs:
+        cpu.gated_silu(x)
+
+    assert all("test_a_kernels_time_is_counted_once" in [name for _, _, name in stack] for stack in costs)
+    assert not any(stack[-1][2] == "_run" for stack in costs)
+
+
 @pytest.mark.parametrize(("at_peak", "mebibytes"), [(True, 12), (False, 4)])
 def test_tensors_count_at_the_peak_or_while_they_are_held(at_peak, mebibytes):
     import torch

@@ -126,17 +126,17 @@ def test_heads_of_different_budgets_break_ties_as_on_one_rank(ranked, tmp_path):
 
 def test_a_rank_holds_only_its_share_of_the_weights_and_the_cache(ranked, tmp_path):
     model = write_model(tmp_path, 4, 2, hidden=192, inner=288, head_dim=48, vocab=4032)
-    llm = ranked(model, 2, num_kv_blocks=None, kv_cache_memory_bytes=2**20)
+    llm = ranked(model, 2, num_kv_blocks=None, kv_cache_memory_bytes=3 * 2**19)
     count = """
 import gc, torch
 gc.collect()
 tensors = (one for one in gc.get_objects() if type(one) is torch.Tensor)
 result = sum({one.untyped_storage().data_ptr(): one.untyped_storage().nbytes() for one in tensors}.values())
 """
-    whole_bytes = (model / "model.safetensors").stat().st_size + 2**20
+    whole_bytes = (model / "model.safetensors").stat().st_size + 3 * 2**19
     assert [in_rank(llm, number, count) for number in (0, 1)] == pytest.approx([whole_bytes / 2] * 2, rel=0.02)
     stats = llm.stats()
-    assert stats.kv_cache_bytes == stats.num_blocks * stats.block_bytes == 2**20
+    assert stats.kv_cache_bytes == stats.num_blocks * stats.block_bytes == 3 * 2**19
 
 
 def test_copies_of_a_kv_head_count_against_the_pools_bytes(ranked, small):

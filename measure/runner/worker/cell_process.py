@@ -1,6 +1,7 @@
 """A cell's own process, forked from the worker. It stops before each sample until it is given its turn."""
 
 import contextlib
+import os
 import sys
 import threading
 import time
@@ -14,6 +15,7 @@ from typing import Any
 
 from longwatch.measure.installed import PACKAGE
 from longwatch.measure.runner.worker.messages import COMMIT_FILE, BenchmarkFolder, Checkout, Outcome, Pause, Request
+from longwatch.process import queued_s
 from longwatch.results.history.git import Repository
 from longwatch.results.records import Kind, Measurement, Metric, Status
 
@@ -37,6 +39,7 @@ def run_cell(
 ) -> None:
     """Before each sample it sends a `Pause`, and is told whether an extra sample is wanted."""
     _steady_the_allocator()
+    os.environ["OMP_DYNAMIC"] = "false"  # an engine that gave up threads would be slow beside others, and never wait
     has_compiled = _watch_kernel_cache() if "tensor_parallel_size" in cell.params else _watch_compiler()
     # Of the samples alone: warming up shares the cores with the other commit's process by design.
     cpu_wait: Callable[[], float] | None = None
@@ -129,23 +132,14 @@ def _steady_the_allocator() -> None:
 
 def _watch_cpu_wait() -> Callable[[], float]:
     """How long the threads have waited for a core since now, in seconds a second."""
-    queued_s, started_s, worked_s = _queued_s(), time.monotonic(), time.process_time()
+    waited_s, started_s, worked_s = queued_s(), time.monotonic(), time.process_time()
 
     def cpu_wait() -> float:
         if time.process_time() - worked_s < _MIN_WORK_S:
             return 0.0
-        return max(_queued_s() - queued_s, 0) / (time.monotonic() - started_s)
+        return max(queued_s() - waited_s, 0) / (time.monotonic() - started_s)
 
     return cpu_wait
-
-
-def _queued_s() -> float:
-    """How long this process's threads have been ready to run without a core. 0 where the system does not say."""
-    nanoseconds = 0
-    for path in Path("/proc/self/task").glob("*/schedstat"):
-        with contextlib.suppress(OSError):  # the thread has ended
-            nanoseconds += int(path.read_text().split()[1])
-    return nanoseconds / 1e9
 
 
 def _let_threads_rest() -> None:
