@@ -71,7 +71,12 @@ class Executor:
         requests = [
             replace(one, block_keys=[], span=None if one.max_hit is None else one.span) for one in step.requests
         ]
-        replies = self._ask("run", replace(step, requests=requests), specs, list(carried))
+        try:
+            replies = self._ask("run", replace(step, requests=requests), specs, list(carried))
+        except Exception:
+            if self.device_is_alive():
+                self.ping()  # for what the ranks had counted by then
+            raise
         self._usages = [usage for _, _, usage in replies]
         samples, phase_s, _ = replies[0]
         for phase, seconds in phase_s.items():
