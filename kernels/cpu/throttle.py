@@ -18,6 +18,7 @@ class Throttle:
     def __init__(self) -> None:
         self._num_resting, self._pause_s = 0, _FIRST_PAUSE_S
         self._looked_at = self._retry_at = self._queued_s = 0.0
+        self._has_waited = False
 
     def allowed(self, num_threads: int) -> int:
         if num_threads > 1 and (now := monotonic()) > self._looked_at + _WATCH_S:
@@ -30,10 +31,12 @@ class Throttle:
             return
         before, self._queued_s = self._queued_s, queued_s()
         wait, self._looked_at = (self._queued_s - before) / (now - self._looked_at), now
-        if wait > _MAX_WAIT:
+        if wait > _MAX_WAIT and not self._has_waited:  # threads that wake often share a core for a moment
+            self._has_waited = True
+        elif wait > _MAX_WAIT:
             self._num_resting = min(self._num_resting + max(int(wait), 1), num_threads - 1)
             self._retry_at, self._pause_s = now + self._pause_s, min(2 * self._pause_s, _LONGEST_PAUSE_S)
         elif not self._num_resting:
-            self._pause_s = _FIRST_PAUSE_S
+            self._pause_s, self._has_waited = _FIRST_PAUSE_S, False
         elif now > self._retry_at:
             self._num_resting //= 2
