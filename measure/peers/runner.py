@@ -37,7 +37,7 @@ from longwatch.measure.peers.variants import Variant, variants_of
 from longwatch.measure.peers.worker import PeerFailure, Worker, busy_process
 
 DECODE_ROUNDS, DECODE_STEPS = 9, 8  # a round's mean step is one sample
-_ROOM = DECODE_ROUNDS * DECODE_STEPS + 2
+_ROOM = DECODE_ROUNDS * (1 + DECODE_STEPS) + 2
 _WARM_UP_TOKENS, _SPARSE_WARM_UP_TOKENS = 32, 1500
 
 
@@ -154,7 +154,8 @@ class CaseRunner:
             meter.measure()
             for variant in _in_turn(taking_part(DECODE), number):
                 with busy_process() if variant.beside_busy_process else nullcontext():
-                    samples[DECODE, variant].append(statistics.mean(workers[variant].decode_s(DECODE_STEPS)))
+                    _waking_s, *steps_s = workers[variant].decode_s(1 + DECODE_STEPS)
+                samples[DECODE, variant].append(statistics.mean(steps_s))
         yield from results(DECODE)
         for variant in taking_part(MEMORY):
             samples[MEMORY, variant].append(workers[variant].peak_bytes())
