@@ -40,10 +40,10 @@ class Model:
     def prepare(self, token_ids: Tensor, positions: Tensor) -> list[Tensor]:
         """The embedded tokens, and then cos and sin [2, T, R/2] for each kind of RoPE."""
         rows = self._weights.vocab.look_up(token_ids, lambda ids: self._backend.embed(ids, self._weights.embedding))
-        inputs = [rows * self.config.embedding_multiplier]
+        inputs = [_scaled(rows, self.config.embedding_multiplier)]
         for frequencies, gain in self._ropes.values():
-            angles = positions.float()[:, None] * frequencies
-            inputs.append(torch.stack([angles.cos(), angles.sin()]) * gain)
+            angles = torch.outer(positions.float(), frequencies)
+            inputs.append(_scaled(torch.stack([angles.cos(), angles.sin()]), gain))
         return inputs
 
     def run_layers(self, inputs: Sequence[Tensor], wanted: Tensor | None, attend: Attend, clock: PhaseClock) -> Tensor:
@@ -107,6 +107,10 @@ class Model:
         if cap := self.config.logits_cap:
             logits = torch.tanh(logits / cap) * cap
         return logits if self.config.logits_divisor == 1 else logits / self.config.logits_divisor
+
+
+def _scaled(x: Tensor, factor: float) -> Tensor:
+    return x if factor == 1 else x * factor
 
 
 def _rope_frequencies(source: ModelSource, rope: Rope, device: torch.device) -> tuple[Tensor, float]:

@@ -4,7 +4,7 @@ It is what a CUDA graph is on a GPU. Only kernels are replayed: `TorchWatch` tel
 """
 
 import time
-from collections import defaultdict
+from array import array
 from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any
@@ -19,6 +19,7 @@ from longwatch.kernels.cpu.launch import CLOCK, run_program
 MAX_CAPTURED_ROWS = 64  # in a larger step Python's share is slight
 _PHASES = {"_linear": "linear", "_write_kv": "kv_write", "_attend_split": "attention", "_merge_splits": "attention"}
 _PHASES |= dict.fromkeys(("_choose_experts", "_sort_rows", "_grouped_linear", "_mix_experts"), "experts")
+_NANOSECONDS = np.array([10**9, 1])  # in each field of a `timespec`
 _QUERIES = {"__get__", "__len__", "data_ptr", "dim", "element_size", "is_contiguous", "numel", "size", "stride"}
 _VIEWS = {"__getitem__", "chunk", "flatten", "narrow", "reshape", "split", "split_with_sizes", "unflatten", "view"}
 
@@ -44,21 +45,22 @@ class Recording(Buffers):
     def __init__(self) -> None:
         super().__init__()
         self._program = bytearray()
-        self._phases: dict[str, list[int]] = defaultdict(list)  # the numbers of each phase's stages
-        self._num_stages = self._work = self._num_scratch = 0
+        self._phases: dict[str, int] = {}  # numbered as they first occur
+        self._stage_phases = array("q")
+        self._work = self._num_scratch = 0
 
     def replay(self) -> dict[str, float]:
-        times = np.zeros((1 + self._num_stages, 2), np.int64)
+        times = np.zeros((1 + len(self._stage_phases), 2), np.int64)
         times[0] = divmod(time.clock_gettime_ns(CLOCK), 10**9)
         run_program(bytes(self._program), self._work, self._num_scratch, times[1:].ctypes.data)
         # A thread can be held up between the end of a stage and its look at the clock.
-        seconds = np.diff(np.maximum.accumulate(times[:, 0] * 10**9 + times[:, 1])) / 1e9
-        return {phase: float(seconds[stages].sum()) for phase, stages in self._phases.items()}
+        ends_ns = np.maximum.accumulate(times @ _NANOSECONDS)
+        seconds = np.bincount(self._stage_phases, ends_ns[1:] - ends_ns[:-1]) / 1e9
+        return dict(zip(self._phases, seconds.tolist(), strict=True))
 
     def add(self, kernel: str, stage: bytes, work: int, num_scratch: int) -> None:
         self._program += stage
-        self._phases[_PHASES.get(kernel, "other")].append(self._num_stages)
-        self._num_stages += 1
+        self._stage_phases.append(self._phases.setdefault(_PHASES.get(kernel, "other"), len(self._phases)))
         self._work, self._num_scratch = max(self._work, work), max(self._num_scratch, num_scratch)
 
 
