@@ -23,6 +23,7 @@ Request = TypeVar("Request")
 Reply = TypeVar("Reply")
 
 OUTPUT_TAIL_BYTES = 4000
+_THREADS = "/proc/self/task"
 _WATCH_EVERY_S = 0.5
 _PR_SET_PDEATHSIG = 1
 
@@ -40,9 +41,9 @@ run_spawned(int(sys.argv[2]))
 def queued_s() -> float:
     """How long this process's threads have been ready to run without a core. 0 where the system does not say."""
     nanoseconds = 0
-    for path in Path("/proc/self/task").glob("*/schedstat"):
-        with contextlib.suppress(OSError):  # the thread has ended
-            nanoseconds += int(path.read_text().split()[1])
+    for thread in os.listdir(_THREADS) if os.path.isdir(_THREADS) else ():  # pathlib would cost a prefill 1%
+        with contextlib.suppress(OSError), open(f"{_THREADS}/{thread}/schedstat", "rb", 0) as file:  # it may have ended
+            nanoseconds += int(file.read(64).split()[1])
     return nanoseconds / 1e9
 
 
