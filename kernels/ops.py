@@ -59,6 +59,9 @@ class Backend(Protocol):
     def linear(self, x: Tensor, weight: Weight) -> Tensor:
         """[T, in] -> [T, out]."""
 
+    def gated_linear(self, x: Tensor, weight: Weight, gate: Callable[[Tensor], Tensor]) -> Tensor:
+        """`gate(linear(x, weight))` for one of this back end's gates, which it may fuse into the product."""
+
     def route(self, logits: Tensor, per_token: int, normalise: bool, counts: Tensor) -> Routing:
         """Send each token to the experts with its highest logits [T, experts]; of equal ones, to the first.
 

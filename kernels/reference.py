@@ -41,6 +41,10 @@ def linear(x: Tensor, weight: Weight) -> Tensor:
     return functional.linear(x, matrix, weight.bias)
 
 
+def gated_linear(x: Tensor, weight: Weight, gate: Callable[[Tensor], Tensor]) -> Tensor:
+    return gate(linear(x, weight))
+
+
 def route(logits: Tensor, per_token: int, normalise: bool, counts: Tensor) -> Routing:
     """Nothing here waits for the device, so the Triton back end routes this way too."""
     ranked, experts = logits.float().sort(dim=1, descending=True, stable=True)

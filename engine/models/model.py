@@ -64,8 +64,13 @@ class Model:
             clock.lap(phase)
             return results[0] if len(results) == 1 else torch.cat(results, 1)
 
+        def gated(x: Tensor, weights: Linear) -> Tensor:
+            if len(weights) > 1:
+                return gate(linear(x, weights))
+            return linear(x, weights, partial(ops.gated_linear, gate=gate))
+
         def feed_forward(x: Tensor, layer: Layer) -> Tensor:
-            dense = linear(inner.gather(gate(linear(x, layer.mlp.gate_up))), layer.mlp.down) if layer.mlp else None
+            dense = linear(inner.gather(gated(x, layer.mlp.gate_up)), layer.mlp.down) if layer.mlp else None
             if not layer.experts:
                 assert dense is not None
                 return dense

@@ -6,7 +6,7 @@ from torch import Tensor
 from longwatch.kernels.cpu.buffers import empty, step_memory
 from longwatch.kernels.cpu.decode import attend_singles
 from longwatch.kernels.cpu.experts import mix_experts, route
-from longwatch.kernels.cpu.matmul import embed, grouped_linear, linear, pack_weight
+from longwatch.kernels.cpu.matmul import embed, gated_linear, grouped_linear, linear, pack_weight
 from longwatch.kernels.cpu.pointwise import (
     add_rms_norm,
     apply_sinks,

@@ -1,10 +1,12 @@
 """Linear layers: how a product is cut into work items that fit the caches. No cut changes a result."""
 
 import math
+from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,6 +16,7 @@ from longwatch.kernels.cpu.compiled_cache import has_feature
 from longwatch.kernels.cpu.jit import Kernel
 from longwatch.kernels.cpu.launch import helper
 from longwatch.kernels.cpu.panels import INPUT_STEP, STRIP, Format, Panels, address_of_loop
+from longwatch.kernels.cpu.pointwise import gate_row, gated_gelu, gated_silu
 from longwatch.kernels.cpu.product import BLOCK, arithmetic_for
 from longwatch.kernels.cpu.simd import LANES, address_of, call, floats, int32s, load
 from longwatch.kernels.cpu.storage import BF16, write
@@ -40,6 +43,7 @@ class LinearJob(NamedTuple):
     starts: int  # 0 unless the weight is a stack of experts
     sources: int  # the row of x for each row of the result; 0 for the same
     num_experts: int
+    as_gelu: int  # of a gated product
     # The rest depends only on shapes and the format.
     num_rows: int  # that are planned for one matrix
     item_rows: int
@@ -75,8 +79,23 @@ def linear(x: Tensor, weight: Panels) -> Tensor:
     if num_rows:
         shape = (num_rows, in_features, weight.out_features, weight.depth)
         fields, num_items, num_scratch = _plan(weight.format, *shape, torch.get_num_threads())
-        job = LinearJob._make((*_addresses(out, x, weight.data, weight.bias, weight.inputs), 0, 0, 0, *fields))
+        job = LinearJob._make((*_addresses(out, x, weight.data, weight.bias, weight.inputs), 0, 0, 0, 0, *fields))
         _linear(job, num_items, num_rows * in_features * weight.out_features, num_scratch)
+    return out
+
+
+def gated_linear(x: Tensor, weight: Panels, gate: Callable[[Tensor], Tensor]) -> Tensor:
+    """Where it can, an item gates its sums while they are in its core's cache, with the same bits."""
+    (num_rows, in_features), width = x.shape, weight.out_features // 2
+    if num_rows <= FEW_ROWS or width % STRIP or gate not in (gated_silu, gated_gelu):
+        return gate(linear(x, weight))
+    assert x.dtype == torch.float32 and x.is_contiguous() and in_features == weight.in_features
+    out, shape = empty(num_rows, width), (num_rows, in_features, 2 * width, weight.depth)
+    fields, num_items, num_scratch = _plan(weight.format, *shape, torch.get_num_threads())
+    addresses = _addresses(out, x, weight.data, weight.bias, weight.inputs)
+    job = LinearJob._make((*addresses, 0, 0, 0, int(gate is gated_gelu), *fields))
+    item_floats = job.item_rows * (2 * STRIP * -(-width // STRIP // job.strip_items) + LANES)
+    _gated_linear(job, num_items, 2 * out.numel() * in_features, item_floats + num_scratch)
     return out
 
 
@@ -91,7 +110,7 @@ def grouped_linear(x: Tensor, experts: Panels, routing: Routing, *, by_token: bo
         shape = (busy_rows, experts.in_features, experts.out_features, experts.depth)
         fields, _, num_scratch = _plan(experts.format, *shape, torch.get_num_threads(), most_experts)
         operands = (out, x, experts.data, experts.bias, experts.inputs, routing.starts)
-        job = LinearJob._make((*_addresses(*operands, routing.tokens if by_token else None), num_experts, *fields))
+        job = LinearJob._make((*_addresses(*operands, routing.tokens if by_token else None), num_experts, 0, *fields))
         most_row_items = most_experts + (num_rows - most_experts) // job.item_rows
         _grouped_linear(job, most_row_items * job.strip_items, out.numel() * experts.in_features, num_scratch)
     return out
@@ -164,6 +183,23 @@ def _linear(job: LinearJob, item: int, scratch: Any) -> None:
 
 
 @Kernel
+def _gated_linear(job: LinearJob, item: int, scratch: Any) -> None:
+    row_item, strip_item = divmod(item, job.strip_items)
+    first_row, half = row_item * job.item_rows, job.num_strips // 2
+    num_rows = min(job.item_rows, job.num_rows - first_row)
+    first, stop = strip_item * half // job.strip_items, (strip_item + 1) * half // job.strip_items
+    width = (stop - first) * STRIP
+    stride = 2 * width + LANES
+    for part in range(2):  # the gate's strips, and then those that it multiplies
+        sums, rest = address_of(scratch + part * width), scratch + num_rows * stride
+        strips = part * half
+        _multiply(job, np.int64(0), first_row, num_rows, strips + first, strips + stop, sums, 4 * stride, rest)
+    for row in range(num_rows):
+        out = floats(job.out) + ((first_row + row) * half + first) * STRIP
+        gate_row(out, scratch + row * stride, width, job.as_gelu, 1.0, 0.0)
+
+
+@Kernel
 def _grouped_linear(job: LinearJob, item: int, scratch: Any) -> None:
     """Each expert's rows are cut into even parts. The items that are left over do nothing."""
     part, strip_item = divmod(item, job.strip_items)
@@ -179,8 +215,24 @@ def _grouped_linear(job: LinearJob, item: int, scratch: Any) -> None:
 
 @helper
 def multiply_item(job: LinearJob, expert: int, first_row: int, num_rows: int, strip_item: int, scratch: Any) -> None:
-    """Up to `item_rows` rows times some strips of a weight. Rows are first staged: copied, as the product's words."""
     first, stop = strip_item * job.num_strips // job.strip_items, (strip_item + 1) * job.num_strips // job.strip_items
+    out = job.out + 4 * (first_row * job.out_features + first * STRIP)
+    _multiply(job, np.int64(expert), first_row, num_rows, first, stop, out, 4 * job.out_features, scratch)
+
+
+@helper
+def _multiply(
+    job: LinearJob,
+    expert: int,
+    first_row: int,
+    num_rows: int,
+    first: int,
+    stop: int,
+    result: int,
+    result_stride: int,
+    scratch: Any,
+) -> None:
+    """Up to `item_rows` rows times the strips from `first` to `stop`. Rows are first staged as the product's words."""
     strips = job.strips + expert * job.num_strips * job.strip_bytes
     bias = job.bias + 4 * expert * job.num_strips * STRIP if job.bias else 0
     edge = address_of(scratch)  # for the sums of a strip that reaches past the last feature
@@ -199,11 +251,8 @@ def multiply_item(job: LinearJob, expert: int, first_row: int, num_rows: int, st
             call(job.stage_inputs, (left + row * job.left_stride, gathered if job.inputs else x + 4 * start, depth))
         for number in range(first, stop):
             strip = strips + number * job.strip_bytes + start // job.block_depth * job.block_bytes
-            out, width = (
-                job.out + 4 * (first_row * job.out_features + number * STRIP),
-                job.out_features - number * STRIP,
-            )
-            sums, stride = (out, 4 * job.out_features) if width >= STRIP else (edge, 4 * STRIP)
+            out, width = result + 4 * (number - first) * STRIP, job.out_features - number * STRIP
+            sums, stride = (out, result_stride) if width >= STRIP else (edge, 4 * STRIP)
             # Several passes over a strip have the time to fetch all of the next.
             ahead = strip + (PREFETCH_BYTES if passes == 1 else job.strip_bytes)
             if job.unpack_strip:
@@ -216,4 +265,4 @@ def multiply_item(job: LinearJob, expert: int, first_row: int, num_rows: int, st
                         total = load(floats(sums + row * stride) + i)
                         if bias:
                             total = total + load(floats(bias) + (number * STRIP + i))
-                        write(floats(out) + (row * job.out_features + i), total, width - i)
+                        write(floats(out + row * result_stride) + i, total, width - i)

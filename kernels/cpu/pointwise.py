@@ -156,19 +156,23 @@ def _launch_gate(gate_up: Tensor, as_gelu: bool, alpha: float = 1.0, limit: floa
 
 @Kernel
 def _silu(job: SiluJob, token: int, scratch: Any) -> None:
-    width = job.width
-    row = floats(job.gate_up) + token * 2 * width
+    row, out = floats(job.gate_up) + token * 2 * job.width, floats(job.out) + token * job.width
+    gate_row(out, row, job.width, job.as_gelu, job.alpha, job.limit)
+
+
+@helper
+def gate_row(out: Any, row: Any, width: int, as_gelu: int, alpha: float, limit: float) -> None:
     for i in range(0, width, LANES):
         gate, up = read(row + i, width - i), read(row + (width + i), width - i)
         logit = gate
-        if job.as_gelu:  # (1 + tanh(x)) / 2 is the sigmoid of 2x
+        if as_gelu:  # (1 + tanh(x)) / 2 is the sigmoid of 2x
             logit = gate * fma(gate * gate, splat(GELU_CUBIC), splat(GELU_LINEAR))
-        elif job.limit:
-            gate = minimum(splat(job.limit), gate)
-            up = minimum(splat(job.limit), maximum(splat(-job.limit), up)) + splat(1)
-            logit = gate * splat(job.alpha)
+        elif limit:
+            gate = minimum(splat(limit), gate)
+            up = minimum(splat(limit), maximum(splat(-limit), up)) + splat(1)
+            logit = gate * splat(alpha)
         divisor = splat(1) + exp(splat(0) - maximum(splat(-88), logit))
-        write(floats(job.out) + (token * width + i), gate / divisor * up, width - i)
+        write(out + i, gate / divisor * up, width - i)
 
 
 class SinksJob(NamedTuple):

@@ -17,7 +17,8 @@ from longwatch.kernels.cpu.buffers import Buffers
 from longwatch.kernels.cpu.launch import CLOCK, run_program
 
 MAX_CAPTURED_ROWS = 64  # in a larger step Python's share is slight
-_PHASES = {"_linear": "linear", "_write_kv": "kv_write", "_attend_split": "attention", "_merge_splits": "attention"}
+_PHASES = {"_write_kv": "kv_write", "_attend_split": "attention", "_merge_splits": "attention"}
+_PHASES |= dict.fromkeys(("_linear", "_gated_linear"), "linear")
 _PHASES |= dict.fromkeys(("_choose_experts", "_sort_rows", "_grouped_linear", "_mix_experts"), "experts")
 _NANOSECONDS = np.array([10**9, 1])  # in each field of a `timespec`
 _QUERIES = {"__get__", "__len__", "data_ptr", "dim", "element_size", "is_contiguous", "numel", "size", "stride"}

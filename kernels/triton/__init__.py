@@ -31,7 +31,7 @@ from longwatch.kernels.triton.pointwise import (
     rope,
 )
 from longwatch.kernels.triton.prefill import attend_tiles
-from longwatch.kernels.triton.product import grouped_linear, linear
+from longwatch.kernels.triton.product import gated_linear, grouped_linear, linear
 from longwatch.kernels.triton.score import score_key_blocks
 from longwatch.kernels.triton.target import Target, target_of
 from longwatch.kernels.triton.write import write_kv

@@ -1,5 +1,6 @@
 """Quantised linear layers and experts. Weights are read packed, and widened on their way to the tensor cores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import gcd
 
@@ -48,6 +49,10 @@ def linear(x: Tensor, weight: Weight, target: Target | None = None) -> Tensor:
         **_launch_options(target, spec),
     )
     return out
+
+
+def gated_linear(x: Tensor, weight: Weight, gate: Callable[[Tensor], Tensor]) -> Tensor:
+    return gate(linear(x, weight))
 
 
 def grouped_linear(

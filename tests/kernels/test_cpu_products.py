@@ -58,6 +58,17 @@ def test_a_product_equals_float64_and_ignores_other_rows_and_features(name, arit
     assert torch.equal(cpu.linear(x, panels.pack(matrix[3:], bias[3:], arithmetic)), out[:, 3:])
 
 
+@pytest.mark.parametrize("arithmetic", ARITHMETICS, ids=lambda arithmetic: arithmetic.name)
+@pytest.mark.parametrize("width", [48, 50, 48 * 37])
+@pytest.mark.parametrize("gate", [cpu.gated_silu, cpu.gated_gelu])
+def test_a_fused_gate_has_the_bits_of_a_gate_after_the_product(arithmetic, width, gate):
+    for matrix in (torch.randn(2 * width, 1632).bfloat16() / 40, integers(2 * width, 200, 4, 128)):
+        weight = panels.pack(matrix, torch.randn(2 * width), arithmetic)
+        for num_rows in (3, 25, 271):
+            x = torch.randn(num_rows, weight.in_features)
+            assert torch.equal(cpu.gated_linear(x, weight, gate), gate(cpu.linear(x, weight)))
+
+
 @pytest.mark.parametrize("inner", [33, 64])
 def test_padding_does_not_let_a_bad_row_spoil_its_neighbours(inner):
     x = torch.randn(3, inner)
