@@ -63,7 +63,7 @@ def _name(param: Any) -> str:
 
 def _row(param: Any) -> str:
     meaning = _text(param.help or "")
-    if param.default not in (None, "", (), []) and param.default is not False:
+    if param.show_default and param.default not in (None, "", (), []) and param.default is not False:
         meaning += f" Default: `{_plain(param.default)}`."
     if param.envvar:
         meaning += f" Variable: `{param.envvar}`."

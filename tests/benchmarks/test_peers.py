@@ -62,7 +62,10 @@ def runner(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_STREAM_BYTES", 2**16)
     monkeypatch.setattr(limits, "_MATRIX_SIZE", 32)
     monkeypatch.setattr(peak_rate, "_ROUNDS", 100)
-    return CaseRunner(torch.get_num_threads(), tmp_path, lambda name: TimedEngine())
+    # Unloading OpenVINO leaves a freed signal stack behind, on which the process's next signal would crash.
+    return CaseRunner(
+        torch.get_num_threads(), tmp_path, lambda name: Worker(name) if name == OPENVINO else TimedEngine()
+    )
 
 
 def small_cases(model, peer, names="prefill-512,decode-512,memory-8000", length=70, batch_size=2):
