@@ -119,6 +119,7 @@ def test_a_stopped_run_keeps_finished_cells_leaves_no_process_and_resumes(toy, l
     assert latencies(toy) == [(commit, 1, 10), (commit, 2, 10)]
 
 
+@pytest.mark.slow
 def test_a_second_run_waits_for_the_first_and_says_so(toy):
     first, second = toy.commit_toy("10", before=WAITS_IN_CELL_2), toy.commit_toy("20")
     with toy.start_asv("run", first) as one:
@@ -175,6 +176,7 @@ def test_a_run_that_is_not_stored_says_so(toy, flag):
     assert not (toy.root / "longwatch.db").exists()
 
 
+@pytest.mark.slow
 def test_python_same_is_stored_as_a_working_tree_run_that_compares_with_its_commit(toy, longwatch):
     commit = toy.commit_toy("10")
     assert longwatch("run", f"{commit}^!", "--jobs", "0-1")[0] == 0

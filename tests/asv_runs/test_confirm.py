@@ -56,6 +56,7 @@ def test_every_report_of_a_proven_alert_names_the_function(toy, longwatch, tmp_p
     assert all("grew most in dawdle (src/longwatch/toy.py:4)" in text for text in texts) and "Flame graph" in page
 
 
+@pytest.mark.slow
 def test_a_proven_alert_is_profiled_once_and_before_hints_can_spend_the_budget(toy, longwatch, monkeypatch):
     good, bad = toy.commit_toy("10"), toy.commit_toy("20")
     measure(longwatch, good, bad)

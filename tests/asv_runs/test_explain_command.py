@@ -110,6 +110,7 @@ def test_it_finds_the_memory_of_an_array_on_the_line_that_asked_for_it(toy, long
     assert first["head"] - first["base"] == pytest.approx(40 << 20, rel=0.01)
 
 
+@pytest.mark.slow
 def test_the_markdown_of_a_comparison_names_the_function(toy, longwatch):
     toy.commit(toy_code())
     toy.commit(toy_code("time.sleep(0.02)", "20"))

@@ -48,6 +48,7 @@ def is_alive(process):
         return False
 
 
+@pytest.mark.slow
 def test_a_spent_budget_fails_nothing_and_new_resumes_even_the_commit_that_was_never_begun(toy, longwatch, monkeypatch):
     old, middle, new = toy.commit_toy(), toy.commit_toy(before=HANGS_IN_CELL_2), toy.commit_toy()
     with monkeypatch.context() as patch:

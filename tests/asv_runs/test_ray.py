@@ -73,6 +73,7 @@ def addresses_and_commands(process):
 
 @needs_ray
 @pytest.mark.skipif(sys.platform != "linux", reason="gives one node fewer cores, which needs Linux")
+@pytest.mark.slow
 def test_two_nodes_of_which_one_is_killed_midway_give_the_cells_of_a_serial_run(toy, longwatch, monkeypatch):
     toy.write({"mine.toml": "[[toy]]\ncontext_length = [1, 2, 3]\n"})
     toy.commit_toy("10 * length + number"), toy.commit_toy("20 * length", before=WAITS_FOR_THE_KILL)

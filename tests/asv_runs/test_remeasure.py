@@ -76,6 +76,7 @@ def test_a_slowdown_that_measures_a_little_under_5_percent_counts_unless_a_thres
     assert (longwatch(*command)[0], longwatch(*command, "--threshold", "10")[0]) == (1, 0)
 
 
+@pytest.mark.slow
 def test_bisect_follows_a_value_near_zero_by_differences(toy, longwatch):
     toy.write({"pyproject.toml": "[tool.longwatch.metrics]\nlatency = { floor = 1000 }"})
     # Each process has a level of its own. By ratios, the innocent 400 would be most of the way from 1 to 1,500.

@@ -35,6 +35,7 @@ def test_it_leaves_the_files_of_a_bare_asv_run_and_asv_and_the_environment_as_th
     assert not hasattr(Run.run, "__wrapped__") and os.environ == variables
 
 
+@pytest.mark.slow
 def test_tags_a_file_of_hashes_and_existing_name_their_commits(toy, longwatch):
     tagged, listed, _ = toy.commit_toy("1"), toy.commit_toy("2"), toy.commit_toy("3")
     toy.git("tag", "--annotate", "--message", "First", "v1", tagged)
@@ -71,6 +72,7 @@ def test_an_existing_environment_gives_a_working_tree_run(toy, longwatch):
     assert longwatch("run", "HEAD~1..HEAD")[0] == 2
 
 
+@pytest.mark.slow
 def test_a_project_whose_folder_was_moved_measures_its_commit_again(toy, longwatch, monkeypatch):
     commit = toy.commit_toy()
     assert longwatch("run", "--jobs", "0-1")[0] == 0

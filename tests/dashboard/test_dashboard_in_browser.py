@@ -220,6 +220,7 @@ def test_a_proven_alert_is_found_by_its_function_and_is_legible_on_a_phone(conte
         assert page.get_by_text("Fixed 0").evaluate("tab => tab.getBoundingClientRect().right") <= 390
 
 
+@pytest.mark.slow
 def test_a_first_run_fills_in_while_it_goes_on_and_triage_asks_for_the_token(context, tmp_path):
     path, cells = tmp_path / "new.db", [cell(1024), cell(2048)]
     with serving(path, Access(token="secret")) as site, visiting(context, site, "runs") as (page, problems):
@@ -244,6 +245,7 @@ def test_a_first_run_fills_in_while_it_goes_on_and_triage_asks_for_the_token(con
         expect(page.get_by_text("Accepted 1")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_the_dialog_accepts_only_the_kinds_that_it_lists_as_ticked(context, tmp_path):
     stored = Results(tmp_path / "kinds.db", PROJECT)
     memory = Metric("pool", unit="bytes", kind=Kind.COUNTER)

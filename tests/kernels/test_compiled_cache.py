@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from llvmlite import ir
 from numba.core import event
 
@@ -33,6 +34,7 @@ def copy_kernels(checkout):
     return package
 
 
+@pytest.mark.slow
 def test_checkouts_share_a_compiled_kernel_until_their_kernels_differ(tmp_path):
     def run(name, *edits):
         package = copy_kernels(tmp_path / name)
@@ -78,6 +80,7 @@ def test_an_edit_to_any_file_in_kernels_gives_another_folder_and_no_other_edit_d
     assert len({*folders, folder()}) == len(folders) + 1 > 30
 
 
+@pytest.mark.slow
 def test_a_kernel_with_a_zeroed_sector_is_compiled_again(tmp_path):
     def run():
         variables = os.environ | {"LONGWATCH_CACHE": str(tmp_path)}
