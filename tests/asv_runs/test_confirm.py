@@ -100,7 +100,6 @@ def test_a_failure_and_a_growth_in_memory_are_each_traced_to_their_commit(toy, l
     assert (code, found) == (1, {commits[2]: (["memory"], "confirmed"), commits[5]: (["failure"], "confirmed")})
 
 
-@pytest.mark.slow
 def test_an_alert_that_cannot_be_measured_here_says_why_and_keeps_its_state(toy, longwatch, tmp_path, monkeypatch):
     toy.write({"other.toml": "[[toy]]\ncontext_length = 7\n"})
     good, bad = toy.commit_toy("10"), toy.commit_toy("20")
