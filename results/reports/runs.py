@@ -42,11 +42,13 @@ def _table(run: Run, suite: str, results: _Results) -> list[str]:
         rows[series.cell][series.name or "value"] = format_value(point.value, series.unit) if is_ok else point.status
         if not is_ok:
             troubles.setdefault(series.cell, f"{point.status} {format_metric(series)}: {reason_summary(point.reason)}")
-    header = list(dict.fromkeys(name for row in rows.values() for name in row))
+    header = list(dict.fromkeys([*varied, *(name for row in rows.values() for name in row)]))
     table = plain_table(header, [[row.get(name, "") for name in header] for row in rows.values()], indent="  ")
     return [one_line(f"{suite} ({labels.shared})"), *table, *(f"  {one_line(text)}" for text in troubles.values())]
 
 
-def _varied(results: _Results) -> set[str]:
-    first = results[0][0].params
-    return {name for series, _ in results for name, value in series.params.items() if value != first.get(name)}
+def _varied(results: _Results) -> list[str]:
+    """A parameter that only some cells have varies too."""
+    params = [series.params for series, _ in results]
+    names = dict.fromkeys(name for one in params for name in one)
+    return [name for name in names if any(one.get(name) != params[0].get(name) for one in params)]
