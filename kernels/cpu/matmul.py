@@ -73,30 +73,37 @@ def embed(token_ids: Tensor, weight: Panels) -> Tensor:
 
 
 def linear(x: Tensor, weight: Panels) -> Tensor:
-    num_rows, in_features = x.shape
-    assert x.dtype == torch.float32 and x.is_contiguous() and in_features == weight.in_features
-    out = empty(num_rows, weight.out_features)
-    if num_rows:
-        shape = (num_rows, in_features, weight.out_features, weight.depth)
-        fields, num_items, num_scratch = _plan(weight.format, *shape, torch.get_num_threads())
-        job = LinearJob._make((*_addresses(out, x, weight.data, weight.bias, weight.inputs), 0, 0, 0, 0, *fields))
-        _linear(job, num_items, num_rows * in_features * weight.out_features, num_scratch)
+    out = _result(x, weight, weight.out_features)
+    if x.shape[0]:
+        _linear(*_dense_launch(out, x, weight))
     return out
 
 
 def gated_linear(x: Tensor, weight: Panels, gate: Callable[[Tensor], Tensor]) -> Tensor:
     """Where it can, an item gates its sums while they are in its core's cache, with the same bits."""
-    (num_rows, in_features), width = x.shape, weight.out_features // 2
+    num_rows, width = x.shape[0], weight.out_features // 2
     if num_rows <= FEW_ROWS or width % STRIP or gate not in (gated_silu, gated_gelu):
         return gate(linear(x, weight))
-    assert x.dtype == torch.float32 and x.is_contiguous() and in_features == weight.in_features
-    out, shape = empty(num_rows, width), (num_rows, in_features, 2 * width, weight.depth)
-    fields, num_items, num_scratch = _plan(weight.format, *shape, torch.get_num_threads())
-    addresses = _addresses(out, x, weight.data, weight.bias, weight.inputs)
-    job = LinearJob._make((*addresses, 0, 0, 0, int(gate is gated_gelu), *fields))
+    out = _result(x, weight, width)
+    job, num_items, work, num_scratch = _dense_launch(out, x, weight, as_gelu=gate is gated_gelu)
     item_floats = job.item_rows * (2 * STRIP * -(-width // STRIP // job.strip_items) + LANES)
-    _gated_linear(job, num_items, 2 * out.numel() * in_features, item_floats + num_scratch)
+    _gated_linear(job, num_items, work, item_floats + num_scratch)
     return out
+
+
+def _result(x: Tensor, weight: Panels, width: int) -> Tensor:
+    num_rows, in_features = x.shape
+    assert x.dtype == torch.float32 and x.is_contiguous() and in_features == weight.in_features
+    return empty(num_rows, width)
+
+
+def _dense_launch(out: Tensor, x: Tensor, weight: Panels, as_gelu: bool = False) -> tuple[LinearJob, int, int, int]:
+    """A kernel's arguments for a weight that is no stack of experts."""
+    num_rows, in_features = x.shape
+    shape = (num_rows, in_features, weight.out_features, weight.depth)
+    fields, num_items, num_scratch = _plan(weight.format, *shape, torch.get_num_threads())
+    job = LinearJob._make((*_addresses(out, x, weight.data, weight.bias, weight.inputs), 0, 0, 0, as_gelu, *fields))
+    return job, num_items, num_rows * in_features * weight.out_features, num_scratch
 
 
 def grouped_linear(x: Tensor, experts: Panels, routing: Routing, *, by_token: bool) -> Tensor:

@@ -144,8 +144,8 @@ def rows_of(weight: Panels, numbers: Tensor) -> Tensor:
     """Those rows of a matrix that is not quantised."""
     words = weight.data.view(torch.int32) if weight.format.kind == BF16 else weight.data  # half as many to gather
     strips, places = divmod(numbers.numpy(), STRIP)  # NumPy indexes a few rows in a fraction of torch's time
-    rows = torch.from_numpy(words.numpy()[strips, :, places]).flatten(1).view(weight.data.dtype)
-    return rows if rows.shape[1] == weight.in_features else rows[:, : weight.in_features]
+    rows = torch.from_numpy(words.numpy()[strips, :, places])
+    return rows.flatten(1).view(weight.data.dtype)[:, : weight.in_features]
 
 
 @cache

@@ -31,24 +31,16 @@ def _render_run(store: Store, run: Run) -> str:
 def _table(run: Run, suite: str, results: _Results) -> list[str]:
     # Counts and checks are for `compare`; a reader wants the times and sizes.
     shown = [one for one in results if one[0].kind is not Kind.CHECK and one[0].unit != "count"]
-    varied = _varied(results)
     rows: dict[Cell, dict[str, str]] = defaultdict(dict)
     troubles: dict[Cell, str] = {}
     labels = Labels([series for series, _ in results])
     for series, observations in shown or results:
         point = to_point(run.commit, observations)
-        rows[series.cell] |= {name: str(value) for name, value in series.params.items() if name in varied}
+        rows[series.cell] |= {name: str(value) for name, value in series.params.items() if name in labels.varied}
         is_ok = point.status is Status.OK
         rows[series.cell][series.name or "value"] = format_value(point.value, series.unit) if is_ok else point.status
         if not is_ok:
             troubles.setdefault(series.cell, f"{point.status} {format_metric(series)}: {reason_summary(point.reason)}")
-    header = list(dict.fromkeys([*varied, *(name for row in rows.values() for name in row)]))
+    header = list(dict.fromkeys([*labels.varied, *(name for row in rows.values() for name in row)]))
     table = plain_table(header, [[row.get(name, "") for name in header] for row in rows.values()], indent="  ")
     return [one_line(f"{suite} ({labels.shared})"), *table, *(f"  {one_line(text)}" for text in troubles.values())]
-
-
-def _varied(results: _Results) -> list[str]:
-    """A parameter that only some cells have varies too."""
-    params = [series.params for series, _ in results]
-    names = dict.fromkeys(name for one in params for name in one)
-    return [name for name in names if any(one.get(name) != params[0].get(name) for one in params)]

@@ -68,6 +68,7 @@ class Labels:
         first, *others = [self._traits(one) for one in series] or [{}]
         self._shared = {name: value for name, value in first.items() if all(one.get(name) == value for one in others)}
         self.shared = format_params(self._shared)
+        self.varied = list(dict.fromkeys(name for one in (first, *others) for name in one if name not in self._shared))
 
     def of(self, series: Series) -> str:
         return format_params({name: value for name, value in self._traits(series).items() if name not in self._shared})

@@ -30,7 +30,7 @@ def test_threads_follow_the_free_cores_down_and_up_again(threads_used, wanted, f
     assert threads_used(1.3, wanted, wanted)[-1] == wanted
 
 
-@pytest.mark.parametrize(("seconds", "least", "most"), [(0.02, 0, 0), (0.07, 1, 120)])
+@pytest.mark.parametrize(("seconds", "least", "most"), [(0.02, 0, 0), (0.07, 1, 119)])
 def test_a_slow_waking_costs_no_thread_and_a_moments_disturbance_costs_one_briefly(threads_used, seconds, least, most):
     counts = threads_used(0.1, 2, 2) + threads_used(seconds, 2, 1) + threads_used(1, 2, 2)
     assert least <= counts.count(1) <= most

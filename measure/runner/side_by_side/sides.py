@@ -59,9 +59,9 @@ class Sides:
 
     def measure(self, task: Task, *, head_first: bool, min_sampling_s: float) -> list[list[Measurement]]:
         """One execution on each side. The worker interleaves their samples; asv runs one after the other."""
-        self.session.budget.require_time()
         order = [side for side in ([1, 0] if head_first else [0, 1]) if self._is_built[side]]
         if task.in_worker and order:
+            self.session.budget.require_time()  # a quick cell ends before the worker's first look at it
             measured = self.session.execute(task, [self.envs[side] for side in order], min_sampling_s)
         else:
             measured = [self._run_in_asv(task, self.envs[side]) for side in order]
@@ -69,6 +69,7 @@ class Sides:
         return [measured[order.index(side)] if side in order else unbuilt for side in (0, 1)]
 
     def _run_in_asv(self, task: Task, env: Any) -> list[Measurement]:
+        self.session.budget.require_time()
         measurements: list[Measurement] = []
         run_ordinary(self.benchmarks, [task], env, measurements.append, extra_params={"rounds": 1})
         return measurements
