@@ -16,7 +16,7 @@ def execute(cell: ProfileCell, bench: Bench) -> Mapping[str, Reading]:
             raise Unsupported(f"this commit has no {module}")
     module, function = cell.suite.workload.split(":")
     workload = getattr(import_module(f".workloads.{module}", __package__), function)
-    readings: Mapping[str, Reading] = workload(cell.params, bench)
+    readings: Mapping[str, Reading] = workload({**cell.params, **cell.paths}, bench)
     for metric in cell.suite.metrics:
         samples = readings[metric.name].samples
         if not samples or not all(map(math.isfinite, samples)):

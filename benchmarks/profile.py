@@ -1,16 +1,19 @@
 """Reads a profile: the TOML file that says which cells a run measures."""
 
+import hashlib
 import itertools
 import math
 import os
 import tomllib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from .cost import estimated_s
-from .suite import ENGINE_PARAMS, Param, Params, SettingsError, Suite
+from .engine_params import ENGINE_PARAMS, SPARSE_PREFIX, is_used
+from .suite import Param, Params, SettingsError, Suite
 from .suites import SUITES
 
 BUILT_IN = Path(__file__).parent / "profiles"
@@ -28,6 +31,8 @@ class ProfileCell:
     params: Params
     # Its estimated seconds with the model that the profile names, so that --model moves no cell to another shard.
     weight_s: float = field(default=0, compare=False)
+    # Where the files that `params` name lie on this machine, which is no part of a series' key.
+    paths: Params = field(default_factory=dict, compare=False)
 
     @property
     def label(self) -> str:
@@ -78,7 +83,7 @@ def _parse(name: str, text: str, model: str | None, folder: Path) -> Profile:
             for cell in _expand(suite, grid, model or table.get("model"), folder):
                 own_model = {"model": str(grid.get("model", table.get("model")))} if "model" in cell.params else {}
                 weight_s = estimated_s(suite, {**cell.params, **own_model}, num_samples)
-                cells[suite.name, cell.label] = ProfileCell(suite, cell.params, weight_s)
+                cells[suite.name, cell.label] = replace(cell, weight_s=weight_s)
             if len(cells) > MAX_CELLS:
                 raise SettingsError(f"there are over {MAX_CELLS} cells: split it into several profiles.")
     if not cells:
@@ -91,22 +96,62 @@ def _expand(suite: Suite, grid: object, model: object, folder: Path) -> Iterator
     where = f"[[{suite.name}]]"
     if not isinstance(grid, dict):
         raise SettingsError(f"{suite.name} must be a table: write {where} on a line of its own.")
-    params = (*suite.params, *(ENGINE_PARAMS if suite.longest_request else ()))
-    names = [param.name for param in params]
+    params = {param.name: param for param in suite.params}
+    params |= {param.name: param for param in ENGINE_PARAMS if suite.longest_request and param.name not in params}
     shared = {"model": _model_name(grid.get("model", model), folder)} if suite.longest_request else {}
-    _refuse_unknown_keys(grid, [*shared, *names], where)
-    axes = []
-    for param in params:
-        values = grid.get(param.name, param.default)
-        if values is None or values == []:
-            raise SettingsError(f"{where} needs a value for {param.name}.")
-        axes.append([_checked(param, value) for value in (values if isinstance(values, list) else [values])])
-    if math.prod(map(len, axes)) > MAX_CELLS:
-        raise SettingsError(f"{where} has over {MAX_CELLS} cells: vary one setting a table.")
-    for combination in itertools.product(*axes):
-        chosen = zip(params, combination, strict=True)
-        named = {param.name: value for param, value in chosen if param in suite.params or value != param.default}
-        yield ProfileCell(suite, shared | named)
+    for flat in _flattened(grid, where):
+        _refuse_unknown_keys(flat, [*shared, *params], where)
+        axes = {name: _axis(one, flat, where) for name, one in params.items() if name in flat or not one.is_optional}
+        if math.prod(map(len, axes.values())) > MAX_CELLS:
+            raise SettingsError(f"{where} has over {MAX_CELLS} cells: vary one setting a table.")
+        attn_types = axes.get("attn_type", ["dense"])
+        if unused := [name for name in axes if not any(is_used(name, one) for one in attn_types)]:
+            needed = "minference" if unused[0] == "pattern_path" else "sparse"
+            raise SettingsError(
+                f'{where} has {unused[0]}, which its attention does not use: set attn_type = "{needed}".'
+            )
+        for combination in itertools.product(*axes.values()):
+            chosen = dict(zip(axes, combination, strict=True))
+            named = {
+                name: value
+                for name, value in chosen.items()
+                if is_used(name, chosen.get("attn_type", "dense"))
+                and not (params[name].is_optional and value == params[name].default)
+            }
+            yield _with_pattern_file(ProfileCell(suite, shared | named), folder)
+
+
+def _flattened(grid: Mapping[str, Any], where: str) -> Iterator[dict[str, Any]]:
+    """The table with `sparse_config`'s keys among its own, once for each `sparse_config` where that is a list."""
+    configs = grid.get("sparse_config", {})
+    rest = {name: value for name, value in grid.items() if name != "sparse_config"}
+    for config in configs if isinstance(configs, list) and configs else [configs]:
+        if not isinstance(config, dict):
+            raise SettingsError(
+                f"{where} has sparse_config = {config!r}: write a line such as sparse_config.mass = 0.9."
+            )
+        yield rest | {SPARSE_PREFIX + name: value for name, value in config.items()}
+
+
+def _axis(param: Param, grid: Mapping[str, Any], where: str) -> list[Any]:
+    values = grid.get(param.name, param.default)
+    if values is None or values == []:
+        raise SettingsError(f"{where} needs a value for {param.name}.")
+    return [_checked(param, value) for value in (values if isinstance(values, list) else [values])]
+
+
+def _with_pattern_file(cell: ProfileCell, folder: Path) -> ProfileCell:
+    """A series is of the file's name and content, wherever the file lies. `longwatch needle` has the same digest."""
+    if (typed := cell.params.get("pattern_path")) is None:
+        return cell
+    path = folder / os.path.expanduser(typed)
+    path = BUILT_IN / typed if not path.exists() and (BUILT_IN / typed).exists() else path
+    try:
+        digest = hashlib.sha256(path.read_bytes()).hexdigest()[:12]
+    except OSError as error:
+        raise SettingsError(f"the pattern file {path} cannot be read: {error.strerror}.") from None
+    params = {**cell.params, "pattern_path": path.name, "pattern": digest}
+    return replace(cell, params=params, paths={"pattern_path": str(path.resolve())})
 
 
 def _model_name(model: object, folder: Path) -> str:
@@ -118,14 +163,28 @@ def _model_name(model: object, folder: Path) -> str:
 
 
 def _checked(param: Param, value: Any) -> Any:
-    if param.choices and value not in param.choices:
-        raise SettingsError(f"{param.name} is {value!r}: choose one of {', '.join(param.choices)}.")
-    if not param.choices and (type(value) is not int or value < param.minimum):
-        raise SettingsError(f"{param.name} is {value!r}: give a whole number of at least {param.minimum}.")
-    return value
+    if param.choices:
+        is_valid, advice = value in param.choices, f"choose one of {', '.join(param.choices)}"
+    elif param.kind == "fraction":
+        is_valid, advice = type(value) in (int, float) and 0 <= value <= 1, "give a number from 0 to 1"
+    elif param.kind == "flag":
+        is_valid, advice = type(value) is bool, "give true or false"
+    elif param.kind == "text":
+        is_valid, advice = type(value) is str and value.isprintable() and bool(value), "give a name in quotes"
+    else:
+        is_valid, advice = (
+            type(value) is int and value >= param.minimum,
+            f"give a whole number of at least {param.minimum}",
+        )
+    if not is_valid:
+        raise SettingsError(f"{param.name} is {value!r}: {advice}.")
+    return float(value) if param.kind == "fraction" else value
 
 
 def _refuse_unknown_keys(table: Mapping[str, Any], known: list[str], where: str) -> None:
     for key in table:
         if key not in known:
-            raise SettingsError(f"{where} has the unknown key {key!r}: it takes {', '.join(known)}.")
+            meant = {"max_num_batched_tokens": "chunk_size"}.get(key, SPARSE_PREFIX + key)
+            near = [meant] if meant in known else get_close_matches(key.lower(), known, 1, 0.8)
+            advice = f"write {near[0]}" if near else f"it takes {', '.join(known)}"
+            raise SettingsError(f"{where} has the unknown key {key!r}: {advice}.")

@@ -21,21 +21,15 @@ class WrongOutput(Exception):
 
 @dataclass(frozen=True)
 class Param:
-    """A key of the suite's tables in a profile: one of `choices`, or else a whole number from `minimum` up."""
+    """A key of the suite's tables in a profile: one of `choices`, or else a value of its `kind`."""
 
     name: str
-    default: int | str | None = None  # None: the profile must give it
+    default: int | str | None = None  # None: the profile must give it, unless it `is_optional`
     choices: tuple[str, ...] = ()
-    minimum: int = 1
-
-
-# Arguments of `LLM` that every suite with a model takes. A cell names one only where it is not the default, so
-# adding one here changes no series' key, and only the cells that name it skip the commits that lack it.
-ENGINE_PARAMS = (
-    Param("tensor_parallel_size", 1),
-    Param("quantization", "none", ("none", "int4", "int8", "fp8")),
-    Param("load_format", "auto", ("auto", "dummy")),
-)
+    minimum: int = 1  # of a whole number
+    kind: Literal["whole number", "fraction", "flag", "text"] = "whole number"
+    # A cell names it only where it is given and not the default, so adding one changes no series' key.
+    is_optional: bool = False
 
 
 @dataclass(frozen=True)

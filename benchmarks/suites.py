@@ -1,22 +1,11 @@
 """Every suite: its parameters, metrics and workload. Nothing here imports torch or the code that is measured."""
 
-from typing import Any
-
-from .suite import ENGINE_PARAMS, Metric, Param, Params, Suite
+from .engine_params import ATTN_TYPE, KV_CACHE_DTYPE, KV_CACHE_DTYPES
+from .needle_tasks import SINGLE, TASKS
+from .suite import Metric, Param, Params, Suite
 
 _ENGINE = ("longwatch.engine.llm", "longwatch.kernels.ops")
-
-ATTN_TYPES = ("dense", "sparse", "minference", "a_shape")
-KV_CACHE_DTYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2")
-
-_ATTN_TYPE = Param("attn_type", "dense", ATTN_TYPES)
-_KV_CACHE_DTYPE = Param("kv_cache_dtype", "auto", KV_CACHE_DTYPES)
 _CHUNK_SIZE = Param("chunk_size", 512)
-
-
-def engine_arguments(params: Params) -> dict[str, Any]:
-    return {param.name: params[param.name] for param in ENGINE_PARAMS if param.name in params}
-
 
 _TIME_TO_FIRST_TOKEN = Metric("time_to_first_token", "seconds", "latency")
 _PEAK_MEMORY = Metric("peak_memory", "bytes", "memory")
@@ -39,8 +28,8 @@ INFERENCE = Suite(
     params=(
         Param("context_length"),
         Param("batch_size", 1),
-        _ATTN_TYPE,
-        _KV_CACHE_DTYPE,
+        ATTN_TYPE,
+        KV_CACHE_DTYPE,
         _CHUNK_SIZE,
         Param("output_tokens", 16),
     ),
@@ -69,7 +58,7 @@ LOAD = Suite(
         Param("output_tokens"),
         Param("max_num_seqs", 256),
         _CHUNK_SIZE,
-        _KV_CACHE_DTYPE,
+        KV_CACHE_DTYPE,
         Param("pool_percent", 100),
     ),
     metrics=(
@@ -95,8 +84,8 @@ SHARED_PREFIX = Suite(
         Param("suffix_tokens", 16, minimum=0),
         Param("num_prefixes", 1),
         Param("requests_per_prefix", 5, minimum=2),
-        _ATTN_TYPE,
-        _KV_CACHE_DTYPE,
+        ATTN_TYPE,
+        KV_CACHE_DTYPE,
         Param("output_tokens", 16),
     ),
     metrics=(
@@ -116,7 +105,7 @@ SHARED_PREFIX = Suite(
 CHUNKED_DECODE = Suite(
     name="chunked_decode",
     revision=1,
-    params=(Param("context_length"), Param("num_decoders", 4), _ATTN_TYPE, _KV_CACHE_DTYPE, _CHUNK_SIZE),
+    params=(Param("context_length"), Param("num_decoders", 4), ATTN_TYPE, KV_CACHE_DTYPE, _CHUNK_SIZE),
     metrics=(
         Metric("decode_latency_p50", "seconds", "latency"),
         Metric("decode_latency_p99", "seconds", "latency"),
@@ -140,7 +129,7 @@ SOAK = Suite(
         Param("turn_tokens", 24),
         Param("output_tokens", 4),
         Param("num_turns", 8),
-        _KV_CACHE_DTYPE,
+        KV_CACHE_DTYPE,
     ),
     metrics=(
         Metric("memory_growth_per_1000_requests", "bytes", "memory"),
@@ -154,10 +143,8 @@ SOAK = Suite(
     longest_request=lambda p: p["num_turns"] * (p["turn_tokens"] + p["output_tokens"]),
 )
 
-# `longwatch needle` shares these three. Raise the revision when a change to the prompts could move a result.
+# `longwatch needle` shares it. Raise it when a change to the prompts could move a result.
 NEEDLE_REVISION = 1
-NEEDLE_MIN_LENGTH = 200
-NEEDLE_ANSWER_TOKENS = 16  # seven digits at a token each, and a little for whatever a model puts around them
 NEEDLE_DEPTHS = (10, 50, 90)
 _DENSITY = Metric("density", "fraction", "counter", depends_on_data=lambda p: True)
 
@@ -170,10 +157,12 @@ NEEDLE_JOB = Suite(
     name="needle_job",
     revision=NEEDLE_REVISION,
     params=(
-        Param("context_length", minimum=NEEDLE_MIN_LENGTH),
-        _ATTN_TYPE,
-        _KV_CACHE_DTYPE,
+        Param("context_length", minimum=TASKS[SINGLE].min_length),
+        ATTN_TYPE,
+        KV_CACHE_DTYPE,
         Param("offload", "off", ("off", "on")),
+        Param("task", SINGLE, tuple(TASKS), is_optional=True),
+        Param("rounds", 1, is_optional=True),
     ),
     metrics=(
         Metric("accuracy", "fraction", "accuracy", higher_is_better=True),
@@ -184,14 +173,14 @@ NEEDLE_JOB = Suite(
     ),
     workload="needle_job:measure",
     needs=_ENGINE,
-    cost=lambda p: _prefill_cost(p["context_length"], p["attn_type"]),
-    longest_request=lambda p: p["context_length"] + NEEDLE_ANSWER_TOKENS,
+    cost=lambda p: p.get("rounds", 1) * _prefill_cost(p["context_length"], p["attn_type"]),
+    longest_request=lambda p: p["context_length"] + TASKS[p.get("task", SINGLE)].answer_tokens,
 )
 
 QUALITY = Suite(
     name="quality",
     revision=1,
-    params=(Param("context_length", minimum=1024), _ATTN_TYPE, _KV_CACHE_DTYPE),
+    params=(Param("context_length", minimum=1024), ATTN_TYPE, KV_CACHE_DTYPE),
     metrics=(Metric("kl_divergence", "nats", "accuracy"), Metric("perplexity_ratio", "ratio", "accuracy"), _DENSITY),
     workload="quality:measure",
     needs=_ENGINE,

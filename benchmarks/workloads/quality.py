@@ -29,7 +29,7 @@ def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     scored = range(stop - NUM_SCORED, stop)
     logits, density = rig.llm.logits(prompt, scored), rig.llm.stats().attention_density
     del rig  # two engines need not fit at once
-    plain = {name: params[name] for name in ("model", "load_format") if name in params}
+    plain = {name: params[name] for name in ("model", "load_format", "device", "extend_context") if name in params}
     reference = Rig(plain, length + 1, 1).llm.logits(prompt, scored)
     divergence, ratio = divergence_and_ratio(reference, logits, torch.tensor(token_ids[scored.start + 1 : stop + 1]))
     return {"kl_divergence": Reading([divergence]), "perplexity_ratio": Reading([ratio]), "density": Reading([density])}

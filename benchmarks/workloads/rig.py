@@ -11,9 +11,9 @@ from longwatch import LLM, SamplingParams
 from longwatch.engine.errors import EngineError
 from longwatch.kernels.ops import load_backend
 
+from ..engine_params import engine_arguments
 from ..prose import prose
 from ..suite import Params, Reading, Unsupported, WrongOutput
-from ..suites import engine_arguments
 from .device import clock_s, peak_memory_bytes
 from .output_check import Shapes, output_error
 
@@ -24,21 +24,21 @@ _BEFORE_A_FEATURE = (
     "MInference's patterns and pattern files are not",
     "Unknown model 'builtin:",
     "Quantised weights (quantization_config) are not",
+    "attn_type ",  # the profile has checked these two against today's engine
+    "A key of sparse_config ",
 )
 
 
 class Rig:
     def __init__(self, params: Params, max_length: int, pool_sequences: float, **options: Any) -> None:
-        """The engine takes the cell's model, attention, KV type, chunk size and engine arguments, and then `options`.
+        """The engine takes `options`, and above them the cell's model and engine arguments.
 
         Its pool holds `pool_sequences` of `max_length` tokens. Left to itself, it would take most of a GPU.
         """
-        names = {"attn_type": "attn_type", "kv_cache_dtype": "kv_cache_dtype", "chunk_size": "max_num_batched_tokens"}
-        options |= {option: params[name] for name, option in names.items() if name in params}
-        options |= engine_arguments(params)
-        block_size = inspect.signature(LLM).parameters["block_size"].default
-        num_blocks = int(math.ceil(max_length / block_size) * max(pool_sequences, 1))
-        self.llm = new_engine(params["model"], max_model_len=max_length, num_kv_blocks=num_blocks, **options)
+        block_size = params.get("block_size", inspect.signature(LLM).parameters["block_size"].default)
+        pool = "num_host_blocks" if params.get("kv_cache_cpu") else "num_kv_blocks"
+        options |= {"max_model_len": max_length, pool: int(math.ceil(max_length / block_size) * max(pool_sequences, 1))}
+        self.llm = new_engine(params["model"], **options | engine_arguments(params))
         self.device = torch.device(self.llm.config.device)
         self.warm_up_tokens = warm_up_tokens(params["model"])
         self._num_requests = 0

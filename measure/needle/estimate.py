@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from longwatch.benchmarks.needle_tasks import SINGLE, TASKS
 from longwatch.benchmarks.workloads.needle.plan import Job
 
 # Where a pattern's density starts to fall, and the power of the length by which it falls: a fixed budget of keys
 # gives 1, and a fixed share of the attention mass about a half.
 _DENSITY_LAWS = {"sparse": (1_000, 0.5), "a_shape": (2_200, 1.0), "minference": (14_000, 1.0)}
-_USUAL_ANSWER_TOKENS = 8
 _PROMPT_BYTES_PER_TOKEN = 200  # a few copies of the prompt as Python lists, its block keys, and the sparse index
 
 
@@ -43,11 +43,13 @@ def estimate(job: Job, trial: Trial) -> Estimate:
 
     rate = flops(0, trial.num_tokens, trial.density) / trial.seconds
     density, seconds = _density(attn_type, length, trial), trial.start_s
+    answer_tokens = TASKS[job.settings.task].answer_tokens / 2
     for depths in job.rounds().values():
         cached = [0.0] + [length if job.settings.together else length * depth / 100 for depth in depths[1:]]
+        cached = cached if job.settings.task == SINGLE else [0.0] * len(depths)  # an early needle ends what they share
         seconds += sum(flops(start, length, density) for start in cached) / rate
         # The last tile and the answer are dense.
-        seconds += len(depths) * (flops(max(length - 64, 0), length, 1) / rate + trial.decode_s * _USUAL_ANSWER_TOKENS)
+        seconds += len(depths) * (flops(max(length - 64, 0), length, 1) / rate + trial.decode_s * answer_tokens)
     kv_bytes = job.max_length * trial.kv_bytes_per_token
     pool_bytes = min(kv_bytes, trial.max_pool_bytes)
     memory_bytes = trial.base_bytes + pool_bytes + length * _PROMPT_BYTES_PER_TOKEN

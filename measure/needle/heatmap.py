@@ -5,14 +5,14 @@ from html import escape
 from statistics import median
 
 from longwatch.benchmarks.workloads.needle.plan import Settings
-from longwatch.measure.needle.records import Record
-from longwatch.measure.needle.summary import by_length, figures, num_correct
+from longwatch.measure.needle.records import Record, mean_score, score_of
+from longwatch.measure.needle.summary import by_length, describe_score, figures, num_correct
 from longwatch.results.reports.text import printable
 from longwatch.results.units import format_duration
 
 _MARGIN, _LEFT, _TOP = 20, 118, 98
 _ROW, _FIGURE_ROW, _GAP = 42, 20, 3
-_MIN_COLUMN, _MIN_WIDTH = 76, 460
+_MIN_COLUMN, _MIN_SCORE_COLUMN, _MIN_WIDTH = 76, 112, 460
 # Missed, half found and found. They differ in lightness too, and every square says its count.
 _COLOURS = ((240, 140, 84), (247, 222, 160), (168, 224, 208))
 _STYLE = (
@@ -25,7 +25,9 @@ _STYLE = (
 def heatmap_svg(settings: Settings, records: Sequence[Record]) -> str:
     columns, depths = by_length(records), sorted({record["depth_percent"] for record in records})
     costs = figures(columns)
-    step = max(_MIN_COLUMN, (_MIN_WIDTH - _LEFT - _MARGIN) // len(columns))
+    if not settings.has_own_needle:
+        costs = {"Score": [describe_score(settings, column) for column in columns.values()]} | costs
+    step = max(_MIN_SCORE_COLUMN if "Score" in costs else _MIN_COLUMN, (_MIN_WIDTH - _LEFT - _MARGIN) // len(columns))
     bottom = _TOP + _ROW * len(depths)
     width, height = _LEFT + step * len(columns) + _MARGIN, bottom + _FIGURE_ROW * len(costs) + 46
     title = settings.model.rstrip("/").rpartition("/")[2]
@@ -55,13 +57,15 @@ def heatmap_svg(settings: Settings, records: Sequence[Record]) -> str:
 
 
 def _square(left: int, top: int, width: int, rounds: Sequence[Record]) -> list[str]:
-    colour = _colour(num_correct(rounds) / len(rounds)) if rounds else "#f0f2f5"
+    colour = _colour(mean_score(rounds)) if rounds else "#f0f2f5"
     shape = f'<rect x="{left}" y="{top}" width="{width}" height="{_ROW - _GAP}" rx="4" fill="{colour}"/>'
     if not rounds:
         return [shape]
+    is_partly_right = any(0 < score_of(one) < 1 for one in rounds)
+    found = f"{mean_score(rounds):.0%}" if is_partly_right else f"{num_correct(rounds)}/{len(rounds)}"
     return [
         shape,
-        _text(left + width // 2, top + 17, f"{num_correct(rounds)}/{len(rounds)}", "b"),
+        _text(left + width // 2, top + 17, found, "b"),
         _text(left + width // 2, top + 32, format_duration(median(one["first_token_s"] for one in rounds)), "s"),
     ]
 

@@ -44,7 +44,7 @@ def measure(job: Job, keep: Callable[[Record], None]) -> None:
             reply = ask(llm, prompt.token_ids, prompt.max_tokens)
             prefill = prefill or reply
             question = Question(job.context_length, prompt.depth_percent, seed)
-            keep(make_record(job, question, prompt.answer, reply, prefill))
+            keep(make_record(job, question, prompt, reply, prefill))
 
 
 def _trial(job: Job, shortest_length: int, keep: Callable[[Trial], None]) -> None:

@@ -7,14 +7,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from longwatch.benchmarks.engine_params import ATTN_TYPES, KV_CACHE_DTYPES
 from longwatch.benchmarks.job_range import job_range
+from longwatch.benchmarks.needle_tasks import CITIES, SINGLE, TASKS
 from longwatch.benchmarks.suite import SettingsError
-from longwatch.benchmarks.suites import ATTN_TYPES, KV_CACHE_DTYPES, NEEDLE_MIN_LENGTH
 from longwatch.benchmarks.workloads.needle.plan import LOOKUP_MODEL, Job, Question, Settings
-from longwatch.benchmarks.workloads.needle.prompts import CITIES
 from longwatch.measure.load.answer import parse_json
 from longwatch.measure.needle.haystack_file import read_haystack
-from longwatch.measure.needle.records import digest
+from longwatch.measure.needle.records import LATER_SETTINGS, digest
 
 _DEFAULT_MAX_LENGTH = 100_000
 _MAX_QUESTIONS = 10_000
@@ -39,6 +39,7 @@ class Options:
     """The flags of `longwatch needle`, as typed."""
 
     model: str | None = None
+    task: str = SINGLE
     min_length: int = 1000
     max_length: int | None = None
     num_lengths: int = 15
@@ -74,6 +75,7 @@ def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
     if options.model is None or not (options.model or options.url):
         raise SettingsError("Name a model with --model_name, such as builtin:lookup, or a server with --url.")
     for flag, value, choices in (
+        ("--task", options.task, TASKS),
         ("--attn_type", options.attn_type, ATTN_TYPES),
         ("--kv_cache_dtype", options.kv_cache_dtype, KV_CACHE_DTYPES),
     ):
@@ -83,6 +85,10 @@ def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
         raise SettingsError(
             f"{LOOKUP_MODEL} has a needle of its own: leave out --together, --haystack-file and --max-tokens."
         )
+    if options.together and options.task != SINGLE:
+        raise SettingsError(f"--together is for the task {SINGLE}, and {options.task} plants its own: leave it out.")
+    if options.haystack_file and TASKS[options.task].has_own_haystack:
+        raise SettingsError(f"The task {options.task} makes its own text: leave out --haystack-file.")
     depths = _depths(options)
     if options.together and len(depths) > len(CITIES):
         raise SettingsError(f"--together plants at most {len(CITIES)} needles, not {len(depths)}: lower --depths.")
@@ -102,10 +108,12 @@ def plan_jobs(options: Options, served_length: int | None = None) -> list[Job]:
         url=options.url or "",
         max_tokens=options.max_tokens,
         quantization=options.quantization,
+        task=options.task,
     )
     limit = (served_length or math.inf) - _ENDPOINT_MARGIN if options.url else _own_length(settings)
     limit -= settings.answer_tokens
     lengths = _lengths(options, limit)
+    settings.check_task(lengths[0])
     lengths = sorted(set(lengths if options.jobs is None else lengths[job_range(options.jobs, lengths)]))
     if max(lengths) > limit and not options.extend_context:
         raise SettingsError(
@@ -139,9 +147,10 @@ def default_run_name(job: Job, commit: str, edits: str) -> str:
     """Other settings, another commit or other edits give another name and so a fresh run."""
     settings = job.settings
     # Runs from before there was such a setting keep their names.
-    fields = {name: value for name, value in asdict(settings).items() if value or name != "quantization"}
+    fields = {name: value for name, value in asdict(settings).items() if (name, value) not in LATER_SETTINGS.items()}
     words = [
         re.split(r"[/:]", settings.model.rstrip("/"))[-1][:60],
+        "" if settings.task == SINGLE else settings.task,
         "endpoint" if settings.url else settings.attn_type,
         "" if settings.kv_cache_dtype == "auto" else settings.kv_cache_dtype,
         settings.quantization,
@@ -163,17 +172,11 @@ def _lengths(options: Options, limit: float) -> list[int]:
         numbers = _numbers(options.context_lengths, "--context-lengths", "4000,16000")
         if any(isinstance(number, float) for number in numbers):
             raise SettingsError(f"--context-lengths takes whole numbers, not {options.context_lengths!r}.")
-        lengths = sorted(map(int, numbers))
-    else:
-        longest = options.max_length or max(int(min(_DEFAULT_MAX_LENGTH, limit)), options.min_length)
-        if longest < options.min_length:
-            raise SettingsError(f"--max_length {longest:,} is below --min_length {options.min_length:,}: raise it.")
-        lengths = _evenly_spaced(options.min_length, longest, options.num_lengths)
-    if lengths[0] < NEEDLE_MIN_LENGTH:
-        raise SettingsError(
-            f"A length of {lengths[0]:,} tokens is too short for a haystack: start from {NEEDLE_MIN_LENGTH}."
-        )
-    return lengths
+        return sorted(map(int, numbers))
+    longest = options.max_length or max(int(min(_DEFAULT_MAX_LENGTH, limit)), options.min_length)
+    if longest < options.min_length:
+        raise SettingsError(f"--max_length {longest:,} is below --min_length {options.min_length:,}: raise it.")
+    return _evenly_spaced(options.min_length, longest, options.num_lengths)
 
 
 def _depths(options: Options) -> list[float]:

@@ -5,14 +5,19 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
+from statistics import fmean
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta
 
+from longwatch.benchmarks.needle_tasks import SINGLE, score
 from longwatch.benchmarks.workloads.needle.plan import Job, Question, Reply
+from longwatch.benchmarks.workloads.needle.prompts import Prompt
 
 Record = dict[str, Any]
 Key = TypeVar("Key")
+# What a record from before each of these settings was measured with.
+LATER_SETTINGS = {"quantization": None, "task": SINGLE}
 _Amount = Annotated[float, Meta(ge=0, le=1e18)]
 
 
@@ -46,9 +51,10 @@ class StoredRecord:
     settings: dict[str, Any]
     origin: _Origin
     tensor_parallel_size: Annotated[int, Meta(ge=1)] = 1
+    score: Annotated[float, Meta(ge=0, le=1)] = 0  # see `score_of`
 
 
-def make_record(job: Job, question: Question, answer: str, reply: Reply, prefill: Reply) -> Record:
+def make_record(job: Job, question: Question, prompt: Prompt, reply: Reply, prefill: Reply) -> Record:
     """`prefill` is the reply to the round's first question, which found nothing in the cache."""
     figures = asdict(reply) | {
         "prefill_s": prefill.first_token_s,
@@ -59,9 +65,10 @@ def make_record(job: Job, question: Question, answer: str, reply: Reply, prefill
         "context_length": question.context_length,
         "depth_percent": question.depth_percent,
         "response": figures.pop("text"),
-        "answer": answer,
-        "correct": answer in reply.text,
+        "answer": prompt.answer,
+        "correct": (share := score(prompt.expected, reply.text)) == 1,
         "seed": question.seed,
+        "score": share,
         **{name: round(value, 6) if isinstance(value, float) else value for name, value in figures.items()},
         "kv_cache_cpu": job.kv_cache_cpu,
         "tensor_parallel_size": job.tensor_parallel_size,
@@ -77,6 +84,15 @@ def code_of(record: Record) -> str:
     """The same for records of the same engine code. A server's code is unknown here, so its records are all alike."""
     origin = record["origin"]
     return "" if record["settings"].get("url") else digest([origin["commit"], origin["dirty"], origin.get("edits")])
+
+
+def score_of(record: Record) -> float:
+    """A record from before partial scores is right or wrong."""
+    return float(record["score" if "score" in record else "correct"])
+
+
+def mean_score(records: Iterable[Record]) -> float:
+    return fmean(map(score_of, records))
 
 
 def num_ranks(record: Record) -> int:

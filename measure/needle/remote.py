@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from longwatch.benchmarks.needle_tasks import SINGLE, TASKS
 from longwatch.benchmarks.workloads.needle.plan import Job, Question, Reply
 from longwatch.benchmarks.workloads.needle.prompts import Haystack
 from longwatch.measure.load.address import Endpoint
@@ -17,6 +18,7 @@ from longwatch.measure.needle.records import Record, make_record
 
 _TIMEOUT_S = 4 * 3600  # a million tokens may take that long
 _SLACK_CHARACTERS = 80  # at the haystack's end, where each prompt is brought to the exact length
+_TASK_SLACK_CHARACTERS = 400  # several names and numbers differ by more tokens than one
 _TAG_WORDS = ("red", "blue", "green", "black", "white", "north", "south", "east", "west", "one", "two", "three")
 
 
@@ -58,19 +60,21 @@ async def _measure(endpoint: Endpoint, job: Job, keep: Callable[[Record], None])
     async with Client(endpoint, _TIMEOUT_S) as client:
         counter = await _open_counter(client, job.settings.url, job.settings.model)
         is_chat = not isinstance(counter.template.prompt, str)
+        slack = _SLACK_CHARACTERS if job.settings.task == SINGLE else _TASK_SLACK_CHARACTERS
         for seed, depths in job.rounds().items():
-            haystack = Haystack(job, seed, _Characters(), begins_answer=not is_chat)
-            # Counting may cost a prefill. Under a tag of its own, that leaves nothing in the cache for the questions.
-            whole = await counter.fit(partial(_text, haystack, _tag(), depths[0], None), job.context_length)
-            room, tag, prefill = max(whole.num_characters - _SLACK_CHARACTERS, 0), _tag(), None
+            haystack, tag, prefill = Haystack(job, seed, _Characters(), begins_answer=not is_chat), _tag(), None
             for depth in depths:
+                if prefill is None or TASKS[job.settings.task].has_own_haystack:
+                    # Counting may cost a prefill. Under a tag of its own, that leaves nothing cached for the questions.
+                    whole = await counter.fit(partial(_text, haystack, _tag(), depth, None), job.context_length)
+                room = max(whole.num_characters - slack, 0)
                 build, rest = partial(_text, haystack, tag, depth, room), whole.num_characters - room
                 if counter.method is Method.TOKENIZE:
                     rest = (await counter.fit(build, job.context_length)).num_characters
                 reply = await _ask(client, replace(counter.request(build(rest)), max_tokens=job.settings.answer_tokens))
                 prefill = prefill or reply
-                answer = haystack.prompt(depth, 0, 0).answer
-                keep(make_record(job, Question(job.context_length, depth, seed), answer, reply, prefill))
+                question = Question(job.context_length, depth, seed)
+                keep(make_record(job, question, haystack.prompt(depth, 0, 0), reply, prefill))
 
 
 async def _open_counter(client: Client, route: str, model: str) -> TokenCounter:

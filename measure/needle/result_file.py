@@ -19,7 +19,7 @@ from longwatch.benchmarks.suite import SettingsError
 from longwatch.benchmarks.workloads.needle.plan import Question, Settings
 from longwatch.files import write_whole
 from longwatch.measure.needle.heatmap import heatmap_svg
-from longwatch.measure.needle.records import Record, StoredRecord, code_of, grouped, question_of
+from longwatch.measure.needle.records import LATER_SETTINGS, Record, StoredRecord, code_of, grouped, question_of
 
 Results = dict[Question, Record]
 
@@ -110,7 +110,7 @@ class ResultFile:
         except msgspec.ValidationError as error:
             raise SettingsError(f"{path} has a damaged record ({error}): mend it, or move it away.") from None
         for name, value in self._labels["settings"].items():
-            for theirs in (record["settings"].get(name) for record in records):
+            for theirs in (record["settings"].get(name, LATER_SETTINGS.get(name)) for record in records):
                 if theirs != value:
                     raise SettingsError(
                         f"{path} was measured with {name} {theirs!r}, and this run has {value!r}:"

@@ -49,7 +49,8 @@ def run_needle(options: Options, show: Callable[[str], None]) -> bool:
     name = default_run_name(jobs[0], origin["commit"], edits) if options.run_name is None else options.run_name
     file = ResultFile(options.output_path, name, jobs[0].settings, origin)
     project = target.project if target and options.project else None
-    needles = NeedleRecorder(Recorder(options.db, SUITE, machine), file, target, project, options.rounds)
+    depths = frozenset(question.depth_percent for question in jobs[0].questions)
+    needles = NeedleRecorder(Recorder(options.db, SUITE, machine), file, target, project, options.rounds, depths)
     return _NeedleRun(file, needles, measure).run(jobs, show)
 
 
@@ -103,6 +104,7 @@ class _NeedleRun:
     def _keep(self, record: Record) -> None:
         self.file.add(record)
         verdict = "found" if record["correct"] else f"missed {record['answer']}, said {record['response'][:60]!r}"
+        verdict = f"scored {record['score']:.0%}: {verdict}" if 0 < record["score"] < 1 else verdict
         cached = "" if record["cached_tokens"] is None else f", {record['cached_tokens']:,} tokens cached"
         time = format_duration(record["first_token_s"])
         say(f"  Round {record['seed']}, depth {record['depth_percent']:g}%: {verdict} ({time}{cached})")

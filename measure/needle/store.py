@@ -8,8 +8,9 @@ from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
+from longwatch.benchmarks.needle_tasks import SINGLE
 from longwatch.benchmarks.workloads.needle.plan import Job, Settings
-from longwatch.measure.needle.records import Record, code_of, digest, grouped, is_cold, num_ranks
+from longwatch.measure.needle.records import Record, code_of, digest, grouped, is_cold, mean_score, num_ranks
 from longwatch.measure.needle.result_file import ResultFile
 from longwatch.measure.needle.summary import peak_memory
 from longwatch.measure.recording import Recorder
@@ -20,12 +21,15 @@ from longwatch.results.records import Commit, Kind, Machine, Measurement, Metric
 SUITE = "needle"
 _METRICS = {
     "accuracy": ("fraction", Kind.ACCURACY),
+    "score": ("fraction", Kind.ACCURACY),  # over a length's depths, whose error bars are narrower than one square's
     # Apart, because which depth pays for the whole prefill depends on where a job was resumed.
     "cold_time_to_first_token": ("seconds", Kind.LATENCY),
     "time_to_first_token": ("seconds", Kind.LATENCY),
     "peak_memory": ("bytes", Kind.MEMORY),
     "density": ("fraction", Kind.DATA_COUNTER),
 }
+# Records, and the measurements that they give.
+_Part = tuple[Sequence[Record], list[Measurement]]
 
 
 @dataclass(frozen=True)
@@ -37,16 +41,30 @@ class NeedleRecorder:
     target: Target | None
     project: str | None
     num_rounds: int
+    depths: frozenset[float]
 
     def store(self, records: Iterable[Record]) -> None:
         """A length and depth is stored once all its rounds are there, since accuracy is their mean."""
-        wanted = (record for record in records if record["seed"] < self.num_rounds and record["origin"]["commit"])
+        wanted = [record for record in records if record["seed"] < self.num_rounds and record["origin"]["commit"]]
         squares = grouped(wanted, lambda one: (code_of(one), one["context_length"], one["depth_percent"])).values()
-        runs: dict[str, list[list[Record]]] = {}
-        for rounds in (part for found in squares if len(found) == self.num_rounds for part in _alike(found)):
-            runs.setdefault(self._key(max(rounds, key=itemgetter("finished_at"))["origin"]), []).append(rounds)
+        settings, complete = self.file.settings, (found for found in squares if len(found) == self.num_rounds)
+        parts = [(rounds, [*_measurements(rounds, settings)]) for found in complete for rounds in _alike(found)]
+        runs: dict[str, list[_Part]] = {}
+        for part in [*parts, *self._scores(wanted)]:
+            runs.setdefault(self._key(max(part[0], key=itemgetter("finished_at"))["origin"]), []).append(part)
         if runs:
             self.recorder.record_finished([self._run_of(found) for found in runs.values()])
+
+    def _scores(self, records: Sequence[Record]) -> Iterator[_Part]:
+        """Of each length that has answered all of this grid's questions under one set-up."""
+        asked = [one for one in records if one["depth_percent"] in self.depths]
+        lengths = grouped(asked, lambda one: (code_of(one), one["context_length"])).values()
+        for found in (part for length in lengths for part in _alike(length)):
+            if len(found) == self.num_rounds * len(self.depths) and not self.file.settings.has_own_needle:
+                params = _params_of(found[0], self.file.settings, self.num_rounds)
+                del params["depth_percent"]
+                params["depths"] = ",".join(f"{one:g}" for one in sorted(self.depths))
+                yield found, [Measurement(_metric("score", self.file.settings, params), mean_score(found))]
 
     def store_failure(self, job: Job, reason: str) -> None:
         """`job` holds the questions that it left unanswered."""
@@ -63,11 +81,11 @@ class NeedleRecorder:
             now = datetime.now(UTC)
             self.recorder.record_finished([(*self._describe(self.file.origin, now, now), failures)])
 
-    def _run_of(self, squares: Sequence[Sequence[Record]]) -> tuple[Target, Run, list[Measurement]]:
-        records = sorted((record for rounds in squares for record in rounds), key=itemgetter("finished_at"))
+    def _run_of(self, parts: Sequence[_Part]) -> tuple[Target, Run, list[Measurement]]:
+        records = sorted((record for found, _ in parts for record in found), key=itemgetter("finished_at"))
         first, last = (datetime.fromisoformat(record["finished_at"]) for record in (records[0], records[-1]))
         target, run = self._describe(records[-1]["origin"], first - timedelta(seconds=records[0]["total_s"]), last)
-        return target, run, [one for rounds in squares for one in _measurements(rounds, self.file.settings)]
+        return target, run, [one for _, measurements in parts for one in measurements]
 
     def _describe(self, origin: Mapping[str, Any], started_at: datetime, finished_at: datetime) -> tuple[Target, Run]:
         own, is_edited = self.target, origin["dirty"]
@@ -117,13 +135,11 @@ def _alike(rounds: Iterable[Record]) -> Iterable[list[Record]]:
 
 
 def _measurements(rounds: Sequence[Record], settings: Settings) -> Iterator[Measurement]:
-    first, cold = rounds[0], [record for record in rounds if is_cold(record)]
-    set_up = first["kv_cache_cpu"], num_ranks(first)
-    params = _params(settings, first["context_length"], first["depth_percent"], len(rounds), *set_up)
+    cold, params = [record for record in rounds if is_cold(record)], _params_of(rounds[0], settings, len(rounds))
     densities = [record["prefill_density"] for record in cold if record["prefill_density"] is not None]
     # Rounds are different questions, not repeats of one, so only their times are samples of anything.
     values = {
-        "accuracy": fmean(record["correct"] for record in rounds),
+        "accuracy": mean_score(rounds),
         "peak_memory": peak_memory(rounds),
         "density": fmean(densities) if densities and settings.attn_type != "dense" else None,
     }
@@ -141,6 +157,11 @@ def _metric(name: str, settings: Settings, params: dict[str, Any]) -> Metric:
     return Metric(f"{SUITE}.{name}", params, unit, kind, kind is Kind.ACCURACY, str(settings.revision), SUITE, name)
 
 
+def _params_of(record: Record, settings: Settings, num_rounds: int) -> dict[str, Any]:
+    place = record["context_length"], record["depth_percent"]
+    return _params(settings, *place, num_rounds, record["kv_cache_cpu"], num_ranks(record))
+
+
 def _params(
     settings: Settings, length: int, depth: float, num_rounds: int, offload: bool, ranks: int
 ) -> dict[str, Any]:
@@ -148,6 +169,7 @@ def _params(
     engine = {"attn_type": settings.attn_type, "kv_cache_dtype": settings.kv_cache_dtype}
     route = {"endpoint": "chat" if settings.url.endswith("/chat/completions") else "completions"}
     unusual = {
+        "task": None if settings.task == SINGLE else settings.task,
         "offload": "on" if offload else None,
         "tensor_parallel_size": ranks if ranks > 1 else None,
         "sparse_config": canonical_json(dict(settings.sparse_config)) if settings.sparse_config else None,

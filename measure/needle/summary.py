@@ -5,8 +5,9 @@ from operator import itemgetter
 from statistics import median
 
 from longwatch.benchmarks.workloads.needle.plan import Settings
-from longwatch.measure.needle.records import Record, grouped, is_cold
+from longwatch.measure.needle.records import Record, grouped, is_cold, mean_score
 from longwatch.results.reports.text import one_line, plain_table
+from longwatch.results.scores import format_score
 from longwatch.results.units import format_duration, format_value
 
 ByLength = Mapping[int, Sequence[Record]]
@@ -18,6 +19,10 @@ def by_length(records: Iterable[Record]) -> ByLength:
 
 def num_correct(records: Iterable[Record]) -> int:
     return sum(record["correct"] for record in records)
+
+
+def describe_score(settings: Settings, records: Sequence[Record]) -> str:
+    return format_score(mean_score(records), 0 if settings.has_own_needle else len(records))
 
 
 def peak_memory(records: Iterable[Record]) -> float | None:
@@ -33,6 +38,7 @@ def summary_table(settings: Settings, lengths: ByLength) -> str:
         "Tokens": [f"{length:,}" for length in lengths],
         "Found": [f"{num_correct(records)}/{len(records)}" for records in lengths.values()],
         **figures(lengths),
+        "Score": [describe_score(settings, records) for records in lengths.values()],
         "Missed at depth": [missed_depths(records) for records in lengths.values()],
     }
     table = plain_table(list(columns), list(zip(*columns.values(), strict=True)))

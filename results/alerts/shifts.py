@@ -11,6 +11,7 @@ from longwatch.results.compare.estimate import relative_change
 from longwatch.results.hotspots import Hotspots
 from longwatch.results.proof import Proof
 from longwatch.results.records import Commit, Machine, Seen, Series, Triage, ratio_of
+from longwatch.results.scores import is_within_error_bars
 from longwatch.results.settings import EXACT_KINDS, Rule, category, describe_breach
 from longwatch.results.store import Store
 from longwatch.results.units import format_ratio
@@ -215,7 +216,8 @@ def shifts_of(store: Store, series: Series, findings: Findings, rule: Rule) -> I
     commits = store.ancestry.commits
     for cost in costs_today(findings.steps, rule, series.kind in EXACT_KINDS):
         step = cost.step
-        if abs(step.after - step.before) >= rule.floor:
+        is_chance = is_within_error_bars(series, step.before, step.after)
+        if abs(step.after - step.before) >= rule.floor and not is_chance:
             state = _state(cost.fixed_in, step.proof, is_suspected=step.suspected or bool(step.caveat))
             yield Shift(
                 *(series, commits[step.commit], commits[step.last_before], state, step.before, cost.after),

@@ -31,6 +31,7 @@ from longwatch.results.records import (
     outcome,
     ratio_of,
 )
+from longwatch.results.scores import difference_interval, num_questions
 from longwatch.results.settings import NOISY_KINDS, TIMED_KINDS, UNJUDGED_KINDS, Rule, Settings, describe_breach
 from longwatch.results.units import format_value
 
@@ -65,6 +66,10 @@ class Row(NamedTuple):
     def is_alarm(self) -> bool:
         return self.verdict is Verdict.REGRESSED or self.is_new_failure
 
+    @property
+    def needs_another_run(self) -> bool:
+        return self.verdict is Verdict.INCONCLUSIVE and self.basis is not Basis.EXACT
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -92,7 +97,7 @@ class Comparison:
     @property
     def doubtful_cells(self) -> list[Cell]:
         """The cells that are worth measuring again."""
-        return list(dict.fromkeys(row.series.cell for row in self.rows if row.verdict is Verdict.INCONCLUSIVE))
+        return list(dict.fromkeys(row.series.cell for row in self.rows if row.needs_another_run))
 
 
 def compare(
@@ -211,6 +216,8 @@ def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine
         row = Row(series, Verdict.UNCHANGED, base, head, ratio, note="below the floor that is set for this metric")
         growth = base - head if rule.higher_is_better else head - base
         return row._replace(may_be_worse=is_paired and is_near_zero and growth > rule.floor / 2)
+    if count := num_questions(series):
+        return _score_row(move, rule, count)
     if is_near_zero:  # It has passed the floor, which is its threshold.
         rule = rule._replace(smallest=0, blind=0)
     drift = 0.0
@@ -230,6 +237,18 @@ def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine
     if estimate.disturbance and (estimate.caveat or verdict in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE)):
         return row._replace(verdict=Verdict.INCONCLUSIVE, note=estimate.disturbance, is_disturbed=True)
     return row
+
+
+def _score_row(move: Move, rule: Rule, count: int) -> Row:
+    """The same questions get the same answers again, so only more questions can settle it."""
+    series, base, head = move[:3]
+    verdict, (low, high) = judge(_exact(move), rule, 0).verdict, difference_interval(base, head, count)
+    interval = (max(1 + low / base, 0), 1 + high / base) if base > 0 and base != head else None
+    row = Row(series, verdict, base, head, ratio_of(base, head), interval, Basis.EXACT)
+    if verdict is Verdict.UNCHANGED or not low <= 0 <= high:
+        return row
+    note = f"within the error bars of {count:,} question{'s' * (count > 1)}; more rounds would tell"
+    return row._replace(verdict=Verdict.INCONCLUSIVE, note=note)
 
 
 def _unpaired_rows(unpaired: list[Series], before: Side, after: Side) -> list[Row]:

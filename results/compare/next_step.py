@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from longwatch.results.compare.comparison import Comparison, with_notes
-from longwatch.results.compare.verdict import Verdict
 from longwatch.results.project import folder_project, folders_upwards
 from longwatch.results.store import Store
 from longwatch.results.store.revisions import project_repository
@@ -17,7 +16,7 @@ _MAX_NAMED_BENCHMARKS = 20
 
 def with_next_step(comparison: Comparison, store: Store, flags: Mapping[str, object]) -> Comparison:
     """`flags` are those of this command that the next needs too."""
-    doubtful = [row.series for row in comparison.rows if row.verdict is Verdict.INCONCLUSIVE]
+    doubtful = [row.series for row in comparison.rows if row.needs_another_run]
     if not doubtful:
         return comparison
     start = f"The stored runs cannot tell whether {len(doubtful)} series changed."

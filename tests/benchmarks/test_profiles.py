@@ -1,6 +1,7 @@
 import pytest
 
 from longwatch.benchmarks.cost import estimated_s
+from longwatch.benchmarks.engine_params import engine_arguments
 from longwatch.benchmarks.profile import load_profile
 from longwatch.benchmarks.selection import selected_profile
 from longwatch.benchmarks.suite import SettingsError
@@ -144,3 +145,48 @@ def test_a_cell_keeps_its_shard_under_a_job_range():
 def test_a_malformed_job_range_or_shard_is_refused(name, value):
     with pytest.raises(SettingsError, match=f"LONGWATCH_{name}"):
         nightly_cells(**{f"LONGWATCH_{name}": value})
+
+
+def test_sparse_settings_multiply_and_dense_stands_once_beside_them(tmp_path):
+    table = MODEL + '[[quality]]\ncontext_length = 1024\nattn_type = ["dense", "sparse"]\n'
+
+    dotted = read(tmp_path, table + "sparse_config.mass = [0.9, 1]\nsparse_config.window = 64").cells
+    listed = read(tmp_path, table + "sparse_config = [{mass = 0.9, window = 64}, {window = 64, mass = 1.0}]").cells
+
+    assert [cell.label for cell in dotted] == [cell.label for cell in listed]
+    assert [engine_arguments(cell.params).get("sparse_config") for cell in dotted] == [
+        None,
+        {"mass": 0.9, "window": 64},
+        {"mass": 1.0, "window": 64},
+    ]
+
+
+def test_a_pattern_file_is_known_by_its_name_and_content_wherever_it_lies(tmp_path):
+    def cell(folder, content):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "heads.json").write_text(content)
+        table = f'[[quality]]\ncontext_length = 1024\nattn_type = "minference"\npattern_path = "{folder}/heads.json"'
+        return read(tmp_path, MODEL + table).cells[0]
+
+    assert cell("here", "[]") == cell("there", "[]") != cell("there", "[{}]")
+    assert cell("here", "[]").paths == {"pattern_path": str(tmp_path.resolve() / "here/heads.json")}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('attn_type = "sparse"\nsparse_config.mass = 95', "sparse_config.mass is 95: give a number from 0 to 1"),
+        ('attn_type = "sparse"\nsparse_config.mass = nan', "sparse_config.mass is nan"),
+        ('attn_type = "sparse"\nsparse_config.mas = 0.9', "write sparse_config.mass"),
+        ('attn_type = "sparse"\nmass = 0.9', "write sparse_config.mass"),
+        ('attn_type = "sparse"\nsparse_config = "{mass: 1}"', "a line such as sparse_config.mass = 0.9"),
+        ("sparse_config.mass = 0.9", 'set attn_type = "sparse"'),
+        ('attn_type = "minference"\npattern_path = "absent.json"', "absent.json cannot be read"),
+        ("max_num_batched_tokens = 64", "write chunk_size"),
+        ("enable_prefix_caching = 0", "give true or false"),
+        ('dtype = "fp16"', "choose one of auto, float32"),
+    ],
+)
+def test_a_bad_engine_argument_gets_its_cause_and_fix(tmp_path, line, message):
+    with pytest.raises(SettingsError, match=message):
+        read(tmp_path, f"{MODEL}[[quality]]\ncontext_length = 1024\n{line}")

@@ -1,5 +1,6 @@
 """Each suite's workload on `builtin:tiny`, at sizes whose counters can be worked out by hand."""
 
+import inspect
 import itertools
 import mmap
 import pkgutil
@@ -10,10 +11,12 @@ from dataclasses import replace
 import pytest
 
 from longwatch import LLM, benchmarks
+from longwatch.benchmarks.engine_params import ENGINE_PARAMS, engine_arguments
 from longwatch.benchmarks.execution import execute
 from longwatch.benchmarks.profile import ProfileCell
-from longwatch.benchmarks.suite import Bench, WrongOutput
+from longwatch.benchmarks.suite import Bench, Unsupported, WrongOutput
 from longwatch.benchmarks.suites import SUITES
+from longwatch.engine.patterns import sparsity
 
 SMALL = {
     "inference": {"context_length": 100, "batch_size": 2, "chunk_size": 64, "output_tokens": 4},
@@ -40,6 +43,33 @@ def test_inference_counts_its_work_exactly_and_its_phases_add_up():
     for reading in (readings["time_to_first_token"], readings["time_per_output_token"]):
         assert set(reading.phases) == {"index", "attention", "kv_write", "linear", "sampling", "scheduling", "other"}
         assert list(map(sum, zip(*reading.phases.values(), strict=True))) == pytest.approx(reading.samples, rel=0.05)
+
+
+def test_a_profile_can_vary_every_engine_argument_that_could_move_a_figure():
+    arguments = engine_arguments(dict.fromkeys(param.name for param in ENGINE_PARAMS))
+
+    others = {"model", "seed", "generation_config", "time_phases", "verbose"}
+    assert inspect.signature(LLM).parameters.keys() - arguments.keys() == others
+    assert arguments["sparse_config"].keys() == (sparsity._LEAST | sparsity._LEAST_OF_HEADS).keys()
+
+
+def test_a_cells_engine_arguments_reach_the_engine():
+    def first(name, **params):
+        return measure("inference", batch_size=1, **params)[name].samples[0]
+
+    # 105 tokens fill 7 blocks of 16, or 2 of 64.
+    assert first("kv_bytes", block_size=64) / first("kv_bytes", kv_cache_memory_bytes=2**22) == 128 / 112
+    assert first("kv_bytes", dtype="bfloat16") / first("kv_bytes", dtype="float32", kv_cache_cpu=True) == 0.5
+    sparse = {"context_length": 400, "attn_type": "sparse", "sparse_config.tile": 16, "sparse_config.window": 16}
+    assert first("attention_pairs", **sparse, **{"sparse_config.mass": 0.5}) < 0.9 * first("attention_pairs", **sparse)
+
+
+def test_a_commit_that_lacks_an_attention_type_or_a_sparse_key_is_skipped(monkeypatch):
+    monkeypatch.delitem(sparsity._LEAST, "spans")
+
+    for params in ({"attn_type": "later"}, {"attn_type": "sparse", "sparse_config.spans": 4}):
+        with pytest.raises(Unsupported):
+            measure("inference", **params)
 
 
 def test_only_a_model_with_experts_has_their_phase_and_counters():
@@ -132,7 +162,7 @@ def test_asvs_discovery_imports_neither_torch_nor_the_engine():
 
 
 def test_the_suites_and_the_needle_test_offer_every_attention_type_of_the_engine():
-    from longwatch.benchmarks import suites
+    from longwatch.benchmarks import engine_params
     from longwatch.engine.patterns.sparsity import ATTN_TYPES
 
-    assert suites.ATTN_TYPES == ATTN_TYPES
+    assert engine_params.ATTN_TYPES == ATTN_TYPES

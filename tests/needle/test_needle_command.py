@@ -11,6 +11,7 @@ import pytest
 from stored_results import ToyRepository
 
 from longwatch.benchmarks.workloads.needle.plan import Question, Reply
+from longwatch.benchmarks.workloads.needle.prompts import Prompt
 from longwatch.cli import main
 from longwatch.measure.needle import origin
 from longwatch.measure.needle import run as needle_run
@@ -48,7 +49,7 @@ class Engine:
                 text, seconds = "\x1b[2J<no>" if question in self.misses else "It is 1234567.", 0.5 if prefill else 2.0
                 reply = Reply(text, job.context_length, seconds + 1, seconds, peak_memory_bytes=2**30)
                 prefill = prefill or reply
-                keep(make_record(job, question, "1234567", reply, prefill))
+                keep(make_record(job, question, Prompt(question.depth_percent, [], ["1234567"], 16), reply, prefill))
 
 
 @pytest.fixture
@@ -105,7 +106,7 @@ def test_a_wrong_answer_is_a_result_in_the_file_the_heatmap_and_the_database(eng
     texts = {(one.get("x"), one.get("y")): one.text for one in ElementTree.parse("needle/run.svg").findall("{*}text")}
     (x,) = [place[0] for place, text in texts.items() if text == "1/2"]
     column = [text for place, text in texts.items() if place[0] == x]
-    assert column == ["2,000", "1/2", "500 ms", "2/2", "2.0 s", "2.0 s", "1 GiB"]
+    assert column == ["2,000", "1/2", "500 ms", "2/2", "2.0 s", "75% (30–95%)", "2.0 s", "1 GiB"]
     assert {place: point.value for place, point in stored("accuracy").items() if point.value != 1} == {(2000, 0): 0.5}
     assert {place[1]: point.value for place, point in stored("cold_time_to_first_token").items()} == {100: 2.0}
     assert {place[1]: point.value for place, point in stored("time_to_first_token").items()} == {0: 0.5}
@@ -174,7 +175,7 @@ def test_other_settings_never_share_a_run(engine, capsys, change):
 
 def test_each_commit_is_measured_afresh_and_a_lost_needle_is_a_regression(engine, tmp_path, capsys):
     repository = ToyRepository(tmp_path)
-    for misses in (set(), {Question(1000, 0, 1)}):
+    for misses in (set(), {Question(1000, 0, seed) for seed in range(3)} | {Question(2000, 0, 1)}):
         repository.commit("A change")
         engine.misses = misses
         assert needle(*GRID, "--depths", "2") == 0
@@ -183,9 +184,12 @@ def test_each_commit_is_measured_afresh_and_a_lost_needle_is_a_regression(engine
     assert main(["compare", "HEAD~1", "--format", "json"]) == 1
 
     rows = [row for row in json.loads(capsys.readouterr().out)["rows"] if row["verdict"] != "unchanged"]
-    assert [(row["benchmark"], row["verdict"], row["head"]) for row in rows] == [
-        ("needle.accuracy", "regressed", 2 / 3)
-    ]
+    assert {(row["benchmark"], row["params"]["context_length"], row["verdict"], row["head"]) for row in rows} == {
+        ("needle.accuracy", 1000, "regressed", 0),
+        ("needle.score", 1000, "regressed", 3 / 6),
+        ("needle.accuracy", 2000, "inconclusive", 2 / 3),
+        ("needle.score", 2000, "inconclusive", 5 / 6),
+    }
 
 
 def num_asked_with(engine, code, *arguments):

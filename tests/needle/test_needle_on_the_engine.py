@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -20,12 +21,15 @@ from longwatch.benchmarks.execution import execute
 from longwatch.benchmarks.profile import ProfileCell
 from longwatch.benchmarks.suite import Bench, SettingsError, Unsupported
 from longwatch.benchmarks.workloads import needle_job, quality
+from longwatch.benchmarks.workloads.needle.plan import Reply
 from longwatch.benchmarks.workloads.rig import Rig
 from longwatch.cli import main
+from longwatch.engine import llm as llm_module
 from longwatch.engine.core import memory
 from longwatch.measure.needle import local
 from longwatch.measure.needle.options import Options, plan_jobs
 from longwatch.measure.needle.trial import run_trial
+from longwatch.results.records import Kind, Metric
 
 
 def job_of(length, model="builtin:tiny", **options):
@@ -146,6 +150,35 @@ def test_quality_is_zero_for_dense_and_for_fp8_agrees_with_the_prompts_own_log_p
     measured = values_of(suites.QUALITY, **cell, kv_cache_dtype="fp8_e5m2")
     assert measured["kl_divergence"] == pytest.approx([float(divergence)], rel=1e-3) and divergence > 1e-4
     assert measured["perplexity_ratio"] == pytest.approx([math.exp(rounded_loss - dense_loss)], rel=1e-5)
+
+
+def test_the_suite_scores_each_question_of_a_task_once_over_its_rounds(monkeypatch):
+    asked = []
+
+    def ask(llm, token_ids, max_tokens):
+        asked.append(text := llm.get_tokenizer().decode(token_ids))
+        numbers = re.findall(r"is (\d{7})", text)[: 1 if len(asked) <= 3 else 2]
+        return Reply(" ".join(numbers), len(token_ids), 1, 1)
+
+    monkeypatch.setattr(needle_job, "ask", ask)
+    values = values_of(suites.NEEDLE_JOB, 4, model="builtin:tiny", context_length=800, task="multivalue", rounds=2)
+
+    assert len(set(asked)) == len(asked) == 6 and len(values["cold_time_to_first_token"]) == 4
+    assert values["accuracy"] == values["accuracy_at_depth_50"] == [(1 / 4 + 2 / 4) / 2]
+
+
+def test_a_commit_that_keeps_fewer_keys_is_flagged_for_its_quality(stored, monkeypatch):
+    cell, choose = {"model": "builtin:tiny", "context_length": 2048, "attn_type": "sparse"}, llm_module.choose_sparsity
+    for commit in (0, 1):
+        values = values_of(suites.QUALITY, **cell)
+        metrics = [Metric(f"quality.{one.name}", cell, one.unit, Kind(one.kind)) for one in suites.QUALITY.metrics]
+        stored.run(commit, {metric: values[metric.benchmark.partition(".")[2]][0] for metric in metrics})
+        monkeypatch.setattr(
+            llm_module, "choose_sparsity", lambda *given: (one := choose(*given)) and replace(one, mass=0.5)
+        )
+
+    verdicts = {row.series.benchmark: row.verdict for row in stored.compare().rows}
+    assert (verdicts["quality.density"], verdicts["quality.kl_divergence"]) == ("improved", "regressed")
 
 
 def test_a_commit_from_before_a_feature_is_skipped(monkeypatch):

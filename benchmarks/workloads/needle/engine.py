@@ -42,7 +42,7 @@ def ask(llm: LLM, token_ids: list[int], max_tokens: int) -> Reply:
     )
 
 
-def engine_options(job: Job) -> dict[str, Any]:
+def engine_options(job: Job, block_size: int = BLOCK_SIZE) -> dict[str, Any]:
     """A pool of exactly one request: each prompt overwrites only the part that it does not share with the last."""
     settings, max_length = job.settings, job.max_length
     options: dict[str, Any] = {
@@ -53,9 +53,9 @@ def engine_options(job: Job) -> dict[str, Any]:
         "pattern_path": job.pattern_path,
         "max_num_batched_tokens": settings.chunk_size,
         "max_model_len": max_length,
-        "block_size": BLOCK_SIZE,
+        "block_size": block_size,
         "kv_cache_cpu": job.kv_cache_cpu,
-        "num_host_blocks" if job.kv_cache_cpu else "num_kv_blocks": -(-max_length // BLOCK_SIZE),
+        "num_host_blocks" if job.kv_cache_cpu else "num_kv_blocks": -(-max_length // block_size),
         "verbose": False,
     }
     if settings.quantization:

@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ...suites import NEEDLE_ANSWER_TOKENS, NEEDLE_REVISION
+from ...needle_tasks import SINGLE, TASKS
+from ...suite import SettingsError
+from ...suites import NEEDLE_REVISION
 
 LOOKUP_MODEL = "builtin:lookup"
-_ENDPOINT_ANSWER_TOKENS = 48  # its answer cannot be begun for it, so it may come as a whole sentence
+_ENDPOINT_PREAMBLE_TOKENS = 32  # its answer cannot be begun for it, so it may come as a whole sentence
 
 
 class Question(NamedTuple):
@@ -33,10 +35,11 @@ class Settings:
     max_tokens: int | None = None
     revision: int = NEEDLE_REVISION
     quantization: str | None = None
+    task: str = SINGLE
 
     @property
     def answer_tokens(self) -> int:
-        return self.max_tokens or (_ENDPOINT_ANSWER_TOKENS if self.url else NEEDLE_ANSWER_TOKENS)
+        return self.max_tokens or TASKS[self.task].answer_tokens + (_ENDPOINT_PREAMBLE_TOKENS if self.url else 0)
 
     @property
     def has_own_needle(self) -> bool:
@@ -47,7 +50,16 @@ class Settings:
         engine = [self.attn_type, *config, "" if self.kv_cache_dtype == "auto" else f"{self.kv_cache_dtype} KV cache"]
         engine.append(f"{self.quantization} weights" if self.quantization else "")
         together = f"{len(self.together)} needles in one haystack" if self.together else ""
-        return " · ".join(filter(None, [*(["endpoint"] if self.url else engine), together]))
+        task = "" if self.task == SINGLE else f"{self.task}: {TASKS[self.task].description}"
+        return " · ".join(filter(None, [task, *(["endpoint"] if self.url else engine), together]))
+
+    def check_task(self, shortest_length: int) -> None:
+        if self.task != SINGLE and self.model == LOOKUP_MODEL:
+            raise SettingsError(f"{LOOKUP_MODEL} knows only a needle of its own: give {self.task} a language model.")
+        if shortest_length < (least := TASKS[self.task].min_length):
+            raise SettingsError(
+                f"A length of {shortest_length:,} tokens is too short for a haystack: start from {least}."
+            )
 
 
 @dataclass(frozen=True)

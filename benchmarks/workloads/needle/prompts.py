@@ -1,25 +1,17 @@
-"""Builds prompts of an exact length in tokens: a haystack, its needles, and a question about one of them."""
+"""Builds prompts of an exact length in tokens: a haystack, its needles, and a question about them."""
 
 import random
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ...needle_tasks import SINGLE, TASKS, Problem, ask_one
 from ...suite import SettingsError
 from .haystack import haystack_pieces
 from .plan import Job
 
-CITIES = (
-    *("Lisbon", "Nairobi", "Osaka", "Toronto", "Lima", "Helsinki", "Cairo", "Sydney", "Mumbai", "Warsaw", "Havana"),
-    *("Seoul", "Dublin", "Bogota", "Hanoi", "Vienna", "Dakar", "Denver", "Manila", "Naples", "Ankara", "Auckland"),
-    *("Quito", "Prague", "Tunis", "Jakarta", "Glasgow", "Santiago", "Riga", "Lagos", "Boston", "Taipei"),
-)
 _OPENING = "Read the text below. A question about it follows.\n\nText:"
-_NEEDLE = " The secret number of {city} is {number}."
-_QUESTION = "\n\nQuestion: What is the secret number of {city}? Answer with the number only."
-# The answer is begun for the model, so that its first tokens are the number and not a preamble.
-_ANSWER_START = "The secret number of {city} is"
 _HAYSTACK_MARK = "<haystack>"
 _SENTENCE_END = re.compile(r"[.!?][\"'”’)]?$")
 _MAX_SENTENCE_TOKENS = 1000
@@ -29,15 +21,12 @@ _MAX_SENTENCE_TOKENS = 1000
 class Prompt:
     depth_percent: float
     token_ids: list[int]
-    answer: str
+    expected: Sequence[str]
     max_tokens: int
 
-
-@dataclass(frozen=True)
-class _Needle:
-    depth_percent: float
-    city: str
-    number: int
+    @property
+    def answer(self) -> str:
+        return ", ".join(self.expected)
 
 
 def round_prompts(job: Job, seed: int, tokenizer: Any) -> Iterator[Prompt]:
@@ -48,7 +37,7 @@ def round_prompts(job: Job, seed: int, tokenizer: Any) -> Iterator[Prompt]:
 
         for depth in depths:
             planted = plant_needle(length, depth, seed)
-            yield Prompt(depth, planted.token_ids, planted.answer, planted.max_tokens)
+            yield Prompt(depth, planted.token_ids, [planted.answer], planted.max_tokens)
         return
     haystack = Haystack(job, seed, tokenizer)
     for depth in depths:
@@ -63,12 +52,13 @@ class Haystack:
         self._seed, self._tokenizer, self._begins_answer = seed, tokenizer, begins_answer
         self._pieces = haystack_pieces(job.haystack_text, seed)
         self._token_ids: list[int] = []
+        self._filled_for: float | None = None  # the depth whose own haystack those are
 
     def exact_prompt(self, depth_percent: float) -> Prompt:
-        """Asks for the needle at this depth, in exactly the job's length."""
-        needles = self._needles(depth_percent)
-        num_planted = sum(len(self._sentence(needle)) for needle in needles)
-        taken = {needle.depth_percent: num_planted + sum(map(len, self._frame(needle.city))) for needle in needles}
+        """The question of this depth, in exactly the job's length."""
+        problems = {depth: self._problem(depth) for depth in self._settings.together or [depth_percent]}
+        num_planted = sum(len(self._continuation(needle.sentence)) for needle in problems[depth_percent].needles)
+        taken = {depth: num_planted + sum(map(len, self._frame(problem))) for depth, problem in problems.items()}
         # Places are reckoned beside the longest question, so that they are the same whichever is asked.
         if (room := self._length - max(taken.values())) <= 0:
             raise SettingsError(
@@ -79,35 +69,35 @@ class Haystack:
 
     def prompt(self, depth_percent: float, room: int, num_filler: int) -> Prompt:
         """With `num_filler` tokens of haystack, of which the first `room` are what depths are shares of."""
+        problem = self._problem(depth_percent)
+        if problem.haystack and self._filled_for != depth_percent:
+            self._pieces, self._token_ids, self._filled_for = problem.haystack(), [], depth_percent
         while len(self._token_ids) <= num_filler:
             if not (piece := self._continuation(next(self._pieces))):
                 raise SettingsError("The tokenizer makes no tokens of a part of the haystack: give another file.")
             self._token_ids += piece
-        needles = self._needles(depth_percent)
-        asked = next(needle for needle in needles if needle.depth_percent == depth_percent)
-        head, tail = self._frame(asked.city)
+        head, tail = self._frame(problem)
         token_ids, start = list(head), 0
-        for needle in needles:
+        for needle in problem.needles:
             stop = max(start, self._sentence_start(round(room * needle.depth_percent / 100)))
-            token_ids += self._token_ids[start:stop] + self._sentence(needle)
+            token_ids += self._token_ids[start:stop] + self._continuation(needle.sentence)
             start = stop
         token_ids += self._token_ids[start:num_filler] + tail
-        return Prompt(depth_percent, token_ids, str(asked.number), self._settings.answer_tokens)
+        return Prompt(depth_percent, token_ids, problem.expected, self._settings.answer_tokens)
 
-    def _sentence(self, needle: _Needle) -> list[int]:
-        return self._continuation(_NEEDLE.format(city=needle.city, number=needle.number))
+    def _problem(self, depth_percent: float) -> Problem:
+        """No two questions share an answer, so a stale block of an earlier prompt cannot pass for one."""
+        task, depths = self._settings.task, sorted(self._settings.together or [depth_percent])
+        seed = f"{self._length} {self._seed} {[float(depth) for depth in depths]}"
+        draw = random.Random(seed if task == SINGLE else f"{task} {seed}").random
+        return (
+            ask_one(draw, depths, depth_percent) if self._settings.together else TASKS[task].make(draw, depth_percent)
+        )
 
-    def _needles(self, depth_percent: float) -> list[_Needle]:
-        """No two questions share a number, so a stale block of an earlier prompt cannot pass for an answer."""
-        depths = sorted(self._settings.together or [depth_percent])
-        draw = random.Random(f"{self._length} {self._seed} {[float(depth) for depth in depths]}").random
-        cities = sorted(CITIES, key=lambda _: draw())
-        return [_Needle(depth, cities[n], 1_000_000 + int(draw() * 9_000_000)) for n, depth in enumerate(depths)]
-
-    def _frame(self, city: str) -> tuple[list[int], list[int]]:
+    def _frame(self, problem: Problem) -> tuple[list[int], list[int]]:
         """The tokens before the haystack and after it."""
-        tokenizer, answer_start = self._tokenizer, _ANSWER_START.format(city=city)
-        text = _OPENING + _HAYSTACK_MARK + _QUESTION.format(city=city)
+        tokenizer, answer_start = self._tokenizer, problem.answer_start
+        text = f"{_OPENING}{_HAYSTACK_MARK}\n\nQuestion: {problem.question}"
         has_template = bool(getattr(tokenizer, "chat_template", True))
         if has_template:
             turns = [{"role": "user", "content": text}]

@@ -59,7 +59,7 @@ def _compare(
 
 
 def needs_another_round(row: Row, num_rounds: int) -> bool:
-    if row.verdict is Verdict.INCONCLUSIVE or row.may_be_worse:
+    if row.needs_another_run or row.may_be_worse:
         return True
     if row.basis in (None, Basis.EXACT):
         return False

@@ -19,6 +19,9 @@ def needle(
         _flag("model_name", "MODEL", "A hub name, a folder, or builtin:NAME.", "model", envvar="LONGWATCH_MODEL"),
     ] = None,
     url: Annotated[str | None, _flag("url", "URL", "Ask this OpenAI-compatible server instead of our engine.")] = None,
+    task: Annotated[
+        str, _flag("task", "NAME", "single, multikey, multivalue, multiquery, variables or frequent_words.")
+    ] = "single",
     min_length: Annotated[int, _flag("min_length", "N", "The shortest prompt, in tokens.")] = 1000,
     max_length: Annotated[
         int | None, _flag("max_length", "N", "The longest. Default: 100,000, or the model's own if less.", min=1)
@@ -44,7 +47,7 @@ def needle(
     chunk_size: Annotated[int | None, _flag("max_num_batched_tokens", "N", "A step's token budget.", min=1)] = None,
     extend_context: Annotated[bool, _flag("extend_context", None, "Allow lengths past the model's own.")] = False,
     max_tokens: Annotated[
-        int | None, _flag("max_tokens", "N", "The longest answer. Default: 16; --url 48.", min=1)
+        int | None, _flag("max_tokens", "N", "The longest answer. Default: the task's.", min=1)
     ] = None,
     output_path: Annotated[Path, _flag("output_path", "DIR", "For the result file and heatmap.")] = Path("needle"),
     run_name: Annotated[str | None, _flag("run_name", "NAME", "Default: made from settings and commit.")] = None,
@@ -53,7 +56,7 @@ def needle(
     machine: MachineName = None,
     db: Db = None,
 ) -> None:
-    """Hide a number in prompts of many lengths, at many depths, and ask the model for it.
+    """Hide a number in prompts of many lengths, at many depths, and ask the model for it; or set a harder task.
 
     The same command again measures only what is missing. Exits 1 if a job failed; a wrong answer is a result.
     """
