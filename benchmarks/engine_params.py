@@ -5,7 +5,7 @@ from typing import Any
 
 from .suite import Param, Params
 
-ATTN_TYPES = ("dense", "sparse", "minference", "a_shape")
+ATTN_TYPES = ("dense", "sparse", "minference", "a_shape", "adaptive")
 KV_CACHE_DTYPES = ("auto", "fp8", "fp8_e4m3", "fp8_e5m2")
 ATTN_TYPE = Param("attn_type", "dense", ATTN_TYPES)
 KV_CACHE_DTYPE = Param("kv_cache_dtype", "auto", KV_CACHE_DTYPES)
@@ -38,7 +38,7 @@ ENGINE_PARAMS = tuple(
         *(Param(name, False, kind="flag") for name in ("kv_cache_cpu", "extend_context", "enforce_eager")),
         *map(Param, _SIZES),
         Param("pattern_path", kind="text"),
-        Param(SPARSE_PREFIX + "mass", kind="fraction"),
+        *(Param(SPARSE_PREFIX + name, kind="fraction") for name in ("mass", "threshold")),
         *(Param(SPARSE_PREFIX + name, minimum=0) for name in _SPARSE_COUNTS),
         *(Param(SPARSE_PREFIX + name) for name in _SPARSE_SIZES),
     )

@@ -10,10 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from longwatch.kernels.heads import HeadBudgets, Score, SpanChoice
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.sparse import SparseIndex, Sparsity, empty_scores
+
+# Under a threshold, a block takes this much of each neighbour's share: queries between the probes look beside them.
+NEIGHBOUR_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ class Indexer:
     def _probe_all(self, part: Layout, score: Score) -> Tensor:
         scores = empty_scores(part, self._num_heads, self._sparsity)
         score(part, self._sparsity, scores, 0)
-        return self._hold_mass(scores)
+        return self._choose(scores)
 
     def _probe_recent(self, keep: Tensor, part: Layout, start: int, score: Score) -> None:
         """Add the keys from `start` on that matter. The sinks are weighed too, or a head at rest would keep all."""
@@ -111,14 +115,35 @@ class Indexer:
             score(replace(part, keys=range(num_sinks * sparsity.key_block)), sparsity, scores, 0)
         score(replace(part, keys=range(start, stop)), sparsity, scores, first - num_sinks)
         limit = self._heads.max_recent_blocks if self._heads else None
-        keep[..., first:] |= self._hold_mass(scores, limit)[..., num_sinks:]
+        keep[..., first:] |= self._choose(scores, limit)[..., num_sinks:]
 
-    def _hold_mass(self, scores: Tensor, limit: Tensor | None = None) -> Tensor:
-        """bool [tiles, heads, blocks]: the fewest that hold `mass` of the probes' mean attention, `limit` at most."""
-        # A running sum adds in a fixed order. `mean` would round with the width of `scores`, and so with the batch.
-        mean = scores.softmax(-1).cumsum_(-2)[:, :, -1] / self._sparsity.num_probes
-        mass, order = mean.sort(dim=-1, descending=True, stable=True)
+    def _choose(self, scores: Tensor, limit: Tensor | None = None) -> Tensor:
+        """bool [tiles, heads, blocks], from scores [tiles, heads, probes, blocks] that begin with the sinks'."""
+        threshold = self._sparsity.threshold
+        return self._hold_mass(scores, limit) if threshold is None else self._pass_threshold(scores, threshold)
+
+    def _pass_threshold(self, scores: Tensor, threshold: float) -> Tensor:
+        """Those whose share of the probes' attention, the sinks' apart, is at least `threshold` / √blocks.
+
+        A head that rests on the sinks still says something with the little that it gives to other keys. The share is
+        a root mean square, since a mean would drown the one query that copies from afar.
+        """
+        num_sinks = -(-self._sparsity.sinks // self._sparsity.key_block)
+        num_blocks = (scores[:, :, -1] > -torch.inf).sum(-1, keepdim=True)
+        # A probe among the sinks sees nothing else, and gives NaN.
+        shares = self._mean(scores[..., num_sinks:].softmax(-1).nan_to_num_().square_()).sqrt_()
+        padded = pad(shares, (1, 1))
+        shares = shares * (1 - 2 * NEIGHBOUR_WEIGHT) + (padded[..., :-2] + padded[..., 2:]) * NEIGHBOUR_WEIGHT
+        return pad(shares * num_blocks.sqrt() >= threshold, (scores.shape[-1] - shares.shape[-1], 0), value=True)
+
+    def _hold_mass(self, scores: Tensor, limit: Tensor | None) -> Tensor:
+        """The fewest that hold `mass` of the probes' mean attention, `limit` at most."""
+        mass, order = self._mean(scores.softmax(-1)).sort(dim=-1, descending=True, stable=True)
         needed = mass.cumsum(-1) - mass < self._sparsity.mass
         if limit is not None:
             needed &= torch.arange(needed.shape[-1], device=needed.device) < limit
         return torch.empty_like(needed).scatter_(-1, order, needed)
+
+    def _mean(self, by_probe: Tensor) -> Tensor:
+        """A running sum adds in a fixed order. `mean` would round with the tensor's width, and so with the batch."""
+        return by_probe.cumsum_(-2)[:, :, -1] / self._sparsity.num_probes

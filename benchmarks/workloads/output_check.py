@@ -17,6 +17,7 @@ from ..suite import WrongOutput
 FLOAT32_TOLERANCE = 1e-3
 HALF_TOLERANCE = 3e-2
 MASS_SLACK = 0.05
+THRESHOLD_SLACK = 1.5  # a block's share is blended with its neighbours'
 _WRITE_CHUNK = 8192
 _TILE = 128
 _RUN = 64  # neighbouring keys of one magnitude
@@ -111,12 +112,24 @@ class _Context:
             index = build(replace(sparsity, heads=()))
         probes = list(range(sparsity.probe_stride - 1, sparsity.tile, sparsity.probe_stride))
         for head in range(self.shapes.num_heads):
-            mass = float(self._logits(q, head, probes, positions).softmax(-1).mean(0)[self._kept(index, head)].sum())
+            logits, kept = self._logits(q, head, probes, positions), self._kept(index, head)
+            if getattr(sparsity, "threshold", None) is not None:
+                self._check_threshold(logits[:, : positions.stop], kept[: positions.stop], sparsity)
+                continue
+            mass = float(logits.softmax(-1).mean(0)[kept].sum())
             if not mass >= sparsity.mass - MASS_SLACK:
                 raise WrongOutput(
                     f"the sparse index at {self.length} tokens keeps {mass:.2f} of the attention, not {sparsity.mass}"
                 )
         return own
+
+    def _check_threshold(self, logits: Tensor, kept: Tensor, sparsity: Sparsity) -> None:
+        size = sparsity.key_block
+        first = -(-sparsity.sinks // size) * size
+        shares = logits[:, first:].softmax(-1).unflatten(1, (-1, size)).sum(-1).square().mean(0).sqrt()
+        is_due = shares * (len(kept) // size) ** 0.5 > THRESHOLD_SLACK * (sparsity.threshold or 0)
+        if num_lost := int((is_due & ~kept[first::size]).sum()):
+            raise WrongOutput(f"the sparse index at {self.length} tokens drops {num_lost} blocks above its threshold")
 
     def _logits(self, q: Tensor, head: int, rows: list[int], positions: range) -> Tensor:
         """Causal logits [rows, keys]."""

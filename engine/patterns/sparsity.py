@@ -11,12 +11,14 @@ from longwatch.engine.patterns.file import read_patterns
 from longwatch.engine.source import ModelSource
 from longwatch.kernels.sparse import HeadPattern, Sparsity
 
-ATTN_TYPES = ("dense", "sparse", "minference", "a_shape")
+ATTN_TYPES = ("dense", "sparse", "minference", "a_shape", "adaptive")
+_THRESHOLD = 0.12
 TOP_BLOCKS = 100  # of a block-sparse head. A pattern file does not state it.
 _MAX_KEY_BLOCK = 64
 _ALL_KEYS = 2**40  # more than any context has, and safe in a tensor
-# Each key of `sparse_config`, with its least value.
-_LEAST = {"mass": 0, "sinks": 0, "window": 0, "min_length": 0, "tile": 1, "key_block": 1, "probe_stride": 1, "spans": 1}
+# The keys of `sparse_config`: whole numbers with their least values, and fractions.
+_LEAST = {"sinks": 0, "window": 0, "min_length": 0, "tile": 1, "key_block": 1, "probe_stride": 1, "spans": 1}
+_FRACTIONS = ("mass", "threshold")
 _LEAST_OF_HEADS = {"columns": 0, "diagonals": 0, "top_blocks": 0}
 
 
@@ -28,7 +30,7 @@ def choose_sparsity(
         raise EngineError(f"A pattern file is for attn_type='minference', not {attn_type!r}: change one of the two.")
     chosen = _check_settings(settings)
     of_heads = {key: chosen.pop(key) for key in _LEAST_OF_HEADS if key in chosen}
-    tile = chosen.get("tile", Sparsity.tile)
+    threshold, tile = chosen.pop("threshold", _THRESHOLD), chosen.get("tile", Sparsity.tile)
     chosen.setdefault("key_block", _largest_divisor(tile, min(_MAX_KEY_BLOCK, tile // 2)))
     chosen.setdefault("probe_stride", _largest_divisor(tile, min(Sparsity.probe_stride, tile // 4)))
     if tile % chosen["key_block"] or tile % chosen["probe_stride"] or chosen["key_block"] > _MAX_KEY_BLOCK:
@@ -39,6 +41,8 @@ def choose_sparsity(
     chosen.setdefault("min_length", min(Sparsity.min_length, 4 * chosen.get("window", Sparsity.window)))
     if attn_type == "a_shape":
         return Sparsity(**{"window": 1024, **chosen, "mass": 0.0})
+    if attn_type == "adaptive":
+        return Sparsity(**{**chosen, "mass": Sparsity.mass, "threshold": threshold})
     if attn_type == "sparse":
         return Sparsity(**chosen)
     # MInference always keeps the first 30 columns and the nearest 100 diagonals.
@@ -69,10 +73,10 @@ def _choose_heads(
 def _check_settings(settings: Mapping[str, Any] | None) -> dict[str, Any]:
     if not isinstance(settings, Mapping | None):
         raise EngineError(f"sparse_config must be a dict such as {{'mass': 0.9}}, not {settings!r}.")
-    least, chosen = _LEAST | _LEAST_OF_HEADS, {}
+    least, chosen = dict.fromkeys(_FRACTIONS, 0) | _LEAST | _LEAST_OF_HEADS, {}
     for key, value in (settings or {}).items():
         name = f"sparse_config[{check_choice('A key of sparse_config', key, least)!r}]"
-        chosen[key] = check_number(name, value, 0, 1) if key == "mass" else check_int(name, value, least[key])
+        chosen[key] = check_number(name, value, 0, 1) if key in _FRACTIONS else check_int(name, value, least[key])
         if key in ("sinks", "window"):
             chosen[key] = min(chosen[key], _ALL_KEYS)
     return chosen

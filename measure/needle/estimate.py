@@ -7,7 +7,7 @@ from longwatch.benchmarks.workloads.needle.plan import Job
 
 # Where a pattern's density starts to fall, and the power of the length by which it falls: a fixed budget of keys
 # gives 1, and a fixed share of the attention mass about a half.
-_DENSITY_LAWS = {"sparse": (1_000, 0.5), "a_shape": (2_200, 1.0), "minference": (14_000, 1.0)}
+_DENSITY_LAWS = {"sparse": (1_000, 0.5), "adaptive": (1_000, 0.6), "a_shape": (2_200, 1.0), "minference": (14_000, 1.0)}
 _PROMPT_BYTES_PER_TOKEN = 200  # a few copies of the prompt as Python lists, its block keys, and the sparse index
 
 

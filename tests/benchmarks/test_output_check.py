@@ -12,9 +12,11 @@ from longwatch.kernels.sparse import Sparsity
 LENGTH = 1500
 
 
-def check(kv_dtype=torch.float32, dtype=torch.float32, length=LENGTH, **faulty_kernels):
+def check(kv_dtype=torch.float32, dtype=torch.float32, length=LENGTH, threshold=None, **faulty_kernels):
     backend = SimpleNamespace(**vars(reference) | faulty_kernels)
-    return output_error(Shapes(backend, torch.device("cpu"), dtype, kv_dtype, 4, 2, 24, 16, Sparsity()), length)
+    return output_error(
+        Shapes(backend, torch.device("cpu"), dtype, kv_dtype, 4, 2, 24, 16, Sparsity(threshold=threshold)), length
+    )
 
 
 @pytest.mark.parametrize("kv_dtype", [torch.float32, FORMATS["fp8_e4m3"], FORMATS["fp8_e5m2"]])
@@ -56,3 +58,9 @@ def test_a_cache_write_that_loses_one_block_fails():
 def test_an_index_kernel_that_writes_nothing_fails():
     with pytest.raises(WrongOutput, match="the sparse index at 1500 tokens keeps"):
         check(score_key_blocks=lambda *_, **__: None)
+
+
+def test_an_index_is_held_to_its_threshold_where_that_chooses():
+    assert check(threshold=0.12) < 1e-5
+    with pytest.raises(WrongOutput, match=r"drops \d+ blocks above its threshold"):
+        check(threshold=0.12, score_key_blocks=lambda *_, **__: None)

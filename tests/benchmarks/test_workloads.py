@@ -50,7 +50,7 @@ def test_a_profile_can_vary_every_engine_argument_that_could_move_a_figure():
 
     others = {"model", "seed", "generation_config", "time_phases", "verbose"}
     assert inspect.signature(LLM).parameters.keys() - arguments.keys() == others
-    assert arguments["sparse_config"].keys() == (sparsity._LEAST | sparsity._LEAST_OF_HEADS).keys()
+    assert arguments["sparse_config"].keys() == {*sparsity._LEAST, *sparsity._LEAST_OF_HEADS, *sparsity._FRACTIONS}
 
 
 def test_a_cells_engine_arguments_reach_the_engine():

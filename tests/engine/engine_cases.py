@@ -17,6 +17,7 @@ PATTERNS = {
     "sparse": SPARSE,
     "spans": {"attn_type": "sparse", "sparse_config": SMALL_TILES | {"spans": 2}},
     "a_shape": A_SHAPE,
+    "adaptive": {"attn_type": "adaptive", "sparse_config": SMALL_TILES | {"threshold": 0.5, "spans": 2}},
     "minference": {"attn_type": "minference", "sparse_config": SMALL_TILES},
     "pattern_file": {
         "attn_type": "minference",

@@ -115,7 +115,12 @@ def test_a_sparse_block_is_not_shared_with_a_prompt_that_ends_its_tile_different
 
 @pytest.mark.parametrize(
     ("attn_type", "everything"),
-    [("sparse", {"mass": 1.0}), ("a_shape", {"window": 200}), ("minference", {"columns": 200})],
+    [
+        ("sparse", {"mass": 1.0}),
+        ("a_shape", {"window": 200}),
+        ("minference", {"columns": 200}),
+        ("adaptive", {"threshold": 0}),
+    ],
 )
 def test_a_full_budget_of_keys_equals_dense(small, attn_type, everything):
     llm = engine(small, attn_type=attn_type, sparse_config=SMALL_TILES | everything)

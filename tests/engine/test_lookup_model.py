@@ -47,7 +47,7 @@ def test_transformers_gets_the_answer_from_the_same_weights(tmp_path):
     assert "".join(str(WORDS[token]) for token in tokens[0, -4:]) == needle.answer + " end"
 
 
-@pytest.mark.parametrize("attn_type", ["dense", "sparse", "minference"])
+@pytest.mark.parametrize("attn_type", ["dense", "sparse", "minference", "adaptive"])
 @pytest.mark.parametrize("kv", ["auto", "fp8", "fp8_e5m2"])
 def test_every_depth_is_found(attn_type, kv):
     # With few spans, the deeper needles lie in the same span as the question.

@@ -36,12 +36,22 @@ def holding_mass(logits, keys, limit=None):
     return blocks_of(kept)
 
 
-def expected_keys(logits, start, first, head):
+def passing_threshold(logits, keys, limit=None):
+    """The keys of the blocks whose blended share of what these rows give all but the first block is 0.5 / √blocks."""
+    by_row = logits[:, keys[4:]].softmax(-1).view(len(logits), -1, 4).sum(-1)
+    shares = [0, *(by_row.norm(dim=0) / len(logits) ** 0.5).tolist(), 0]
+    blended = {
+        keys[4 * n]: 0.1 * shares[n - 1] + 0.8 * shares[n] + 0.1 * shares[n + 1] for n in range(1, len(shares) - 1)
+    }
+    return blocks_of(key for key, share in blended.items() if share >= 0.5 / (len(keys) / 4) ** 0.5)
+
+
+def expected_keys(logits, start, first, head, rule):
     """For the tile at `start`, in the span that begins at `first`."""
     stop, seen = start + 16, first + 16
     kept, limit = blocks_of([0, 1, 2, *range(stop - 18, stop)]), None
     if head is None:
-        kept |= holding_mass(logits[first + 1 : seen : 2], list(range(seen)))
+        kept |= rule(logits[first + 1 : seen : 2], list(range(seen)))
     elif head.kind == "stream_llm":
         return kept | blocks_of([*range(head.fixed), *range(start - head.sliding + 1, stop)])
     elif stop <= (4 * head.fixed if head.kind == "block_sparse" else max(head.fixed, head.sliding)):
@@ -55,18 +65,21 @@ def expected_keys(logits, start, first, head):
         by_distance = torch.stack([weights.diagonal(first - distance).sum() for distance in range(2, seen)])
         for distance in (2 + by_distance.argsort(descending=True)[: head.sliding - 2]).tolist():
             kept |= blocks_of(range(start - distance, stop - distance))
-    return kept | holding_mass(logits[start + 1 : stop : 2], [0, 1, 2, 3, *range(first, stop)], limit)
+    return kept | rule(logits[start + 1 : stop : 2], [0, 1, 2, 3, *range(first, stop)], limit)
 
 
 @pytest.mark.parametrize("backend", [cpu, reference], ids=["cpu", "reference"])
-@pytest.mark.parametrize("patterns", [(), (HEADS,)], ids=["sparse", "minference"])
+@pytest.mark.parametrize(
+    ("patterns", "threshold"), [((), None), ((HEADS,), None), ((), 0.5)], ids=["sparse", "minference", "adaptive"]
+)
 @pytest.mark.parametrize("chunk_size", [48, LENGTH])
-def test_each_tile_keeps_the_keys_of_its_patterns_definition(backend, patterns, chunk_size, monkeypatch):
+def test_each_tile_keeps_the_keys_of_its_patterns_definition(backend, patterns, threshold, chunk_size, monkeypatch):
     monkeypatch.setattr(heads, "KEYS_AT_ONCE", 100)
     torch.manual_seed(0)
-    sparsity, kv = replace(SMALL, heads=patterns), PagedKV(*torch.randn(2, LENGTH // 5, 2, 5, 8))
+    sparsity, kv = replace(SMALL, heads=patterns, threshold=threshold), PagedKV(*torch.randn(2, LENGTH // 5, 2, 5, 8))
     q, k = torch.randn(LENGTH, 4, 8), kv.keys.transpose(1, 2).flatten(0, 1).repeat_interleave(2, 1)
     logits = SCALE * torch.einsum("qhd,khd->hqk", q, k) + torch.full((LENGTH, LENGTH), -torch.inf).triu(1)
+    rule = passing_threshold if threshold else holding_mass
     sparse, carried, num_checked = sparsity.positions(LENGTH), {}, 0
     for begin in range(0, sparse.stop, chunk_size):
         positions = range(LENGTH)[begin : begin + chunk_size]
@@ -80,7 +93,7 @@ def test_each_tile_keeps_the_keys_of_its_patterns_definition(backend, patterns, 
                 assert blocks == sorted(blocks) and columns == sorted(columns)
                 actual = sorted([*blocks_of(4 * block for block in blocks), *columns])
                 assert actual == sorted(
-                    expected_keys(logits[head], start, first, patterns[0][head] if patterns else None)
+                    expected_keys(logits[head], start, first, patterns[0][head] if patterns else None, rule)
                 )
                 num_checked += 1
     assert num_checked == 4 * 22

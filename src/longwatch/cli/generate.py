@@ -19,7 +19,7 @@ def generate(
     max_tokens: Annotated[int, Option(metavar="N", help="The longest answer.")] = 128,
     temperature: Annotated[float, Option(metavar="T", help="0 is greedy.")] = 0.0,
     seed: Annotated[int | None, Option(metavar="N", help="Makes sampling repeatable.")] = None,
-    attn_type: Annotated[str, Option(metavar="TYPE", help="dense, sparse, minference or a_shape.")] = "dense",
+    attn_type: Annotated[str, Option(metavar="TYPE", help="dense, sparse, adaptive, minference or a_shape.")] = "dense",
     kv_cache_dtype: Annotated[str, Option(metavar="TYPE", help="auto, fp8 or fp8_e5m2.")] = "auto",
     tensor_parallel_size: Annotated[
         int, Option(metavar="N", min=1, help="Ranks that share the model: GPUs, or processes on a CPU.")

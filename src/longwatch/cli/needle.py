@@ -34,7 +34,7 @@ def needle(
     jobs: Jobs = None,
     together: Annotated[bool, _flag("together", None, "Plant all depths in one haystack: one prefill.")] = False,
     haystack_file: Annotated[Path | None, _flag("haystack_file", "FILE", "Text, or JSON Lines with `text`.")] = None,
-    attn_type: Annotated[str, _flag("attn_type", "TYPE", "dense, sparse, minference or a_shape.")] = "dense",
+    attn_type: Annotated[str, _flag("attn_type", "TYPE", "dense, sparse, adaptive, minference or a_shape.")] = "dense",
     kv_cache_dtype: Annotated[str, _flag("kv_cache_dtype", "TYPE", "auto, fp8 or fp8_e5m2.")] = "auto",
     quantization: Annotated[str | None, _flag("quantization", "TYPE", "Round the weights: int4, int8 or fp8.")] = None,
     kv_cache_cpu: Annotated[bool, _flag("kv_cache_cpu", None, "Offload the KV cache.")] = False,

@@ -64,7 +64,7 @@ def serve(
         int, _count("tensor-parallel-size", "Ranks that share the model: GPUs, or processes on a CPU.")
     ] = 1,
     kv_cache_dtype: Annotated[str, _flag("kv-cache-dtype", "TYPE", "auto, fp8 or fp8_e5m2.")] = "auto",
-    attn_type: Annotated[str, _flag("attn-type", "TYPE", "dense, sparse, minference or a_shape.")] = "dense",
+    attn_type: Annotated[str, _flag("attn-type", "TYPE", "dense, sparse, adaptive, minference or a_shape.")] = "dense",
     sparse_config: Annotated[str | None, _flag("sparse-config", "JSON", 'Such as {"mass": 0.9}.')] = None,
     pattern_path: Annotated[str | None, _flag("pattern-path", "FILE", "A pattern file for minference.")] = None,
     max_model_len: Annotated[int | None, _count("max-model-len", "Prompt plus answer. Default: the model's.")] = None,
