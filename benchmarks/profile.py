@@ -57,7 +57,7 @@ def load_profile(name: str, model: str | None = None, folder: Path = Path()) -> 
     built_in = {path.stem: path for path in sorted(BUILT_IN.glob("*.toml"))}
     path = built_in.get(name, folder / os.path.expanduser(name))
     try:
-        return _parse(name, path.read_text("utf-8-sig"), model, folder)
+        return _parse(name, path.read_text("utf-8-sig"), model, folder, is_built_in=name in built_in)
     except FileNotFoundError:
         raise SettingsError(
             f"Unknown profile {name!r}: choose one of {', '.join(built_in)}, or give the path of a TOML file."
@@ -72,7 +72,7 @@ def load_profile(name: str, model: str | None = None, folder: Path = Path()) -> 
         raise SettingsError(f"In the profile {name!r}, {error}") from None
 
 
-def _parse(name: str, text: str, model: str | None, folder: Path) -> Profile:
+def _parse(name: str, text: str, model: str | None, folder: Path, *, is_built_in: bool) -> Profile:
     table = tomllib.loads(text)
     _refuse_unknown_keys(table, ["model", _SAMPLES.name, _TIMEOUT.name, *SUITES], "the top level")
     num_samples, timeout_s = (_checked(p, table.get(p.name, p.default)) for p in (_SAMPLES, _TIMEOUT))
@@ -80,6 +80,8 @@ def _parse(name: str, text: str, model: str | None, folder: Path) -> Profile:
     for suite in SUITES.values():
         grids = table.get(suite.name, [])
         for grid in grids if isinstance(grids, list) else [grids]:
+            if is_built_in and model and model != table.get("model"):
+                grid.pop("pattern_path", None)  # it was searched on the profile's own model
             for cell in _expand(suite, grid, model or table.get("model"), folder):
                 own_model = {"model": str(grid.get("model", table.get("model")))} if "model" in cell.params else {}
                 weight_s = estimated_s(suite, {**cell.params, **own_model}, num_samples)

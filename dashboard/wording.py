@@ -16,9 +16,14 @@ _PARAM_PHRASES = {
     "engine": "{}",
     "context_length": "{} tokens",
     "batch_size": "batch {}",
+    "task": "{}",
     "attn_type": "{}",
+    "pattern_path": "{}",
     "kv_cache_dtype": "{}",
+    "quantization": "{} weights",
+    "dtype": "{}",
     "chunk_size": "chunk {}",
+    "block_size": "blocks of {}",
     "tensor_parallel_size": "{} ranks",
     "output_tokens": "{} out",
 }
@@ -51,7 +56,9 @@ def param_phrases(params: Params) -> list[str]:
         phrase.format(param_value(name, params[name])) for name, phrase in _PARAM_PHRASES.items() if name in params
     ]
     return known + [
-        f"{name}={param_value(name, value)}" for name, value in params.items() if name not in _PARAM_PHRASES
+        f"{name.removeprefix('sparse_config.')}={param_value(name, value)}"
+        for name, value in params.items()
+        if name not in _PARAM_PHRASES
     ]
 
 

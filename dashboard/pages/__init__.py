@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from longwatch.dashboard.pages import compare, history, load, needle, regressions, runs, scaling
+from longwatch.dashboard.pages import compare, history, load, needle, regressions, runs, scaling, tradeoffs
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Table
 from longwatch.dashboard.view import View
@@ -26,6 +26,7 @@ PAGES = {
     "scaling": Page("Scaling", scaling.draw, scaling.table),
     "load": Page("Load", load.draw, load.table),
     "needle": Page("Needle", needle.draw, needle.table),
+    "tradeoffs": Page("Trade-offs", tradeoffs.draw, tradeoffs.table),
     "compare": Page("Compare", compare.draw, compare.table),
     "runs": Page("Runs", runs.draw, runs.table, live=True),
 }

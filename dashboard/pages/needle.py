@@ -11,6 +11,7 @@ from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.dashboard.wording import describe, joined, size
 from longwatch.results.records import Commit, Series
 from longwatch.results.reports.text import counted
+from longwatch.results.scores import format_score, interval, num_questions
 from longwatch.results.sweeps.needle import (
     Grid,
     NeedleTest,
@@ -20,12 +21,13 @@ from longwatch.results.sweeps.needle import (
     lengths_of,
     overall_accuracy,
     read_grids,
+    with_bases,
 )
 
 _TITLES = {"accuracy": "Accuracy", "latency": "Time to first token", "memory": "Peak memory"}
 _UNITS = {"accuracy": "fraction", "latency": "seconds", "memory": "bytes"}
 _NOTES = {
-    "accuracy": "The share of questions answered with the hidden number.",
+    "accuracy": "The share of what was asked for that the answers held.",
     "latency": "Depths of one length may share a cached prefix. The first one asked pays for the whole prefill.",
     "memory": "The most that the job had held by then.",
 }
@@ -38,21 +40,30 @@ class Selection:
     tests: Mapping[str, NeedleTest]
     test: NeedleTest
     commit: Commit
-    base: Commit | None
+    versus: Commit | None
+    base_test: NeedleTest | None
     grids: Mapping[str, Grid]
+
+    @property
+    def has_base(self) -> bool:
+        return bool(self.versus or self.base_test)
 
 
 def choose(snapshot: Snapshot, view: View) -> Selection | None:
     if not (tests := snapshot.remember("needle tests", lambda: find_tests(snapshot.store))):
         return None
     test = tests[view.choice("test", tests)]
-    commit, base = snapshot.commit(view.get("commit")) or test.commits[-1], snapshot.commit(view.get("versus"))
-    grids = read_grids(test, snapshot.points_at(commit.hash), snapshot.points_at(base.hash) if base else {})
-    return Selection(tests, test, commit, base, grids)
+    commit, versus = snapshot.commit(view.get("commit")) or test.commits[-1], snapshot.commit(view.get("versus"))
+    base_test, grids = tests.get(view.get("base")), read_grids(test, snapshot.points_at(commit.hash))
+    if base_test and not versus and commit not in base_test.commits:
+        versus = base_test.commits[-1]
+    if versus or base_test:
+        grids = with_bases(grids, base_test or test, snapshot.points_at((versus or commit).hash))
+    return Selection(tests, test, commit, versus, base_test, grids)
 
 
 def draw(snapshot: Snapshot, view: View) -> Node:
-    top = blocks.heading("Needle", "A number is hidden in a long prompt, and the model is asked for it.")
+    top = blocks.heading("Needle", "Facts are hidden in a long prompt, and the model is asked for them.")
     if (chosen := choose(snapshot, view)) is None:
         advice = "This one needs no download. The `nightly` and `million` profiles fill the page too."
         command = controls.command(*_FIRST_COMMAND)
@@ -64,17 +75,12 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         return [*page, blocks.empty_state("No needles at this commit", advice, newest)]
     if chosen.test.settings.get("model") == "builtin:lookup":
         page.append(blocks.notice("builtin:lookup checks the engine. It tells nothing about a language model."))
-    if chosen.base and chosen.base not in chosen.test.commits:
-        page.append(blocks.notice(f"This test was not run at {chosen.base.short}; choose another commit.", "warning"))
-    page.append(_tiles(chosen))
-    if chosen.base:
-        verdicts = blocks.link_button(
-            "Verdicts", view.link("compare", base=chosen.base.short, head=chosen.commit.short)
-        )
-        note = "Orange is worse and blue is better. These are plain differences, with no allowance for noise."
-        page.append(blocks.section(f"{chosen.commit.short} against {chosen.base.short}", note, verdicts))
+    if view.get("base") and not chosen.base_test:
+        page.append(blocks.notice("The base test that this link names is not here; choose another.", "warning"))
     return [
         *page,
+        _tiles(chosen),
+        *(_base_heading(chosen, view) if chosen.has_base else ()),
         *charts(chosen, view),
         blocks.section("All squares", None, controls.table_tools(view, "Search squares")),
         tables.grid(view, _table(chosen, view)),
@@ -101,7 +107,7 @@ def charts(chosen: Selection, view: View | None) -> list[Node]:
 
     cards = []
     for measure, squares in chosen.grids.items():
-        figure = needle_figure(squares, chosen.base is not None, link)
+        figure = needle_figure(squares, chosen.has_base, link)
         height = 56 + max(34 * len(depths_of(squares)), 48)
         chart = blocks.chart(f"needle {measure}", figure, f"{_TITLES[measure]} by context length and depth", height)
         is_by_job = measure == "latency" and depths_of(squares) == [None]
@@ -112,12 +118,32 @@ def charts(chosen: Selection, view: View | None) -> list[Node]:
     return [cards[0], blocks.columns(cards[1:])] if is_narrow else cards
 
 
+def _base_heading(chosen: Selection, view: View) -> list[Node]:
+    base_test, commit = chosen.base_test or chosen.test, chosen.versus or chosen.commit
+    subject = "The base test" if chosen.base_test else "This test"
+    if commit not in base_test.commits:
+        return [blocks.notice(f"{subject} was not run at {commit.short}; choose another commit.", "warning")]
+    if all(square.base is None for grid in chosen.grids.values() for square in grid.values()):
+        return [blocks.notice(f"{subject} has none of these lengths and depths at {commit.short}.", "warning")]
+    note = "Orange is worse and blue is better. These are plain differences, with no allowance for noise."
+    if base_test is chosen.test:
+        verdicts = blocks.link_button("Verdicts", view.link("compare", base=commit.short, head=chosen.commit.short))
+        return [blocks.section(f"{chosen.commit.short} against {commit.short}", note, verdicts)]
+    is_elsewhere = base_test.series[0].machine != chosen.test.series[0].machine
+    note += " The base ran on other hardware, so its times and memory differ for that too." * is_elsewhere
+    return [blocks.section(f"Against {_test_label(base_test, names_machine=is_elsewhere)}, at {commit.short}", note)]
+
+
 def _tiles(chosen: Selection) -> Node:
-    mean, num_squares, num_failed, length = overall_accuracy(chosen.grids.get("accuracy", {}))
+    mean, num_squares, num_failed, length, count = overall_accuracy(chosen.grids.get("accuracy", {}))
     failures = f", and {counted(num_failed, 'failed job')}" if num_failed else ""
     found = "–" if mean is None else f"{mean:.1%}"
+    extent = f"over {counted(num_squares, 'square')}"
+    if mean is not None and count:
+        low, high = interval(mean, count)
+        extent = f"{low:.0%} to {high:.0%} (95% interval), over {counted(count, 'question')}"
     tiles = [
-        blocks.tile("Found", found, f"over {counted(num_squares, 'square')}{failures}"),
+        blocks.tile("Found", found, extent + failures),
         blocks.tile("Every needle found up to", *(("–",) if length is None else (size(length), "tokens"))),
     ]
     for measure, label in (("latency", "Slowest first token"), ("memory", "Peak memory")):
@@ -133,13 +159,15 @@ def _table(chosen: Selection, view: View) -> Table:
     for measure, squares in chosen.grids.items():
         name, base_name = f"{measure} ({_UNITS[measure]})", f"base {measure} ({_UNITS[measure]})"
         columns.append(Column(name, _TITLES[measure], 150, 1, numeric=True))
-        columns += [Column(base_name, "Before", 110, 1, numeric=True)] if chosen.base else []
+        columns += [Column(base_name, "Base", 110, 1, numeric=True)] if chosen.has_base else []
         for position, square in squares.items():
             length = position.context_length
             row = rows.setdefault(position, {"context_length": Entry(length, size(length))})
             row["depth_percent"] = Entry(position.depth_percent, depth_label(position.depth_percent))
             href = view.link("history", series=square.series.id, point=chosen.commit.short)
-            row[name] = Entry(square.value, format_square(square), href, "broken" if square.value is None else None)
+            count = 0 if square.value is None else num_questions(square.series)
+            text = format_score(square.value or 0, count) if count else format_square(square)
+            row[name] = Entry(square.value, text, href, "broken" if square.value is None else None)
             if square.base is not None:
                 row[base_name] = Entry(square.base, format_square(square._replace(value=square.base)))
     return Table(columns, list(rows.values())).sorted("depth_percent").sorted("context_length")
@@ -148,9 +176,18 @@ def _table(chosen: Selection, view: View) -> Table:
 def _toolbar(chosen: Selection) -> Node:
     names_machine = len({test.series[0].machine.fingerprint for test in chosen.tests.values()}) > 1
     options = {key: _test_label(test, names_machine=names_machine) for key, test in chosen.tests.items()}
+    others = {key: label for key, label in options.items() if key != chosen.test.key}
+    base, base_commits = chosen.base_test.key if chosen.base_test else "", (chosen.base_test or chosen.test).commits
+    has_commits = len(base_commits) > 1 or chosen.versus
     return controls.toolbar(
-        controls.select("test", "Test", options, chosen.test.key, resets="commit versus sort q rows", grow=2),
-        *controls.commit_selects(chosen.test.commits, chosen.commit, chosen.base, "Difference from"),
+        controls.select("test", "Test", options, chosen.test.key, resets="commit base versus sort q rows", grow=2),
+        controls.commit_select("commit", "Commit", chosen.test.commits, chosen.commit),
+        controls.select("base", "Base test", others, base, resets="versus", blank="Another test", grow=2)
+        if others
+        else None,
+        controls.commit_select("versus", "Difference from", base_commits, chosen.versus, blank="A second commit")
+        if has_commits
+        else None,
     )
 
 

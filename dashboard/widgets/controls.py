@@ -49,9 +49,9 @@ def commit_select(
     return select(param, label, options, value.short if value else "", resets=resets, blank=blank, grow=2)
 
 
-def commit_selects(commits: Sequence[Commit], commit: Commit, versus: Commit | None, label: str = "Overlay") -> Node:
+def commit_selects(commits: Sequence[Commit], commit: Commit, versus: Commit | None) -> Node:
     """The commit to show and, where there is a choice, a second one to hold it against."""
-    second = commit_select("versus", label, commits, versus, blank="A second commit")
+    second = commit_select("versus", "Overlay", commits, versus, blank="A second commit")
     return [commit_select("commit", "Commit", commits, commit), *([second] if len(commits) > 1 or versus else [])]
 
 

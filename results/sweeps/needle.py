@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from longwatch.results.records import Commit, Params, Point, Series, Status
+from longwatch.results.scores import num_questions
 from longwatch.results.store import Store
 from longwatch.results.sweeps.curves import is_number
 from longwatch.results.sweeps.groups import commits_of, group_series
@@ -30,7 +31,7 @@ class Position(NamedTuple):
 
 
 class Square(NamedTuple):
-    """`value` is None where the job failed. `base` is the same series' value at a second commit."""
+    """`value` is None where the job failed. `base` is its value at a second commit, or in another test."""
 
     series: Series
     value: float | None
@@ -59,6 +60,7 @@ class Accuracy(NamedTuple):
     num_squares: int
     num_failed_jobs: int
     reliable_length: int | None
+    num_questions: int  # 0 without error bars
 
 
 def lengths_of(grid: Iterable[Position]) -> list[int]:
@@ -76,19 +78,31 @@ def overall_accuracy(grid: Grid) -> Accuracy:
     failed = lengths_of(position for position, square in squares.items() if square.value is None)
     missed = lengths_of(position for position, square in squares.items() if square.value != 1)
     reliable = [length for length in lengths_of(squares) if not missed or length < missed[0]]
-    return Accuracy(fmean(scores) if scores else None, len(scores), len(failed), max(reliable, default=None))
+    count = sum(num_questions(square.series) for square in squares.values() if square.value is not None)
+    return Accuracy(fmean(scores) if scores else None, len(scores), len(failed), max(reliable, default=None), count)
 
 
-def read_grids(test: NeedleTest, points: Mapping[int, Point], base_points: Mapping[int, Point]) -> dict[str, Grid]:
-    """A grid for each of accuracy, latency and memory that was measured. The points are those of two commits."""
+def read_grids(test: NeedleTest, points: Mapping[int, Point]) -> dict[str, Grid]:
+    """A grid for each of accuracy, latency and memory that was measured. The points are those of one commit."""
     grids: dict[str, Grid] = {measure: {} for measure in _MEASURES.values()}
     # Where a commit was measured with two versions of the workload, the newer wins.
     for series in sorted(test.series, key=lambda one: (list(_MEASURES).index(_locate(one)[0]), one.id)):
         if (point := points.get(series.id)) and point.status is not Status.SKIPPED:
             name, position = _locate(series)
-            before = base_points[series.id].value if series.id in base_points else None
-            grids[_MEASURES[name]][position] = Square(series, point.value, before, point.reason)
+            grids[_MEASURES[name]][position] = Square(series, point.value, reason=point.reason)
     return {measure: grid for measure, grid in grids.items() if grid}
+
+
+def with_bases(grids: Mapping[str, Grid], base: NeedleTest, points: Mapping[int, Point]) -> dict[str, Grid]:
+    """Each square beside the base's of the same place, metric and version: a cold time never meets a cached one."""
+    values = {(*_locate(one), one.version): points[one.id].value for one in base.series if one.id in points}
+    return {
+        measure: {
+            position: square._replace(base=values.get((*_locate(square.series), square.series.version)))
+            for position, square in grid.items()
+        }
+        for measure, grid in grids.items()
+    }
 
 
 def find_tests(store: Store) -> dict[str, NeedleTest]:

@@ -172,6 +172,12 @@ def test_a_pattern_file_is_known_by_its_name_and_content_wherever_it_lies(tmp_pa
     assert cell("here", "[]").paths == {"pattern_path": str(tmp_path.resolve() / "here/heads.json")}
 
 
+def test_a_shipped_pattern_file_is_for_the_profiles_own_model_only():
+    own, other = (load_profile("tradeoffs", model).cells for model in (None, "builtin:tiny"))
+
+    assert len(own) == len(other) and any(cell.paths for cell in own) and not any(cell.paths for cell in other)
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [

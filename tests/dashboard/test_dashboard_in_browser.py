@@ -25,6 +25,7 @@ from dashboard_history import (
 )
 from playwright.sync_api import expect, sync_playwright
 from stored_results import LATENCY, Results, sha
+from tradeoff_history import write_tradeoffs
 
 from longwatch.cli import main
 from longwatch.dashboard.access import Access
@@ -93,6 +94,23 @@ def menu(page, name):
 def choose(page, label, option):
     page.locator(f'input[id*=\'"label":"{label}"\']').click()
     page.get_by_role("option", name=option).click()
+
+
+def test_the_trade_offs_follow_the_readers_choices_and_their_link_restores_them(context, tmp_path):
+    with serving(write_tradeoffs(tmp_path / "results.db")) as site, visiting(context, site, "tradeoffs") as (page, _):
+        expect(page.locator(".card h3")).to_contain_text("fastest within 1% of dense is number 8, sparse · mass=0.98")
+        expect(page.locator(".chart .point")).to_have_count(7)
+
+        choose(page, "Within", "2% of dense")
+        expect(page.locator(".card h3")).to_contain_text("sparse: 6 s, against 10 s")
+        choose(page, "Overlay", "Change 0")
+        expect(page.locator(".chart .point")).to_have_count(14)
+        page.reload()
+        expect(page.locator(".chart .legend")).to_contain_text(f"Frontier at {sha(0)[:8]}")
+        expect(page.locator(".grid")).to_contain_text("7.5 s · −20%")
+
+        page.locator(".grid").get_by_role("link", name="6 s", exact=True).click()
+        expect(page.locator("h1")).to_have_text("Time to first token")
 
 
 def test_an_alert_leads_to_its_history_and_its_cause_and_stays_accepted(context, site):

@@ -18,8 +18,8 @@ from longwatch.results.records import Kind, Metric
 from longwatch.results.sweeps.needle import find_tests
 
 
-def square(length, depth, accuracy, seconds, name="time_to_first_token"):
-    params = {"model": MARKUP, "context_length": length, "depth_percent": depth, "rounds": 2}
+def square(length, depth, accuracy, seconds, name="time_to_first_token", **settings):
+    params = {"model": MARKUP, "context_length": length, "depth_percent": depth, "rounds": 2, **settings}
     metrics = [("accuracy", "fraction", Kind.ACCURACY), (name, "seconds", Kind.LATENCY)]
     return {
         Metric(f"needle.{name}", params, unit, kind, kind is Kind.ACCURACY, "1", "needle", name): value
@@ -72,6 +72,26 @@ def test_two_commits_differ_in_points_of_accuracy_and_in_ratios_of_time(snapshot
         [["same", "−50 pts"], ["same", "Failed"]],
         [["0%", "−50%"], ["+50%", ""]],
     ]
+
+
+def test_any_other_test_can_be_the_base_at_this_commit_or_else_at_its_newest(stored):
+    cold = "cold_time_to_first_token"
+    stored.run(0, square(1000, 0, 1, 4, attn_type="minference") | square(2000, 0, 1, 9, cold, attn_type="minference"))
+    stored.run(0, square(3000, 0, 1, 4, attn_type="sparse"))
+    stored.run(1, square(1000, 0, 0.5, 2, attn_type="a_shape") | square(2000, 0, 1, 3, attn_type="a_shape"))
+    snapshot = source(stored.path).snapshot()
+    keys = {test.settings["attn_type"]: key for key, test in find_tests(snapshot.store).items()}
+
+    def words(**query):
+        return " ".join(part for part in parts(snapshot, **query) if isinstance(part, str))
+
+    # A time with nothing cached is no base for one with a cached prefix.
+    assert heatmaps(snapshot, base=keys["minference"]) == [[["−50 pts", "same"]], [["−50%", "–"]]]
+    assert f"minference · 2 rounds, at {sha(0)[:8]}" in words(base=keys["minference"])
+    assert "has none of these lengths and depths" in words(base=keys["sparse"])
+    assert f"The base test was not run at {sha(1)[:8]}" in words(base=keys["minference"], versus=sha(1))
+    assert "is not here" in words(base="gone")
+    assert "30% to 95% (95% interval), over 4 questions" in words()
 
 
 def test_the_asv_suite_shows_accuracy_by_depth_and_costs_by_length(snapshot):
