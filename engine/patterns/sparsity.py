@@ -12,7 +12,7 @@ from longwatch.engine.source import ModelSource
 from longwatch.kernels.sparse import HeadPattern, Sparsity
 
 ATTN_TYPES = ("dense", "sparse", "minference", "a_shape", "adaptive")
-_THRESHOLD = 0.12
+_THRESHOLD = 0.11
 TOP_BLOCKS = 100  # of a block-sparse head. A pattern file does not state it.
 _MAX_KEY_BLOCK = 64
 _ALL_KEYS = 2**40  # more than any context has, and safe in a tensor
