@@ -182,8 +182,7 @@ class LLM:
             raise EngineError(f"Settings must be a SamplingParams, not {type(params).__name__}.")
         params, vocab_size = params or self.get_default_sampling_params(), self.config.model.vocab_size
         params = replace(params, seed=self._seeds.getrandbits(63) if params.seed is None else params.seed)
-        if max(params.logprobs or 0, params.prompt_logprobs or 0) > vocab_size:
-            raise EngineError(f"logprobs and prompt_logprobs can be at most the vocabulary's size, {vocab_size:,}.")
+        params.check_vocabulary(vocab_size)
         if params.stop and self._tokenizer is None:
             raise EngineError("This model has no tokenizer, so it cannot match stop strings: use stop_token_ids.")
         text, token_ids = read_prompt(prompt, self._tokenizer, vocab_size)

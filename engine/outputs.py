@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Logprob:
-    logprob: float  # of the model's own distribution, before temperature, top_k and top_p
+    logprob: float  # of the model's own distribution, before penalties, temperature, top_k and top_p
     rank: int  # 1 is the likeliest token
     decoded_token: str | None  # what the token adds to the text before it; a skipped special token's name
     text_offset: int = 0  # where that begins, in the answer's or the prompt's text

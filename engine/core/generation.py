@@ -4,6 +4,7 @@ import math
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from longwatch.engine.core.request import Request
@@ -12,6 +13,7 @@ from longwatch.engine.outputs import CompletionOutput, Logprob, RequestMetrics, 
 from longwatch.engine.params import SamplingParams
 from longwatch.engine.text.detokenizer import Detokenizer
 from longwatch.engine.text.tokenizer import Tokenizer
+from longwatch.kernels.sampling import Penalties
 
 
 class Generation:
@@ -25,6 +27,7 @@ class Generation:
     ) -> None:
         self.request, self._prompt, self._params = request, prompt, params
         self._prompt_token_ids = request.token_ids.tolist()
+        self._prompt_set = np.unique(request.token_ids[: None if params.repetition_penalty != 1 else 0])
         self._stop_token_ids = frozenset(params.stop_token_ids or ())
         self._eos_token_ids = frozenset() if params.ignore_eos else eos_token_ids
         self._text = self._prompt_text = None
@@ -70,7 +73,7 @@ class Generation:
                 if p in wanted
             ]
         if request.num_computed == len(request.token_ids):
-            specs.append(SampleSpec(self._params, request.num_computed, None))
+            specs.append(SampleSpec(self._params, request.num_computed, None, penalties=self._penalties()))
         return specs
 
     def accept(self, spec: SampleSpec, sample: Sample) -> None:
@@ -111,6 +114,14 @@ class Generation:
             self.request.num_cached_tokens or 0,
             RequestMetrics(self._queue_s, self._first_token_s, self._total_s),
         )
+
+    def _penalties(self) -> Penalties | None:
+        params, request = self._params, self.request
+        amounts = params.repetition_penalty, params.frequency_penalty, params.presence_penalty
+        if amounts == (1, 0, 0) and not params.logit_bias:
+            return None
+        answer = np.array(request.token_ids[request.num_prompt_tokens :])
+        return Penalties(params.logit_bias or {}, *amounts, self._prompt_set, answer)
 
     def _append(self, sample: Sample) -> None:
         request, token = self.request, sample.token_id

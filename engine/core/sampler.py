@@ -1,5 +1,6 @@
 """Chooses tokens from logits, and reports their log-probabilities."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
@@ -11,9 +12,11 @@ from torch import Tensor
 
 from longwatch.engine.params import SamplingParams
 from longwatch.kernels.layout import upload
+from longwatch.kernels.sampling import Penalties, keep_top_k, keep_top_p, penalize
 
 LOGIT_ROWS = 64  # rows of logits that exist at once, whatever the batch or the chunk
 MIN_TEMPERATURE = 1e-5  # anything lower is greedy
+_RANDOM_ROWS = 16  # drawn at once, so that their temporaries fit the memory that is planned for logits
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +27,7 @@ class SampleSpec:
     position: int  # of the token that the row predicts
     known_token: int | None  # a prompt token, which is scored and not chosen
     wants_logits: bool = False
+    penalties: Penalties | None = None
 
     @property
     def num_alternatives(self) -> int | None:
@@ -41,12 +45,14 @@ class Sample:
 
 def sample_tokens(logits: Tensor, specs: Sequence[SampleSpec]) -> Tensor:
     """The specs' results, flat and still on the device, so that a whole step's reach the host together."""
+    penalties = {n: spec.penalties for n, spec in enumerate(specs) if spec.penalties}
+    scores = penalize(logits, penalties) if penalties else logits
     # On a CPU, NumPy's argmax is vectorised and torch's is not.
-    tokens = torch.from_numpy(logits.numpy().argmax(-1)) if logits.is_cpu else logits.argmax(-1)
+    tokens = torch.from_numpy(scores.numpy().argmax(-1)) if scores.is_cpu else scores.argmax(-1)
     sampled = [n for n, s in enumerate(specs) if s.known_token is None and s.params.temperature >= MIN_TEMPERATURE]
-    if sampled:
-        (rows,) = upload([np.array(sampled)], logits.device)
-        tokens[rows] = _sample_randomly(logits[rows], [specs[n] for n in sampled])
+    for numbers in (sampled[start : start + _RANDOM_ROWS] for start in range(0, len(sampled), _RANDOM_ROWS)):
+        (rows,) = upload([np.array(numbers)], logits.device)
+        tokens[rows] = _sample_randomly(scores[rows], [specs[n] for n in numbers])
     if known := [(n, spec.known_token) for n, spec in enumerate(specs) if spec.known_token is not None]:
         (pairs,) = upload([np.array(known)], logits.device)
         tokens[pairs[:, 0]] = pairs[:, 1]
@@ -83,20 +89,18 @@ def _by_num_alternatives(specs: Sequence[SampleSpec]) -> dict[int, list[int]]:
 def _sample_randomly(logits: Tensor, specs: Sequence[SampleSpec]) -> Tensor:
     """The best token after Gumbel noise. The noise depends on seed, position and token alone, so a rounding error
     in the logits changes the choice only at a near-tie."""
-    vocab_size = logits.shape[1]
-    limits = [
-        (s.params.temperature, s.params.top_k if 0 < s.params.top_k < vocab_size else vocab_size, s.params.top_p)
-        for s in specs
-    ]
-    temperature, top_k, top_p = upload([np.array(limits, np.float32)], logits.device)[0].split(1, 1)
-    scores = (logits - logits.amax(-1, keepdim=True)) / temperature
-    if any(k < vocab_size or p < 1 for _, k, p in limits):
-        ranked, order = scores.sort(dim=-1, descending=True, stable=True)
-        ranked = ranked.masked_fill(torch.arange(vocab_size, device=logits.device) >= top_k, -torch.inf)
-        mass_before = ranked.softmax(-1).cumsum(-1).roll(1, -1)
-        dropped = (mass_before >= top_p) & (top_p < 1)
-        dropped[:, 0].fill_(False)
-        scores = scores.scatter(1, order, ranked.masked_fill(dropped, -torch.inf))
+    vocab_size, settings = logits.shape[1], [spec.params for spec in specs]
+    floors = [math.log(one.min_p) if one.min_p else -math.inf for one in settings]
+    counts = [one.top_k if 0 < one.top_k < vocab_size else vocab_size for one in settings]
+    limits = np.array([[one.temperature for one in settings], floors, counts, [one.top_p for one in settings]], float)
+    temperature, floor, top_k, top_p = upload([limits], logits.device)[0][..., None]
+    scores = logits.sub_(logits.amax(-1, keepdim=True)).div_(temperature.float())
+    if max(floors) > -math.inf:
+        scores.masked_fill_(scores < floor.float(), -torch.inf)
+    if min(counts) < vocab_size:
+        keep_top_k(scores, top_k)
+    if any(one.top_p < 1 for one in settings):
+        keep_top_p(scores, top_p)
     uniform, generator = torch.empty_like(scores), torch.Generator(logits.device)
     for row, spec in zip(uniform, specs, strict=True):
         generator.manual_seed(int.from_bytes(sha256(f"{spec.params.seed} {spec.position}".encode()).digest()[:7]))

@@ -24,8 +24,9 @@ def test_the_models_generation_config_is_the_default_as_in_vllm(tmp_path, caplog
     (write_checkpoint(tmp_path) / "generation_config.json").write_text(json.dumps(settings))
     llm = engine(tmp_path, backend="reference")
     assert "top_k=1" in caplog.text and "repetition_penalty" in caplog.text
-    assert llm.get_default_sampling_params() == SamplingParams(top_k=1, max_tokens=30)
-    assert tokens(llm, None) == tokens(llm, greedy(30)) != tokens(llm, SamplingParams(max_tokens=30, seed=0))
+    assert llm.get_default_sampling_params() == SamplingParams(top_k=1, max_tokens=30, repetition_penalty=1.1)
+    expected = tokens(llm, greedy(30, repetition_penalty=1.1))
+    assert tokens(llm, None) == expected != tokens(llm, SamplingParams(max_tokens=30, seed=0))
     plain = engine(tmp_path, backend="reference", generation_config="vllm")
     assert plain.get_default_sampling_params() == SamplingParams()
     assert engine("builtin:tiny", backend="reference", generation_config=tmp_path).sampling_defaults["top_k"] == 1
