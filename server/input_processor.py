@@ -1,5 +1,6 @@
 """Turns a request's prompts into token ids, and refuses those that cannot fit."""
 
+import inspect
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 from longwatch.engine.text.prompts import chat_prompt, read_prompt
 from longwatch.engine.text.tokenizer import Tokenizer
 from longwatch.server.errors import ApiError
+from longwatch.server.limits import MAX_ANSWER_BYTES
 from longwatch.server.messages import CompletionRequest
 
 Prompts = list[list[int]]
@@ -16,6 +18,7 @@ Prompts = list[list[int]]
 _MAX_REQUEST_TOKENS = 2**21
 _LONG_TEXT_CHARACTERS, _PIECE_CHARACTERS = 2**20, 2**15
 _COUNTING_ERROR = 0.01  # far more than the few tokens that a cut between pieces adds
+_NOT_VARIABLES = ("self", "messages", "conversations", "chat_template")
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,9 @@ class InputProcessor:
         encoded, total = [], 0
         tokenizer: Any = self.tokenizer
         if tokenizer is not None:
-            tokenizer = _CountingFirst(tokenizer, partial(self._check_estimate, request))
+            tokenizer = _RequestTokenizer(
+                tokenizer, partial(self._check_estimate, request), _variables(request, tokenizer)
+            )
         prompt: Any
         for prompt in request.prompts:
             if request.is_chat:
@@ -47,6 +52,12 @@ class InputProcessor:
                     f"The choices' prompts come to over {_MAX_REQUEST_TOKENS} tokens: send them as separate requests."
                 )
                 raise ApiError(400, message, request.prompt_field)
+        if request.echo_bytes(sum(map(len, encoded))) > MAX_ANSWER_BYTES:
+            message = (
+                f"The prompts' log-probabilities would take more than the limit of {MAX_ANSWER_BYTES >> 20} MiB: "
+                "lower logprobs or n, or send fewer or shorter prompts."
+            )
+            raise ApiError(400, message, "echo", "answer_too_large")
         return encoded
 
     def _check_estimate(self, request: CompletionRequest, length: int) -> None:
@@ -69,15 +80,31 @@ class InputProcessor:
         )
 
 
+def _variables(request: CompletionRequest, tokenizer: Tokenizer) -> dict[str, Any]:
+    """They share a call with the tokenizer's own arguments, through which a client could run a template of its own."""
+    if not request.template_variables:
+        return {}
+    arguments = inspect.signature(tokenizer.apply_chat_template).parameters
+    if taken := sorted(request.template_variables.keys() & {*arguments, *_NOT_VARIABLES}):
+        message = f"chat_template_kwargs cannot set {taken[0]}, which is no variable of the template: leave it out."
+        raise ApiError(400, message, "chat_template_kwargs", "invalid_value")
+    # A built-in model's template has no variables.
+    return request.template_variables if any(one.kind is one.VAR_KEYWORD for one in arguments.values()) else {}
+
+
 @dataclass(frozen=True)
-class _CountingFirst:
-    """A tokenizer that counts a long text piece by piece before it encodes it.
+class _RequestTokenizer:
+    """Gives the chat template a request's variables, and counts a long text piece by piece before it encodes it.
 
     Encoding many megabytes at once takes gigabytes, and keeps the interpreter from the engine for seconds.
     """
 
     tokenizer: Tokenizer
     check_count: Callable[[int], None]
+    variables: dict[str, Any]
+
+    def apply_chat_template(self, *arguments: Any, **options: Any) -> Any:
+        return self.tokenizer.apply_chat_template(*arguments, **options, **self.variables)
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         if len(text) > _LONG_TEXT_CHARACTERS:

@@ -53,6 +53,8 @@ class _Server(uvicorn.Server):
 async def run(listener: socket.socket, settings: ServerSettings, launcher: Launcher) -> None:
     url, supervisor = url_of(listener), Supervisor(settings, launcher)
     server = _Server(settings, supervisor)
+    # A stream that fails is left unfinished on purpose.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: "without completing response" not in str(record.msg))
     gc.freeze()  # or a collection walks through every imported module between two tokens
     gc.set_threshold(700)  # each closed connection is a cycle, and the command line's setting lets thousands pile up
 

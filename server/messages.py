@@ -1,13 +1,14 @@
 """What the API process and its worker tell each other. They share a socket pair, so pickles can be trusted."""
 
 import pickle
+from typing import Any
 
 from msgspec import Struct
 
 from longwatch.engine.outputs import Logprob
 from longwatch.engine.params import SamplingParams
 from longwatch.server.errors import ApiError
-from longwatch.server.limits import MAX_PLACES
+from longwatch.server.limits import MAX_PLACES, token_bytes
 
 HEADER_BYTES = 8
 HEARTBEAT_S = 0.5  # an idle worker reports this often
@@ -31,6 +32,7 @@ class CompletionRequest(Struct, frozen=True):
     prompts: list[str] | list[list[int]] | list[list[dict[str, str]]]  # texts, token ids or conversations
     is_chat: bool
     add_generation_prompt: bool
+    template_variables: dict[str, Any]
     n: int
     params: SamplingParams
     given: frozenset[str]  # the names of the params that the client chose; the model's defaults replace the others
@@ -41,6 +43,8 @@ class CompletionRequest(Struct, frozen=True):
     stream: bool
     stream_options: StreamOptions
     return_token_ids: bool
+    echo: bool
+    is_prompt_only: bool
 
     @property
     def num_choices(self) -> int:
@@ -50,6 +54,11 @@ class CompletionRequest(Struct, frozen=True):
     def num_places(self) -> int:
         """In the queue."""
         return min(self.num_choices, MAX_PLACES)
+
+    def echo_bytes(self, num_prompt_tokens: int) -> int:
+        """About what the prompts' log-probabilities take until the request ends."""
+        count = self.params.prompt_logprobs
+        return 0 if count is None else self.n * num_prompt_tokens * token_bytes(count)
 
     @property
     def prompt_field(self) -> str:
@@ -80,6 +89,16 @@ class Failed(Struct, frozen=True):
     error: ApiError
 
 
+class Echo(Struct, frozen=True):
+    """A prompt, to be sent before its answer. With log-probabilities, the lists have its tokens from the second on."""
+
+    text: str
+    first_token: str = ""  # which has no log-probability
+    token_ids: list[int] = []
+    logprobs: list[dict[int, Logprob]] = []
+    lead: int = 0  # characters that the tokens have before the text, such as a start token's name
+
+
 class TokenOutput(Struct, frozen=True):
     request_id: str
     choice: int
@@ -90,6 +109,7 @@ class TokenOutput(Struct, frozen=True):
     stop_reason: str | int | None
     num_cached_tokens: int
     queue_s: float
+    echo: Echo | None = None  # with a choice's first token
 
 
 class StepOutput(Struct, frozen=True):

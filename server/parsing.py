@@ -16,13 +16,19 @@ from longwatch.server.messages import CompletionRequest, StreamOptions
 from longwatch.server.settings import ServerSettings
 
 _COMPLETION_TOKENS = 16
+_LEAST_TOP_P = 1e-12  # OpenAI allows 0, which keeps the likeliest token alone
 _Count = Annotated[int, Meta(ge=1)]
 _NumLogprobs = Annotated[int, Meta(ge=0, le=20)]
 # Stops are searched for at every token, in the loop that all requests share.
 _Stop = Annotated[str, Meta(min_length=1, max_length=1024)]
 _SAMPLING: dict[str, Any] = {
     "temperature": Annotated[float, Meta(ge=0, le=1e6)],
-    "top_p": Annotated[float, Meta(gt=0, le=1)],
+    "top_p": Annotated[float, Meta(ge=0, le=1)],
+    "min_p": Annotated[float, Meta(ge=0, le=1)],
+    "presence_penalty": Annotated[float, Meta(ge=-2, le=2)],
+    "frequency_penalty": Annotated[float, Meta(ge=-2, le=2)],
+    "repetition_penalty": Annotated[float, Meta(gt=0, le=1e6)],
+    "logit_bias": Annotated[dict[Annotated[int, Meta(ge=0)], float], Meta(max_length=1024)],
     "top_k": Annotated[int, Meta(ge=-1)],
     "seed": Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)],
     "stop": _Stop | Annotated[list[_Stop], Meta(max_length=64)],
@@ -37,12 +43,11 @@ _HARMLESS = (
 )
 # Parameters that the engine lacks, with the values at which they ask for nothing.
 _NEUTRAL: dict[str, tuple[Any, ...]] = {
-    **dict.fromkeys(("frequency_penalty", "presence_penalty", "min_p", "min_tokens"), (0,)),
-    **dict.fromkeys(("repetition_penalty", "length_penalty", "best_of"), (1,)),
+    **dict.fromkeys(("length_penalty", "best_of"), (1,)),
     **dict.fromkeys(("echo", "store", "use_beam_search", "include_stop_str_in_output"), (False,)),
     **dict.fromkeys(("tools", "functions"), ([],)),
     **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),
-    "logit_bias": ({},),
+    "min_tokens": (0,),
     "suffix": ("",),
     "response_format": ({"type": "text"},),
     "modalities": (["text"],),
@@ -50,6 +55,7 @@ _NEUTRAL: dict[str, tuple[Any, ...]] = {
     "verbosity": ("medium",),
 }
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_PLAIN_TYPES = (("type", "text"), ("type", "message"))
 
 
 class _Fields:
@@ -82,12 +88,20 @@ class _Fields:
 def parse_request(body: bytes | bytearray, is_chat: bool, settings: ServerSettings) -> CompletionRequest:
     fields = _Fields(body)
     check_model(fields.take("model", str) or settings.model_name, settings)
-    max_tokens = fields.take("max_completion_tokens", _Count, fields.take("max_tokens", _Count))
+    echo = not is_chat and fields.take("echo", bool, False)
+    length = Annotated[int, Meta(ge=0)] if echo else _Count
+    max_tokens = fields.take("max_completion_tokens", length, fields.take("max_tokens", length))
+    if is_prompt_only := max_tokens == 0:
+        max_tokens = 1  # the engine always answers, and the response leaves that token out
     sampling = {name: value for name, kind in _SAMPLING.items() if (value := fields.take(name, kind)) is not None}
+    if sampling.get("top_p") == 0:
+        sampling["top_p"] = _LEAST_TOP_P
+    logprobs = _chat_logprobs(fields) if is_chat else fields.take("logprobs", _NumLogprobs)
     try:
         params = SamplingParams(
             max_tokens=max_tokens or (None if is_chat else _COMPLETION_TOKENS),
-            logprobs=_chat_logprobs(fields) if is_chat else fields.take("logprobs", _NumLogprobs),
+            logprobs=logprobs,
+            prompt_logprobs=logprobs if echo else None,
             **sampling,
         )
     except EngineError as error:
@@ -97,6 +111,7 @@ def parse_request(body: bytes | bytearray, is_chat: bool, settings: ServerSettin
         fields.take("min_tokens", Annotated[int, Meta(ge=0, le=min(max_tokens, 2**62))])
     prompts = [_conversation(fields)] if is_chat else _prompts(fields)
     add_generation_prompt = is_chat and fields.take("add_generation_prompt", bool, True)
+    template_variables = fields.take("chat_template_kwargs", dict, {}) if is_chat else {}
     n = fields.take("n", _Count, 1)
     if len(prompts) * n > settings.max_queue:
         message = f"The request asks for {len(prompts) * n} answers, and the queue holds {settings.max_queue}"
@@ -109,6 +124,7 @@ def parse_request(body: bytes | bytearray, is_chat: bool, settings: ServerSettin
         prompts=prompts,
         is_chat=is_chat,
         add_generation_prompt=add_generation_prompt,
+        template_variables=template_variables,
         n=n,
         params=params,
         given=frozenset([*sampling, *(["max_tokens"] if max_tokens else [])]),
@@ -118,6 +134,8 @@ def parse_request(body: bytes | bytearray, is_chat: bool, settings: ServerSettin
         stream=stream,
         stream_options=options,
         return_token_ids=return_token_ids,
+        echo=echo,
+        is_prompt_only=is_prompt_only,
     )
 
 
@@ -141,7 +159,7 @@ def _most_tokens(num_choices: int, max_tokens: int | None, num_alternatives: int
 
 def _convert(value: Any, kind: Any, name: str) -> Any:
     try:
-        return msgspec.convert(value, kind)
+        return msgspec.convert(value, kind, str_keys=True)
     except msgspec.ValidationError as error:
         raise ApiError(400, f"Invalid {name}: {str(error).replace('`$', f'`{name}')}.", name, "invalid_value") from None
 
@@ -177,7 +195,7 @@ def _message(message: dict[str, Any], place: str) -> dict[str, str]:
         raise ApiError(400, f"{place}.role must be one of {', '.join(_ROLES)}.", f"{place}.role", "invalid_value")
     # Clients send an earlier answer back whole, with its empty `tool_calls`, `refusal` and so on.
     for key, value in message.items():
-        if value and key not in ("role", "content", "name"):
+        if value and key not in ("role", "content", "name") and (key, value) not in _PLAIN_TYPES:
             param = f"{place}.{key[:80]}"
             raise ApiError(400, f"{param} is not supported: leave it out.", param, "unsupported_parameter")
     if isinstance(content, list) and all(map(_is_text_part, content)):

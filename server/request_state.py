@@ -30,9 +30,11 @@ class RequestState:
     def num_unread(self) -> int:
         return self._news.qsize()
 
-    def accept(self, prompt_lengths: list[int]) -> None:
-        self.prompt_lengths = prompt_lengths
+    def accept(self, prompt_lengths: list[int]) -> int:
+        """Returns about the bytes that the echo will take."""
+        self.prompt_lengths, self.answer_bytes = prompt_lengths, self.request.echo_bytes(sum(prompt_lengths))
         self._news.put_nowait(None)
+        return self.answer_bytes
 
     def add(self, token: TokenOutput) -> int:
         """Returns about the bytes that the answer has grown by."""

@@ -16,6 +16,8 @@ from longwatch.server.supervisor import Supervisor
 
 CLIENT_LEFT = 499
 _LINGER_S = 5
+# Some clients discard what they have not yet read when the connection breaks.
+_TIME_TO_READ_S = 0.5
 _RETRY = {"Retry-After": "1"}
 _ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: _RETRY, 503: _RETRY}
 _STREAM_HEADERS = [
@@ -62,30 +64,34 @@ class CompletionResponse(Response):
             held.callback(asyncio.create_task(self._cancel_on_disconnect(state, receive)).cancel)
             await state.next()
             builder = ResponseBuilder(self._request, state.prompt_lengths)
-            if self._request.stream:
-                await self._stream(state, builder, send)
+            if not self._request.stream:
+                while not builder.is_complete and (token := await state.next()):
+                    builder.keep(token)
+                await JsonResponse(builder.whole())(scope, receive, send)
                 return
-            while not builder.is_complete and (token := await state.next()):
-                builder.keep(token)
-            await JsonResponse(builder.whole())(scope, receive, send)
+            is_whole = await self._stream(state, builder, send)
+        if not is_whole:
+            await asyncio.sleep(_TIME_TO_READ_S)
 
     async def _cancel_on_disconnect(self, state: RequestState, receive: Receive) -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
         self._supervisor.cancel(state, ApiError(CLIENT_LEFT, "The client left."))
 
-    async def _stream(self, state: RequestState, builder: ResponseBuilder, send: Send) -> None:
+    async def _stream(self, state: RequestState, builder: ResponseBuilder, send: Send) -> bool:
+        """False after an error, which leaves the body unfinished. uvicorn then closes the connection, so that a client
+        which takes any finished body for a success fails too."""
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         try:
             while not builder.is_complete and (token := await state.next()):
                 await send({"type": "http.response.body", "body": _event(builder.chunk(token)), "more_body": True})
-            usage = _event(builder.usage_chunk()) if self._request.stream_options.include_usage else b""
-            ending = usage + b"data: [DONE]\n\n"
         except ApiError as error:
-            # No [DONE] follows, so that a client which overlooks the error still sees no success.
             self._supervisor.metrics.count_error(error.status)
-            ending = _event(error.body())
-        await send({"type": "http.response.body", "body": ending})
+            await send({"type": "http.response.body", "body": _event(error.body()), "more_body": True})
+            return False
+        usage = _event(builder.usage_chunk()) if self._request.stream_options.include_usage else b""
+        await send({"type": "http.response.body", "body": usage + b"data: [DONE]\n\n"})
+        return True
 
 
 def _event(content: Any) -> bytes:

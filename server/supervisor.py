@@ -152,7 +152,7 @@ class Supervisor:
             if state is None or not state.num_unfinished:
                 continue
             if isinstance(event, Accepted):
-                state.accept(event.prompt_lengths)
+                self._answer_bytes += state.accept(event.prompt_lengths)
             elif isinstance(event, Failed):
                 self._fail(state, event.error, "error" if event.error.status >= 500 else None)
             elif state.num_unread > MAX_UNREAD_TOKENS * state.request.num_choices:

@@ -28,6 +28,7 @@ from longwatch.server.messages import (
 )
 from longwatch.server.settings import EngineSettings
 from longwatch.server.worker.admission import Admission, Choice
+from longwatch.server.worker.echo import echo_of
 from longwatch.server.worker.input_queue import InputQueue
 
 _WARM_UP_TOKENS = 40
@@ -104,13 +105,12 @@ class Worker:
         defaults = {name: value for name, value in self._llm.sampling_defaults.items() if name not in request.given}
         params, indexes = replace(request.params, **defaults), range(request.num_choices)
         self._jobs[request.id] = _Job(request, prompts, params, perf_counter(), dict.fromkeys(indexes, 0), {})
-        choices = []
+        choices, can_share = [], self._llm.scheduler_config.prefix_caching and params.prompt_logprobs is None
         for index in indexes:
             length = len(prompts[number := index // request.n])
             most = min(params.max_tokens or request.most_tokens, request.most_tokens, self._context_length - length)
             expected = most if params.max_tokens else min(most, _USUAL_ANSWER_TOKENS)
-            shared = number if self._llm.scheduler_config.prefix_caching else index
-            choices.append(Choice(request.id, index, shared, length, most, expected))
+            choices.append(Choice(request.id, index, number if can_share else index, length, most, expected))
         self._admission.add(choices)
         return None
 
@@ -147,6 +147,9 @@ class Worker:
             job.num_sent[index] = len(answer.text)
         elif not job.num_sent:
             del self._jobs[request_id]
+        echo = None
+        if job.request.echo and len(answer.token_ids) == 1:
+            echo = echo_of(job.request.prompts[index // job.request.n], output, self._processor.tokenizer)
         return TokenOutput(
             request_id,
             index,
@@ -157,6 +160,7 @@ class Worker:
             answer.stop_reason,
             output.num_cached_tokens,
             job.waits_s[index] + (output.metrics.queue_s or 0.0),
+            echo,
         )
 
     def _step_output(self, events: list[Accepted | Failed | TokenOutput]) -> bytes:

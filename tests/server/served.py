@@ -82,6 +82,7 @@ class Reply:
     outcome: str = "cut"
     text: str = ""
     token_ids: list[int] = field(default_factory=list)
+    is_aborted: bool = False  # The connection broke before the body's end.
 
     def take(self, content: dict[str, Any]) -> str | None:
         """Adds a response or a chunk, and returns its finish reason."""
@@ -121,5 +122,6 @@ async def ask(session: aiohttp.ClientSession, body: dict[str, Any], leave_after:
     except TimeoutError:
         reply.outcome = "hung"
     except aiohttp.ClientError:
-        reply.outcome = "cut"
+        reply.is_aborted = True
+        reply.outcome = "cut" if reply.outcome == "whole" else reply.outcome
     return reply

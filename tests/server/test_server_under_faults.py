@@ -10,6 +10,7 @@ from contextlib import suppress
 from statistics import median
 from urllib.parse import urlsplit
 
+import aiohttp
 import openai
 import psutil
 import pytest
@@ -171,6 +172,20 @@ class TestWithEndlessAnswers:
         server.worker()
         assert answer(server, {"prompt": [1], "temperature": 0}).outcome == "whole"
 
+    def test_a_stream_whose_worker_dies_gets_the_error_and_then_loses_its_connection(self, server):
+        async def interrupted():
+            async with connect(server) as session:
+                async with session.post("/v1/completions", json=ENDLESS | {"stream": True}) as response:
+                    worker.kill()
+                    while b"worker_lost" not in (line := await response.content.readline()):
+                        assert line and b"[DONE]" not in line
+                    with pytest.raises(aiohttp.ClientPayloadError):
+                        await response.read()
+
+        worker = server.worker()
+        asyncio.run(interrupted())
+        assert "ASGI" not in server.log.read_text()
+
     def test_sigterm_lets_requests_finish_and_a_second_signal_ends_them_with_an_error(self, server):
         worker, address = server.worker(), urlsplit(server.url)
         everyone = [psutil.Process(server.process.pid), worker.parent(), worker]
@@ -195,5 +210,6 @@ class TestWithEndlessAnswers:
 
         short, endless = asyncio.run(drain())
         assert (short.outcome, len(short.token_ids), endless.outcome) == ("whole", 50, "shutting_down")
+        assert endless.is_aborted and not short.is_aborted
         assert server.process.wait(120) == 0 and wait_for(lambda: have_ended(everyone))
         assert "Traceback" not in server.log.read_text()
