@@ -45,6 +45,21 @@ def get(fields: Fields, name: str, expected: type[T]) -> T:
     return as_type(fields.get(name), name, expected)
 
 
+def get_number(fields: Fields, name: str) -> float | None:
+    return None if fields.get(name) is None else get(fields, name, float)
+
+
+def get_objects(fields: Fields, name: str) -> list[Fields]:
+    return [as_type(item, name, dict) for item in get(fields, name, list)]
+
+
+def dig(fields: Fields, *names: str) -> Fields:
+    """The object at a path of keys. It is empty where one of them is absent."""
+    for name in names:
+        fields = get(fields, name, dict)
+    return fields
+
+
 def as_samples(values: Any, name: str) -> tuple[float, ...]:
     try:
         return msgspec.convert(values, _SAMPLES) if values else ()

@@ -16,7 +16,7 @@ from longwatch.results.exchange.missing import Gap, find_gaps
 from longwatch.results.importers.context import Context, Piece
 from longwatch.results.importers.formats import read_source
 from longwatch.results.importers.options import ImportOptions
-from longwatch.results.importers.source import BrokenFile, UnknownFormat, open_source
+from longwatch.results.importers.source import BrokenFile, UnknownFormat, open_source, unzipped_name
 from longwatch.results.project import folder_project
 from longwatch.results.records import Commit, Run
 from longwatch.results.reports.text import counted
@@ -27,7 +27,7 @@ from longwatch.results.store.undated import last_commit_id, place_undated
 from longwatch.results.store.writer import Writer
 
 FALLBACK_PROJECT = "imported"
-_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", *merge.SUFFIXES)
+_SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")
 _NOT_RESULTS = (".git", "node_modules", "__MACOSX")
 # Small files are held back and stored together, since each transaction looks every series up afresh.
 _MAX_HELD = 200_000
@@ -244,9 +244,16 @@ def _asv_project(path: Path) -> str | None:
 
 def _is_asv_companion(path: Path) -> bool:
     """`benchmarks.json` is also a natural name for any tool's output, so the name alone does not tell."""
-    if path.name == "benchmarks.json":
-        return any(path.parent.glob("*/machine.json"))
-    return path.name in ("machine.json", "asv.conf.json") and path.is_file()
+    if (name := unzipped_name(path.name)) == "benchmarks.json":
+        return any(path.parent.glob("*/machine.json*"))
+    return name in ("machine.json", "asv.conf.json") and path.is_file()
+
+
+def _holds_requests(path: Path) -> bool:
+    """inference-perf and AIPerf save every prompt beside their results, in one document that is often too large."""
+    name = unzipped_name(path.name)
+    is_aiperfs = name == "inputs.json" and any(path.parent.glob("*_aiperf.json*"))
+    return is_aiperfs or name.endswith("per_request_lifecycle_metrics.json")
 
 
 def _walk(folder: Path, refuse: Callable[[str], None]) -> Iterator[Path]:
@@ -258,7 +265,8 @@ def _walk(folder: Path, refuse: Callable[[str], None]) -> Iterator[Path]:
         folders[:] = sorted((name for name in folders if name not in _NOT_RESULTS), key=_natural)
         for name in sorted(names, key=_natural):
             path = Path(parent, name)
-            if name.lower().endswith(_SUFFIXES) and not name.startswith(".") and path.is_file():
+            may_be_results = unzipped_name(name).lower().endswith(_SUFFIXES) or name.lower().endswith(merge.SUFFIXES)
+            if may_be_results and not name.startswith(".") and path.is_file() and not _holds_requests(path):
                 yield path
 
 

@@ -1,17 +1,24 @@
 """The one place where a file's bytes become text, and where a fault in it gets its line."""
 
+import gzip
 import io
 import json
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Any
 
 from longwatch.results.errors import ResultsError
 from longwatch.results.history.main_branch import MainBranch
 from longwatch.results.records import Commit
 
 MAX_RECORD_CHARACTERS = 64 * 2**20
-TOO_LARGE = "a line or JSON document is over the limit of 64 MiB; split it, or write it as CSV or JSON Lines"
+TOO_LARGE = (
+    "a line or JSON document is over the limit of 64 MiB; split it, write it as CSV or JSON Lines, "
+    "or have the tool leave out its single requests"
+)
+_GZIP_START = b"\x1f\x8b"
 
 
 class BrokenFile(ResultsError):
@@ -31,6 +38,8 @@ class Source:
 
     def __init__(self, path: Path, text: io.TextIOBase) -> None:
         self.path = path
+        self.name = unzipped_name(path.name)
+        self.suffix = PurePath(self.name).suffix.lower()
         self.line = 1
         self.record_text = ""
         self.notes: list[str] = []
@@ -60,9 +69,23 @@ class Source:
             ) from None
 
 
+def unzipped_name(name: str) -> str:
+    return name[:-3] if name.lower().endswith(".gz") else name
+
+
+def plain_or_zipped(path: Path) -> Path | None:
+    """A file that a result needs beside it, which may have been compressed along with it."""
+    return next((one for one in (path, path.with_name(f"{path.name}.gz")) if one.is_file()), None)
+
+
 @contextmanager
 def open_source(path: Path, encoding: str | None = None) -> Iterator[Source]:
-    with path.open("rb") as raw:
-        encoding = encoding or json.detect_encoding(raw.peek(4)[:4])
-        with io.TextIOWrapper(raw, encoding, newline="") as text:
-            yield Source(path, text)
+    """A gzipped file that is damaged raises an OSError, perhaps only once its end is read."""
+    with path.open("rb") as file:
+        raw: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_START else file
+        try:
+            encoding = encoding or json.detect_encoding(raw.peek(4)[:4])
+            with io.TextIOWrapper(raw, encoding, newline="") as text:
+                yield Source(path, text)
+        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+            raise OSError(f"the gzipped data is damaged or cut short ({error}); copy or compress it again") from None

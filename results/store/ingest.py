@@ -226,15 +226,17 @@ def _fields(measurement: Measurement) -> tuple[Any, ...]:
             value = next((sample for sample in samples if not isfinite(sample)), median(samples))
         if value is None:
             status, reason = Status.FAILED, "no value was reported"
-        elif not isfinite(value) or (value <= 0 and metric.kind in _POSITIVE_KINDS and not _is_no_goodput(measurement)):
+        elif not isfinite(value) or (
+            value <= 0 and metric.kind in _POSITIVE_KINDS and not _is_no_goodput(metric, value)
+        ):
             status, reason = Status.FAILED, f"reported {value:g} {metric.unit}, which cannot be a real measurement"
     value = value if status == Status.OK else None
     return str(status), value, pack_samples(samples), storable(reason), to_json(dict(details)) if details else ""
 
 
-def _is_no_goodput(measurement: Measurement) -> bool:
-    """It is a real result that no request met its goals."""
-    return measurement.value == 0 and measurement.metric.name.endswith("goodput")
+def _is_no_goodput(metric: Metric, value: float) -> bool:
+    """Every request may miss the goals."""
+    return value == 0 and metric.benchmark.endswith("goodput")
 
 
 def _digest(series_id: int, status: str, value: float | None, samples: bytes) -> int:

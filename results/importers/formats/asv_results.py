@@ -23,7 +23,7 @@ from longwatch.results.importers.fields import (
     wrong,
 )
 from longwatch.results.importers.meaning import meaning_of
-from longwatch.results.importers.source import BrokenFile, Source, open_source
+from longwatch.results.importers.source import BrokenFile, Source, open_source, plain_or_zipped
 from longwatch.results.records import Kind, Measurement, Metric, Run, Status
 
 NAME = "asv"
@@ -125,8 +125,8 @@ class _Catalogue:
         self._context = context
         self._described: Fields = {}
         self._metrics: dict[str, tuple[Any, Any, list[Metric]]] = {}
-        if path.is_file():
-            with open_source(path, context.options.encoding) as source:
+        if found := plain_or_zipped(path):
+            with open_source(found, context.options.encoding) as source:
                 try:
                     self._described = next(read_objects(source, source.lines), {})
                 except BrokenFile as fault:

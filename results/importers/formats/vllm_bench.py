@@ -8,11 +8,24 @@ from longwatch.results.importers.fields import Fields, as_samples, as_type, get,
 from longwatch.results.importers.meaning import meaning_of
 from longwatch.results.importers.source import BrokenFile, Source
 from longwatch.results.records import Measurement, Metric, Params, Status
+from longwatch.results.spelling import param_value
 
 NAME = "vllm bench"
 _SUMMARY = re.compile(r"((?:mean|median|p[\d.]+)_(?:ttft|tpot|itl|e2el))_ms")
 _THROUGHPUT_UNITS = {"elapsed_time": "seconds", "requests_per_second": "requests/s", "tokens_per_second": "tokens/s"}
 _SERVE_PARAMS = ("backend", "label", "num_prompts", "request_rate", "burstiness", "max_concurrency")
+# --metadata and a sweep's settings stand among the results, so they are told by not being one of these.
+_OWN_KEY = re.compile(
+    r"date|endpoint_type|model_id|tokenizer_id|best_of|use_beam_search|duration|completed|failed|rtfx|"
+    r"max_concurrent_requests|max_output_tokens_per_s|total_(input|output)\w*|(spec_decode|diffusion|probe)_\w+|"
+    r"(mean|median|std|p[\d.]+)_\w+_ms|\w+_(throughput|goodput):?|\w*(ttfts|_times)"
+)
+# These label the code or the run, and would give each run a series of its own.
+_LABEL = re.compile(
+    r"(\w+_)?(commit|sha|date|timestamp|version|branch)(_id|_hash)?|"
+    r"(run|job|build|pipeline|repeat|trial)(_id|_number|_url)?",
+    re.IGNORECASE,
+)
 
 
 def recognises(record: Fields) -> bool:
@@ -20,6 +33,7 @@ def recognises(record: Fields) -> bool:
 
 
 def read(records: Iterable[Fields], source: Source, context: Context) -> Iterator[Piece]:
+    metadata: dict[str, None] = {}
     for record in records:
         reader = _reader_for(record)
         if reader is None:
@@ -29,20 +43,35 @@ def read(records: Iterable[Fields], source: Source, context: Context) -> Iterato
         label = context.options.commit or get_text(record, "commit_id", get_text(record, "commit", ""))
         run = context.run(NAME, context.commit(label, date), context.machine(), date, started_at=date)
         yield run, list(reader(record, context))
+        metadata |= dict.fromkeys(_metadata(record) if reader is _serve else ())
+    if metadata:
+        source.notes.append(f"its metadata tells series apart: {', '.join(metadata)}")
 
 
 def _reader_for(record: Fields) -> Callable[[Fields, Context], Iterator[Measurement]] | None:
-    if "completed" in record and "request_throughput" in record:
-        return _serve
-    if "avg_latency" in record:
+    """Other load tools have copied many of these names, so one or two of them prove nothing."""
+    if {"completed", "request_throughput", "model_id"} <= record.keys():
+        return None if "total_output_tokens_retokenized" in record else _serve
+    if "avg_latency" in record and ("latencies" in record or "percentiles" in record):
         return _latency
-    return _throughput if "elapsed_time" in record and "requests_per_second" in record else None
+    return _throughput if _THROUGHPUT_UNITS.keys() <= record.keys() else None
+
+
+def _metadata(record: Fields) -> Fields:
+    """--metadata writes text, and a sweep adds any type after `run_number`. Elsewhere a fraction is a result."""
+    found, is_sweep = {}, False
+    for key, value in record.items():
+        is_sweep = is_sweep or key == "run_number"
+        is_setting = value not in (None, "") and (is_sweep or isinstance(value, str | int))
+        if is_setting and not (key in _SERVE_PARAMS or _OWN_KEY.fullmatch(key) or _LABEL.fullmatch(key)):
+            found[key] = param_value(value) if isinstance(value, str) else value
+    return found
 
 
 def _serve(record: Fields, context: Context) -> Iterator[Measurement]:
     own = {"model": record.get("model_id")} | {name: record.get(name) for name in _SERVE_PARAMS}
     own["request_rate"] = _rate(own["request_rate"])
-    params = context.params({name: value for name, value in own.items() if value is not None})
+    params = context.params(_metadata(record) | {name: value for name, value in own.items() if value is not None})
 
     completed = get(record, "completed", float)
     asked = as_type(record.get("num_prompts", completed), "num_prompts", float)
@@ -55,7 +84,8 @@ def _serve(record: Fields, context: Context) -> Iterator[Measurement]:
         Measurement(requests, None, (), Status.FAILED, reason) if lost or not completed else Measurement(requests, 0.0)
     )
 
-    for key, value in record.items():
+    for written_key, value in record.items():
+        key = written_key.removesuffix(":")  # Some versions write "request_goodput:".
         if value is None:
             continue
         if match := _SUMMARY.fullmatch(key):

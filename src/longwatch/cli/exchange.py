@@ -51,7 +51,10 @@ def import_(
     project: Project = None,
     db: Db = None,
 ) -> None:
-    """Store the results of asv, vllm bench, llama-bench, pytest-benchmark, Google Benchmark, export or a CSV.
+    """Store other tools' results.
+
+    It reads asv, vllm bench, SGLang's bench_serving, GuideLLM, AIPerf, inference-perf, trtllm-bench, llama-bench,
+    lm-eval, pytest-benchmark, Google Benchmark, export and plain CSV, gzipped or not.
 
     Another Longwatch database, such as a shard's, is merged, and the cells that are still missing are listed.
 

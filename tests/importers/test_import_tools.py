@@ -152,3 +152,40 @@ def test_vllm_latency_and_throughput_take_their_shape_from_the_user(lw):
         ("vllm.throughput.tokens_per_second", 512, True),
     ]
     assert pick(rows[:1], "params", "machine", "samples") == [({"context_length": 8000}, "gpu-1", [1, 3])]
+
+
+def test_vllm_metadata_and_a_sweeps_settings_tell_series_apart_but_labels_of_the_run_do_not(lw):
+    labels = {"version": "0.9.1", "run_id": "77", "tokenizer_id": "m", "total_input_tokens": 96, "new_figure": 0.25}
+    swept = {"run_number": 2, "max_num_seqs": 8, "gpu_memory_utilization": 0.9}
+    records = [SERVE, SERVE | labels, SERVE | {"tp": "2", "kv": "fp8"}, SERVE | swept]
+    rows = lw.load(lw.write("serve.json", records), "--commit", A)
+    plain, *others = (row["params"] for row in rows if row["name"] == "mean_ttft")
+    assert others == [plain, plain | {"tp": 2, "kv": "fp8"}, plain | {"max_num_seqs": 8, "gpu_memory_utilization": 0.9}]
+    assert "tells series apart: tp, kv, max_num_seqs" in lw.err
+
+
+def test_vllm_goodput_is_read_under_both_its_names_and_may_be_zero(lw):
+    lw.load(lw.write("old.json", SERVE | {"request_goodput:": 1.25}), "--commit", A)
+    rows = lw.load(lw.write("new.json", SERVE | {"request_goodput": 0.0}), "--commit", B)
+    assert pick([row for row in rows if row["name"] == "request_goodput"], "value", "status") == [
+        (1.25, "ok"),
+        (0, "ok"),
+    ]
+    assert lw.verdicts(A, B)["vllm.serve.request_goodput"] == "regressed"
+
+
+def test_every_llama_setting_tells_series_apart_also_one_that_we_have_not_heard_of(lw):
+    record = sample("llama-bench.json")[0]
+    defaults = {"load_mode": "auto", "lazy_mode": "auto", "repack": True, "build_date": "today", "avg_watts": 9.5}
+    changes = [{"load_mode": "dio"}, {"lazy_mode": "on"}, {"flash_attn": -1}, {"n_warp": -1}, {"n_warp": 0}]
+    plain, newer, *others = lw.load(lw.write("l.json", [record | one for one in ({}, defaults, *changes)]))
+    assert newer["params"] == plain["params"]
+    assert [row["params"] for row in others] == [plain["params"] | one for one in changes]
+    assert "tell series apart: n_warp" in lw.err
+
+
+def test_a_column_amid_llamas_own_is_a_setting_and_one_at_the_end_is_a_remark(lw):
+    header, row = (SAMPLES / "llama-bench.csv").read_text().splitlines()[:2]
+    text = f"{header.replace('no_host', 'n_warp')},Remarks\n{row},checked"
+    plain, changed = lw.load(lw.write("plain.csv", f"{header}\n{row}"), lw.write("changed.csv", text))
+    assert changed["params"] == plain["params"] | {"n_warp": 0} and "ignored Remarks" in lw.err

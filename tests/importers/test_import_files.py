@@ -1,11 +1,13 @@
 import copy
+import gzip
 import json
 import os
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
-from import_helpers import SAMPLES, A, longwatch_in_an_empty_folder, pick  # noqa: F401
+from import_helpers import SAMPLES, A, longwatch_in_an_empty_folder, pick, sglang, trtllm  # noqa: F401
 
 from longwatch.results.importers import context, files
 
@@ -81,7 +83,7 @@ def test_a_repository_resolves_and_orders_the_commits(lw):
             "f.json:1: `params`: values are nested",
         ),
         ('{"value": ' + "9" * 5000 + "}", "f.json:1: a number has thousands of digits"),
-        (b"\x1f\x8b\x08\x08\xff\xfe", "f.json:1: this is not utf-8 text"),
+        (b"\x28\xb5\x2f\xfd\xff\xfe", "f.json:1: this is not utf-8 text"),
         ("version https://git-lfs.github.com/spec/v1\n", "f.json:1: this is a Git LFS pointer"),
         ('{"name": "x"}', "f.json:1: not a format that can be imported"),
     ],
@@ -138,9 +140,11 @@ def damaged(value):
 
 
 def test_wrong_types_all_over_a_file_cause_no_traceback(lw):
-    documents = [json.loads(path.read_text()) for path in sorted(SAMPLES.glob("*.json"))]
+    paths = sorted(SAMPLES.rglob("*.json"))
+    large = [path for path in paths if path.name.startswith(("aiperf", "guidellm", "stage"))]
+    documents = [json.loads(path.read_text()) for path in paths if path not in large]
     for document in documents:
-        del (document if isinstance(document, list) else document["benchmarks"])[1:]
+        del (document if isinstance(document, list) else document.get("benchmarks", []))[1:]
     documents.append(lw.load(SAMPLES / "pytest-benchmark.json")[0])
     asv = {
         "commit_hash": A,
@@ -153,12 +157,30 @@ def test_wrong_types_all_over_a_file_cause_no_traceback(lw):
     documents += [
         asv | {"version": 2, "result_columns": columns, "results": {"time_a": [[1.0], [["1"]], "v", [[1.0]]]}},
         asv | {"version": 1, "benchmark_version": {"a": "v"}, "results": {"a": {"result": [1], "params": [["1"]]}}},
-        {"completed": 1, "failed": 1, "request_throughput": 1, "request_rate": 1, "median_ttft_ms": 1, "errors": ["e"]},
+        {"completed": 1, "failed": 1, "request_throughput": 1, "request_rate": 1, "median_ttft_ms": 1, "errors": ["e"]}
+        | {"model_id": "m", "tp": "2"},
+        sglang(errors=["e"], server_info={"decode": [{"model_path": "m", "tp_size": 2}]}, goodput_slos_ms={"ttft": 1}),
+        trtllm(2),
         {"avg_latency": 1, "latencies": [1], "percentiles": {"50": 1}, "date": "20260101-000000"},
     ]
     texts = [json.dumps(variant) for document in documents for variant in damaged(document)][::7]
+    texts += [json.dumps(variant) for path in large for variant in list(damaged(json.loads(path.read_text())))[::61]]
     for number, text in enumerate(texts):
         lw.write(f"all/{number}.json", text)
     assert lw.run("import", "all", "--commit", A) == 2
     assert len(texts) > 150
     assert lw.run("export") == 0
+
+
+def test_a_gzipped_folder_gives_what_the_plain_one_does(lw):
+    for path in filter(Path.is_file, SAMPLES.rglob("*")):
+        lw.write(f"zipped/{path.relative_to(SAMPLES)}.gz", gzip.compress(path.read_bytes()))
+    rows = lw.load("zipped", "--commit", A)
+    assert len(rows) > 100 and lw.load(SAMPLES, "--commit", A) == rows
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-30], lambda data: data[:-8] + bytes(8), lambda data: data[:12]])
+def test_a_damaged_gzip_stores_nothing(lw, damage):
+    data = gzip.compress((SAMPLES / "llama-bench.jsonl").read_bytes())
+    assert lw.run("import", lw.write("l.jsonl.gz", damage(data))) == 2
+    assert lw.err.startswith("l.jsonl.gz: the gzipped data is damaged or cut short") and lw.rows() == []

@@ -94,7 +94,7 @@ def test_series_that_format_0001_split_are_joined_and_their_file_adds_nothing(lw
     # What the release made of the same history, where the last six rows are spelled as below.
     later = Metric("x", {"n": "8,000"}, "us/iter")
     with closing(sqlite3.connect("longwatch.db")) as new, closing(sqlite3.connect("old.db")) as old:
-        old.executescript((Path(__file__).parent / "formats/0001.sql").read_text(encoding="utf-8"))
+        old.executescript((Path(__file__).parents[1] / "results/formats/0001.sql").read_text(encoding="utf-8"))
         for table in ("cache", "triage", "measurements", "series", "runs", "machines", "commits", "projects"):
             columns = [name for _, name, *_ in old.execute(f"PRAGMA table_info({table})")]
             old.execute(f"DELETE FROM {table}")
