@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from longwatch.engine.text.prompts import chat_prompt, read_prompt
+from longwatch.engine.text.prompts import Conversation, chat_prompt, read_prompt
 from longwatch.engine.text.tokenizer import Tokenizer
 from longwatch.server.errors import ApiError
 from longwatch.server.limits import MAX_ANSWER_BYTES
@@ -103,8 +103,8 @@ class _RequestTokenizer:
     check_count: Callable[[int], None]
     variables: dict[str, Any]
 
-    def apply_chat_template(self, *arguments: Any, **options: Any) -> Any:
-        return self.tokenizer.apply_chat_template(*arguments, **options, **self.variables)
+    def apply_chat_template(self, conversation: Conversation, **options: Any) -> Any:
+        return self.tokenizer.apply_chat_template(conversation, **options, **self.variables)
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         if len(text) > _LONG_TEXT_CHARACTERS:

@@ -174,13 +174,13 @@ class TestWithEndlessAnswers:
 
     def test_a_stream_whose_worker_dies_gets_the_error_and_then_loses_its_connection(self, server):
         async def interrupted():
-            async with connect(server) as session:
-                async with session.post("/v1/completions", json=ENDLESS | {"stream": True}) as response:
-                    worker.kill()
-                    while b"worker_lost" not in (line := await response.content.readline()):
-                        assert line and b"[DONE]" not in line
-                    with pytest.raises(aiohttp.ClientPayloadError):
-                        await response.read()
+            body = ENDLESS | {"stream": True}
+            async with connect(server) as session, session.post("/v1/completions", json=body) as response:
+                worker.kill()
+                while b"worker_lost" not in (line := await response.content.readline()):
+                    assert line and b"[DONE]" not in line
+                with pytest.raises(aiohttp.ClientPayloadError):
+                    await response.read()
 
         worker = server.worker()
         asyncio.run(interrupted())
