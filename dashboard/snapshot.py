@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from longwatch.dashboard.wording import Captions
 from longwatch.results.alerts import Regressions, explain_alert, find_regressions
 from longwatch.results.alerts.shifts import Alert
+from longwatch.results.compare.between import Configurations
 from longwatch.results.compare.explain import Explanation
 from longwatch.results.compare.stored import compare_commits
 from longwatch.results.project import folder_project
@@ -36,6 +37,11 @@ class Snapshot:
         self.history = lru_cache(maxsize=128)(store.history)
         self.points_at = lru_cache(maxsize=8)(store.snapshot)
         self.comparison = lru_cache(maxsize=8)(lambda base, head: compare_commits(store, base, head, settings))
+        configurations = lru_cache(maxsize=4)(lambda commit: Configurations(store, commit))
+        self.choices = lru_cache(maxsize=8)(lambda commit: configurations(commit).choices())
+        self.comparison_between = lru_cache(maxsize=8)(
+            lambda commit, between: configurations(commit).compare([between], settings)
+        )
         self._answers: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
 

@@ -1,4 +1,4 @@
-"""Two commits side by side."""
+"""Two commits or configurations side by side."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ def heatmap_figure(rows: Sequence[Row], across: str, down: str, link: Callable[[
 
 
 def phases_figure(phases: Sequence[Move], base_name: str, head_name: str) -> Figure:
-    """Each phase's time at both commits, the one that grew most on top."""
+    """Each phase's time on both sides, the one that grew most on top."""
     phases = sorted(phases, key=lambda move: (move.growth, move.after))
     unit = phases[0].series.unit
     names = [style.plain(title(phase_name(move.series)), 24) for move in phases]

@@ -1,7 +1,8 @@
-"""Any two commits: what moved, by how much, and in which phase."""
+"""Any two commits, or two configurations at one: what moved, by how much, and in which phase."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 from dash import html
 
@@ -10,10 +11,12 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, LazyRows, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
-from longwatch.dashboard.wording import metric_title, percent
+from longwatch.dashboard.wording import metric_title, param_value, percent, title
 from longwatch.results.compare import Comparison, Row
 from longwatch.results.compare.estimate import Basis
+from longwatch.results.compare.sides import Between
 from longwatch.results.compare.verdict import Verdict
+from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Kind, Series
 from longwatch.results.reports.comparison import headline
 from longwatch.results.reports.text import counted, reason_summary
@@ -24,6 +27,7 @@ from longwatch.results.units import format_change, format_params, format_ratio, 
 
 _ACROSS, _DOWN = "context_length", "batch_size"
 _MAX_COUNTERS = 8
+_UNSET = "(not set)"  # A URL drops an empty value.
 _MOVED = (Verdict.REGRESSED, Verdict.IMPROVED)
 _COLUMNS = (
     Column("verdict", "Verdict", 134),
@@ -39,41 +43,105 @@ _COLUMNS = (
 
 
 def draw(snapshot: Snapshot, view: View) -> Node:
-    top = blocks.heading("Compare", "What changed between two commits, and how sure that is.")
-    pair = chosen_pair(snapshot, view)
+    page = [blocks.heading("Compare", "What changed between two commits or two configurations, and how sure that is.")]
+    if view.get("between"):
+        return [*page, *_two_configurations(snapshot, view)]
+    pair, commit = chosen_pair(snapshot, view), _chosen_commit(snapshot, view)
+    subject = _subject_select(_choices(snapshot, commit), "")
     if pair is None:
         advice = blocks.with_code("Commit a change and `longwatch run` again, or measure the last few commits:")
         line = controls.command("run", "HEAD~3..HEAD")
-        return [top, blocks.empty_state("A comparison needs two measured commits", advice, line)]
-    base, head = pair
-    comparison, commits = snapshot.comparison(base, head), snapshot.store.commits
-    swap = blocks.link_button("Swap", view.changed(base=head.short, head=base.short))
-    choose = [
+        page += [] if subject is None else [controls.toolbar(subject)]
+        return [*page, blocks.empty_state("A comparison needs two measured commits", advice, line)]
+    (base, head), commits = pair, snapshot.store.commits
+    toolbar = controls.toolbar(
+        subject,
         controls.commit_select("base", "Base", commits, base),
         controls.commit_select("head", "Head", commits, head),
-    ]
-    verdicts = {one.value: f"{one.capitalize()} {count:,}" for one, count in _verdicts(comparison).items()}
-    show = controls.filter_menu(view, "show", "Verdict", {"all": "All verdicts", **verdicts})
-    tools = controls.table_tools(view, "Search results", show)
-    repeat = controls.command("compare", base.short, head.short, "--project", snapshot.store.project)
-    return [
-        top,
-        controls.toolbar(*choose, swap),
-        summary(comparison, repeat),
-        *(blocks.notice(note) for note in comparison.notes),
-        *_focus(snapshot, view, comparison),
-        _counters(snapshot, comparison),
-        blocks.section(
-            "All series", "Worst first. The bar is the 95% interval, on a scale from half to double.", tools
-        ),
-        tables.grid(view, table(snapshot, view)),
-    ]
+        blocks.link_button("Swap", view.changed(base=head.short, head=base.short)),
+    )
+    return [*page, toolbar, *_results(snapshot, view, snapshot.comparison(base, head), base.short, head.short)]
 
 
 def table(snapshot: Snapshot, view: View) -> Table:
-    pair = chosen_pair(snapshot, view)
-    rows = snapshot.comparison(*pair).rows if pair else ()
+    rows: Sequence[Row] = ()
+    if not view.get("between"):
+        rows = snapshot.comparison(*pair).rows if (pair := chosen_pair(snapshot, view)) else ()
+    elif (commit := _chosen_commit(snapshot, view)) and (between := _chosen_values(snapshot, view, commit)):
+        with suppress(ResultsError):  # The page says why there is nothing.
+            rows = snapshot.comparison_between(commit, between).rows
     return comparison_table(snapshot, view, [row for row in rows if row.verdict == view.get("show")] or rows)
+
+
+def _two_configurations(snapshot: Snapshot, view: View) -> list[Node]:
+    name, commit = view.get("between"), _chosen_commit(snapshot, view)
+    choices, between = _choices(snapshot, commit), commit and _chosen_values(snapshot, view, commit)
+    tools = [
+        _subject_select(choices, name),
+        controls.commit_select("head", "Commit", snapshot.store.commits, commit, resets="series"),
+    ]
+    if not (commit and between):
+        advice = f"No two results at this commit differ only in {name}. Choose another commit, or something else."
+        return [controls.toolbar(*tools), blocks.empty_state("Nothing to compare", advice)]
+    labels = {value or _UNSET: _value_label(name, value) for value in (*choices[name], *between[1:])}
+    base, head = between.base or _UNSET, between.head or _UNSET
+    toolbar = controls.toolbar(
+        *tools,
+        controls.select("a", "Base", labels, base, resets="series"),
+        controls.select("b", "Head", labels, head, resets="series"),
+        blocks.link_button("Swap", view.changed(a=head, b=base, series=None)),
+    )
+    try:
+        comparison = snapshot.comparison_between(commit, between)
+    except ResultsError:
+        advice = "Choose two different values, with which some benchmark was measured while all else was equal."
+        return [toolbar, blocks.empty_state("Nothing to compare", advice)]
+    return [toolbar, *_results(snapshot, view, comparison, commit.short, "--between", str(between))]
+
+
+def _chosen_commit(snapshot: Snapshot, view: View) -> Commit | None:
+    commits = snapshot.store.measured or snapshot.store.commits
+    return snapshot.commit(view.get("head")) or (commits[-1] if commits else None)
+
+
+def _choices(snapshot: Snapshot, commit: Commit | None) -> Mapping[str, Sequence[str]]:
+    return snapshot.choices(commit) if commit and commit.hash in snapshot.store.run_ids else {}
+
+
+def _chosen_values(snapshot: Snapshot, view: View, commit: Commit) -> Between | None:
+    """Those in the URL, or else the first two."""
+    name = view.get("between")
+    if not (values := [value or _UNSET for value in _choices(snapshot, commit).get(name, ())]):
+        return None
+    base = view.get("a") or next(value for value in values if value != view.get("b"))
+    head = view.get("b") or next(value for value in values if value != base)
+    return Between(name, *("" if value == _UNSET else value for value in (base, head)))
+
+
+def _subject_select(choices: Mapping[str, Sequence[str]], chosen: str) -> Node:
+    options = {name: title(name) for name in (*choices, chosen) if name}
+    if not options:
+        return None
+    return controls.select("between", "Between", options, chosen, resets="a b series show", blank="Two commits")
+
+
+def _value_label(name: str, value: str) -> str:
+    return param_value(name, int(value) if value.isdecimal() and len(value) < 19 else value) if value else "Not set"
+
+
+def _results(snapshot: Snapshot, view: View, comparison: Comparison, *arguments: str) -> list[Node]:
+    """`arguments` are those with which `longwatch compare` gives the same."""
+    verdicts = {one.value: f"{one.capitalize()} {count:,}" for one, count in _verdicts(comparison).items()}
+    show = controls.filter_menu(view, "show", "Verdict", {"all": "All verdicts", **verdicts})
+    note = "Worst first. The bar is the 95% interval, on a scale from half to double."
+    return [
+        summary(comparison, controls.command("compare", *arguments, "--project", snapshot.store.project)),
+        *(blocks.notice(one) for one in comparison.notes),
+        *_focus(snapshot, view, comparison),
+        _counters(snapshot, comparison),
+        blocks.section("All series", note, controls.table_tools(view, "Search results", show)),
+        tables.grid(view, table(snapshot, view)),
+    ]
 
 
 def chosen_pair(snapshot: Snapshot, view: View) -> tuple[Commit, Commit] | None:
@@ -91,6 +159,8 @@ def summary(comparison: Comparison, *more: Node) -> Node:
     tags = [blocks.tag(one, f"{count:,} {one}") for one, count in _verdicts(comparison).items()]
     base, head = comparison.base, comparison.head
     ends = [blocks.commit_link(base), " → ", blocks.commit_link(head), " ", head.subject]
+    if comparison.between:
+        ends[:2] = [" → ".join(comparison.sides), " at "]
     words = [html.H2(headline(comparison)), html.P(ends, className="muted small"), html.Div(tags, className="tags")]
     return html.Section([html.Div(words), *more], className="card verdict")
 
@@ -173,8 +243,8 @@ def _phases(snapshot: Snapshot, comparison: Comparison, focus: Row) -> Node:
     ]
     if not phases:
         return None
-    figure = phases_figure(phases, comparison.base.short, comparison.head.short)
-    chart = blocks.chart("phases", figure, "Time in each phase at both commits", 280)
+    figure = phases_figure(phases, *comparison.sides)
+    chart = blocks.chart("phases", figure, "Time in each phase on both sides", 280)
     return blocks.card(chart, title="Where the time went", note=snapshot.captions.of(series))
 
 

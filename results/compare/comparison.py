@@ -18,6 +18,7 @@ from longwatch.results.compare.estimate import (
     relative_change,
 )
 from longwatch.results.compare.explain import Explanation, Move, explain
+from longwatch.results.compare.sides import Between, side_labels
 from longwatch.results.compare.verdict import Verdict, judge, may_be_worse
 from longwatch.results.records import (
     Cell,
@@ -82,6 +83,11 @@ class Comparison:
     notes: tuple[str, ...] = ()
     command: str = ""  # It settles the inconclusive rows, and the last note introduces it.
     obstacle: str = ""  # Why no row has a verdict. It is one of the notes too.
+    between: tuple[Between, ...] = ()  # What tells the sides apart, where they are one commit's.
+
+    @property
+    def sides(self) -> tuple[str, str]:
+        return side_labels(self.between) if self.between else (self.base.short, self.head.short)
 
     @property
     def counts(self) -> Counter[Verdict]:

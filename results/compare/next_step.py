@@ -20,6 +20,8 @@ def with_next_step(comparison: Comparison, store: Store, flags: Mapping[str, obj
     if not doubtful:
         return comparison
     start = f"The stored runs cannot tell whether {len(doubtful)} series changed."
+    if comparison.between:
+        return with_notes(comparison, f"{start} Measure both sides again, three times each, and compare once more.")
     runs = [run for run in store.runs(store.run_ids.get(comparison.head.hash, ())) if run.source in RUNNER_SOURCES]
     if not runs or not _can_measure(store, comparison):
         return with_notes(comparison, f"{start} Measure both commits again, three times each, and compare once more.")

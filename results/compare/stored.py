@@ -20,7 +20,7 @@ HISTORY_COMMITS = 16
 def compare_commits(
     store: Store, base: Commit, head: Commit, settings: Settings | None = None, bench: str | None = None
 ) -> Comparison:
-    base_runs, head_runs = _runs(store, base), _runs(store, head)
+    base_runs, head_runs = runs_of(store, base), runs_of(store, head)
     before = store.observations(run_ids=[run.id for run in base_runs])
     after = store.observations(run_ids=[run.id for run in head_runs])
     chosen = select_series(store.series, bench)
@@ -31,7 +31,8 @@ def compare_commits(
     comparison = replace(comparison, rows=tuple(row for row in comparison.rows if row.series.id in chosen))
     if bench and not comparison.rows:
         raise ResultsError(f"no benchmark at {base.short} or {head.short} matches --bench {bench!r}")
-    return with_notes(with_budgets(comparison, settings or Settings()), *_run_notes(base_runs, head_runs))
+    notes = ["Both sides are the same measurements."] * (base_runs == head_runs) + run_notes(base_runs, head_runs)
+    return with_notes(with_budgets(comparison, settings or Settings()), *notes)
 
 
 def select_series(series: Mapping[int, Series], bench: str | None) -> Mapping[int, Series]:
@@ -88,7 +89,7 @@ def _versions(runs: Iterable[Mapping[str, str]]) -> dict[str, set[str]]:
     return versions
 
 
-def _runs(store: Store, commit: Commit) -> list[Run]:
+def runs_of(store: Store, commit: Commit) -> list[Run]:
     if commit.hash == WORKING_TREE:
         if runs := store.runs(store.working_tree_run_ids, limit=1):
             return runs
@@ -108,12 +109,10 @@ def _how_to_measure(store: Store, commit: Commit) -> str:
     return "store its results with `longwatch import`"
 
 
-def _run_notes(base_runs: Sequence[Run], head_runs: Sequence[Run]) -> list[str]:
+def run_notes(base_runs: Sequence[Run], head_runs: Sequence[Run]) -> list[str]:
     notes = []
     if changes := package_changes((run.packages for run in base_runs), (run.packages for run in head_runs)):
         notes.append(f"Package versions differ: {'; '.join(changes)}.")
-    if base_runs == head_runs:
-        notes.append("Both sides are the same measurements.")
     for side, runs in (("base", base_runs), ("head", head_runs)):
         if runs[0].status is not RunStatus.COMPLETE:
             notes.append(f"The newest run of the {side} is {runs[0].status}, so cells may be missing.")

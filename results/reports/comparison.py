@@ -50,7 +50,7 @@ def render_comparison(comparison: Comparison, output_format: str = "table", *, s
     if num_hidden := len(rows) - len(notable) - len(quiet):
         notes.append(f"{num_hidden} more rows are not shown; --all lists them.")
     notes += comparison.notes
-    title = f"{comparison.base.short} → {comparison.head.short}"
+    title = " → ".join(comparison.sides) + f" at {comparison.head.short}" * bool(comparison.between)
     if output_format == "markdown":
         return _markdown(
             comparison, title, [_cells(row, labels) for row in notable], [_cells(row, labels) for row in quiet], notes
@@ -160,4 +160,5 @@ def _json(comparison: Comparison) -> str:
     ]
     summary = {"summary": headline(comparison), "counts": comparison.counts, "notes": comparison.notes}
     ends = {"base": comparison.base.hash, "head": comparison.head.hash}
-    return json.dumps({**ends, **summary, "command": comparison.command or None, "rows": rows})
+    between = {"between": {one.name: [one.base, one.head] for one in comparison.between}} if comparison.between else {}
+    return json.dumps({**ends, **between, **summary, "command": comparison.command or None, "rows": rows})

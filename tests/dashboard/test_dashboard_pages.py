@@ -257,7 +257,7 @@ def test_a_link_to_what_is_gone_is_explained(snapshot, path, query, message):
     [
         ("", {"state", "q", "kind", "order"}),
         ("scaling", {"suite", "model", "commit", "versus", "axis", "q"}),
-        ("compare", {"base", "head", "series", "q", "show"}),
+        ("compare", {"between", "base", "head", "series", "q", "show"}),
         ("runs", {"commit", "page", "q", "show"}),
     ],
 )

@@ -34,6 +34,13 @@ def compare(
         ),
     ] = None,
     run: Annotated[bool, Option("--run", help="Measure both sides now, interleaved, and judge only that.")] = False,
+    between: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=A,B",
+            help="Compare two values of a parameter, or of machine, at the commit BASE. Repeatable.",
+        ),
+    ] = None,
     bench: Bench = None,
     threshold: Threshold = None,
     output_format: Format = ReportFormat.TABLE,
@@ -47,20 +54,27 @@ def compare(
     project: Project = None,
     db: Db = None,
 ) -> None:
-    """Compare two commits. Exits 1 on a regression or a new failure.
+    """Compare two commits, or two configurations at one commit. Exits 1 on a regression or a new failure.
 
     --profile, --model, --jobs, --shard, --machine and --pins apply to --run. With --run, the Markdown report also
     names the function behind a regression.
     """
+    from longwatch.results.compare.between import Configurations
     from longwatch.results.compare.next_step import with_next_step
     from longwatch.results.compare.stored import compare_commits
     from longwatch.results.reports.comparison import render_comparison
     from longwatch.results.settings import Settings
     from longwatch.results.store import Store
-    from longwatch.results.store.revisions import project_repository, resolve_pair
+    from longwatch.results.store.revisions import project_repository, resolve, resolve_pair
 
     settings = Settings.load(threshold=threshold)
-    if run:
+    if between:
+        if run or head or ".." in base:
+            raise ResultsError("--between compares the stored results of one commit; name just that one, without --run")
+        store = Store.open(db, project)
+        measured = Configurations(store, resolve(store, base, project_repository(store)))
+        comparison = with_next_step(measured.compare(list(map(measured.parse, between)), settings, bench), store, {})
+    elif run:
         from longwatch.measure.explain.commands import name_culprits
         from longwatch.measure.runner.options import RunOptions
         from longwatch.measure.runner.side_by_side.rounds import compare_now
@@ -81,6 +95,6 @@ def compare(
     warn_of_patterns(db if run else store.database)
     print(render_comparison(comparison, output_format, show_all=show_all))
     if comparison.exit_code == 2:
-        nothing = "nothing to judge: no series has a value at both commits; measure both on one machine"
-        raise ResultsError(comparison.obstacle or nothing)
+        where = "on both sides, with one workload" if between else "at both commits; measure both on one machine"
+        raise ResultsError(comparison.obstacle or f"nothing to judge: no series has a value {where}")
     raise Exit(comparison.exit_code)
