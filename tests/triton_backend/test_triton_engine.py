@@ -135,6 +135,8 @@ def recorded_syncs(device):
 def test_a_step_waits_for_the_device_once(device):
     llm = engine(device, max_num_batched_tokens=128)
     sampled = SamplingParams(temperature=0.8, top_p=0.9, seed=1, max_tokens=2, logprobs=2, prompt_logprobs=1)
+    sampled.top_k, sampled.min_p, sampled.logit_bias = 20, 0.01, {3: 1}
+    sampled.repetition_penalty, sampled.frequency_penalty = 1.1, 0.1
     llm.add_request("sampled", prompt(70), sampled)
     llm.add_request("greedy", prompt(3), SamplingParams(temperature=0, max_tokens=2, ignore_eos=True))
     for _ in ("prefill", "decode"):
