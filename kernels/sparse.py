@@ -30,9 +30,9 @@ class Sparsity:
     window: int = 256  # and so are the last before the tile's end, the tile's own at least
     min_length: int = 1024  # tiles that start before this position are dense
     spans: int = 128  # about how often all earlier keys are probed while the position doubles
-    threshold: float | None = None  # chooses in place of `mass`: see `Indexer._pass_threshold`
     heads: tuple[tuple[HeadPattern, ...], ...] = ()  # [layer][head]; without them, `mass` alone chooses
     own_heads: range | None = None  # those of `heads` that this rank attends with; None is all
+    threshold: float | None = None  # chooses in place of `mass`: see `Indexer._pass_threshold`
 
     @property
     def num_probes(self) -> int:
