@@ -103,8 +103,8 @@ class _NeedleRun:
 
     def _keep(self, record: Record) -> None:
         self.file.add(record)
-        verdict = "found" if record["correct"] else f"missed {record['answer']}, said {record['response'][:60]!r}"
-        verdict = f"scored {record['score']:.0%}: {verdict}" if 0 < record["score"] < 1 else verdict
+        missed = f"scored {record['score']:.0%} of" if record["score"] else "missed"
+        verdict = "found" if record["correct"] else f"{missed} {record['answer']}, said {record['response'][:60]!r}"
         cached = "" if record["cached_tokens"] is None else f", {record['cached_tokens']:,} tokens cached"
         time = format_duration(record["first_token_s"])
         say(f"  Round {record['seed']}, depth {record['depth_percent']:g}%: {verdict} ({time}{cached})")
