@@ -9,12 +9,14 @@ import re
 import selectors
 import sys
 import threading
+from collections import Counter
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 
 from aiohttp import web
 
 TEMPLATE_TOKENS = 3  # For each message of a chat.
+CACHE_BLOCK_TOKENS = 16
 
 
 def tokenize(text):
@@ -31,13 +33,18 @@ def prompt_tokens(body):
 class Mock:
     first_token_s: float = 0.002
     token_gap_s: float = 0.001
+    prompt_token_s: float = 0  # For each that is not cached.
+    has_cache: bool = False
     tokens_per_message: int = 1
+    silent_tokens: int = 0  # So many at an answer's start have no text.
     slots: int = 10_000  # Further requests wait,
     capacity: int = 10_000  # and beyond this many in all they get a 429.
     max_length: int = 1_000_000
     counts_up_to: int = 1_000_000  # Cuts longer prompts in silence.
     has_tokenize: bool = True
     has_usage: bool = True
+    has_metrics: bool = False  # Under vLLM's names.
+    line_end: str = "\r\n"
     models: tuple = ("mock",)
     fault: str = ""  # See `_stream`. It spares requests for one token, which size the prompts.
     fault_every: int = 1
@@ -48,6 +55,8 @@ class Mock:
     authorizations: list = field(default_factory=list)
     num_active: int = 0
     most_active: int = 0
+    cache: set = field(default_factory=set)
+    totals: Counter = field(default_factory=Counter)
 
     @property
     def measured(self):
@@ -89,9 +98,13 @@ class Mock:
             return web.json_response({"data": [{"id": name} for name in self.models]})
         if request.path == "/tokenize" and self.has_tokenize:
             return web.json_response({"tokens": [0] * len(tokenize((await request.json())["prompt"]))})
+        if request.path == "/metrics" and self.has_metrics:
+            waiting = {"num_requests_waiting": max(self.num_active - self.slots, 0)}
+            return web.Response(text="".join(f"vllm:{n} {v}\n" for n, v in {**self.totals, **waiting}.items()))
         if request.path not in ("/v1/completions", "/v1/chat/completions"):
             raise web.HTTPNotFound
         body = await request.json()
+        body.setdefault("max_tokens", body.get("max_completion_tokens"))
         self.bodies.append(body)
         if body["max_tokens"] > 2:
             self.arrivals.append(asyncio.get_running_loop().time())
@@ -109,14 +122,28 @@ class Mock:
         finally:
             self.num_active -= 1
 
+    def _num_cached(self, body):
+        """As servers do, it keeps whole blocks, each under a key that covers all before it."""
+        if not self.has_cache:
+            return 0
+        tokens = tokenize(body.get("prompt") or " ".join(message["content"] for message in body["messages"]))
+        key, num_cached = None, 0
+        for end in range(CACHE_BLOCK_TOKENS, len(tokens) + 1, CACHE_BLOCK_TOKENS):
+            key = hash((key, *tokens[end - CACHE_BLOCK_TOKENS : end]))
+            num_cached = end if key in self.cache else num_cached
+            self.cache.add(key)
+        return num_cached
+
     async def _stream(self, request, body, fault):
         loop, is_chat = asyncio.get_running_loop(), "messages" in body
-        start, count = loop.time(), body["max_tokens"]
+        now, length, num_cached = loop.time(), prompt_tokens(body), self._num_cached(body)
+        self.totals.update(prefix_cache_queries_total=length, prefix_cache_hits_total=num_cached)
+        start, count = now + self.prompt_token_s * (length - num_cached), body["max_tokens"]
         if fault in ("429", "500"):
             return web.json_response({"error": {"message": "out of memory"}}, status=int(fault))
         if fault in ("short", "cut", "no finish", "abort", "error event", "stall", "garbage"):
             count //= 2
-        usage = {"prompt_tokens": min(prompt_tokens(body), self.counts_up_to), "completion_tokens": count}
+        usage = {"prompt_tokens": min(length, self.counts_up_to), "completion_tokens": count}
         usage = {"usage": usage} if self.has_usage else {}
 
         def choice(text, reason=None, **more):
@@ -129,13 +156,13 @@ class Mock:
         await response.prepare(request)
 
         async def send(message):
-            await response.write(f"data: {json.dumps(message)}\r\n\r\n".encode())
+            await response.write(f"data: {json.dumps(message)}{2 * self.line_end}".encode())
 
         await send(choice("", role="assistant"))
         for first in range(0, count, self.tokens_per_message):
             last = min(first + self.tokens_per_message, count) - 1
             await asyncio.sleep(start + self.first_token_s + last * self.token_gap_s - loop.time())
-            await send(choice(" word" * (last + 1 - first)))
+            await send(choice(" word" * (last + 1 - max(first, self.silent_tokens))))
         while fault == "stall":
             await response.write(b": still here\n\n")
             await asyncio.sleep(0.1)

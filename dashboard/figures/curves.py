@@ -1,6 +1,7 @@
 """A metric against context length, request rate or another parameter."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +41,15 @@ class Line:
         return f"{self.label} at {self.overlay_commit}" if self.overlay_commit else self.label
 
 
+@dataclass(frozen=True)
+class RateMarks:
+    """`goal` is a level on the value axis, and `knee` the highest rate that holds."""
+
+    goal: float | None = None
+    knee: float | None = None
+    saturated_rates: Collection[float] = ()
+
+
 def scaling_figure(
     lines: Sequence[Line], unit: str, link: Link, crossover: float | None, peers: Sequence[Curve], budget_of: BudgetOf
 ) -> Figure:
@@ -61,7 +71,7 @@ def scaling_figure(
     )
 
 
-def rate_figure(lines: Sequence[Line], unit: str, link: Link, budget_of: BudgetOf) -> Figure:
+def rate_figure(lines: Sequence[Line], unit: str, link: Link, budget_of: BudgetOf, shown: RateMarks) -> Figure:
     """A failed cell is a cross that no line joins, and a band marks its rate, so it cannot pass for a good point."""
 
     def trace(line: Line, points: Sequence[CurvePoint]) -> dict[str, Any]:
@@ -78,12 +88,34 @@ def rate_figure(lines: Sequence[Line], unit: str, link: Link, budget_of: BudgetO
             failed_rates.update(() if line.overlay_commit else cross["x"])
     rates = sorted({rate for one in data for rate in one["x"]})
     values = [value for line in lines for value in line.curve.values.values()]
-    xaxis = _size_axis("Requests a second", rates, _MAX_RATE_TICKS, is_log=_is_wide(rates))
+    xaxis = _size_axis("Requests a second", _spaced(rates), _MAX_RATE_TICKS, is_log=_is_wide(rates))
     is_log = unit == "seconds" and _is_wide(values)
     marks, limits = _budgets(lines, budget_of, values, unit)
+    if shown.goal:
+        near = near_limits([Budget(max=shown.goal)], values)
+        marks, limits = [*marks, _goal_line(shown.goal, unit, rates, is_near=bool(near))], limits + near
     yaxis = style.value_axis(values + limits, unit, log=is_log, from_zero=not is_log)
     bands = [style.vertical_line(rate, color=style.faded(style.WORSE, 0.14), width=18) for rate in sorted(failed_rates)]
+    faint = style.faded(style.NEUTRAL, 0.18)
+    bands += [style.vertical_line(rate, color=faint, width=18) for rate in shown.saturated_rates]
+    bands += [_named_line(shown.knee, "knee", color=style.BETTER, width=2)] if shown.knee else []
     return style.figure(data + crosses + marks, xaxis, yaxis, showlegend=True, shapes=bands)
+
+
+def _spaced(rates: Sequence[float]) -> list[float]:
+    """A search leaves its rates too close together for each to have a label."""
+    place, kept = math.log if _is_wide(rates) else float, list(rates[:1])
+    for rate in rates[1:]:
+        if place(rate) - place(kept[-1]) > (place(rates[-1]) - place(rates[0])) / _MAX_RATE_TICKS:
+            kept.append(rate)
+    return kept
+
+
+def _goal_line(goal: float, unit: str, rates: Sequence[float], *, is_near: bool) -> dict[str, Any]:
+    name = f"Goal: {format_value(goal, unit)}{'' if is_near else ' (off the chart)'}"
+    line = {"color": style.BETTER, "width": 1.5, "dash": "10px,4px"}
+    ends = [rates[0] * 0.97, rates[-1] * 1.03]
+    return {"name": name, "x": ends, "y": [goal, goal], "mode": "lines", "line": line, "hoverinfo": "skip"}
 
 
 def _budgets(
@@ -145,5 +177,9 @@ def _peer_trace(curve: Curve, unit: str) -> dict[str, Any]:
 
 
 def _crossover(position: float) -> dict[str, Any]:
-    label = {"text": "crossover ", "textangle": 0, "textposition": "end", "xanchor": "right", "yanchor": "top"}
-    return style.vertical_line(position, color=style.NEUTRAL, width=1, dash="4px,3px") | {"label": label}
+    return _named_line(position, "crossover", color=style.NEUTRAL, width=1, dash="4px,3px")
+
+
+def _named_line(position: float, name: str, **line: Any) -> dict[str, Any]:
+    label = {"text": f"{name} ", "textangle": 0, "textposition": "end", "xanchor": "right", "yanchor": "top"}
+    return style.vertical_line(position, **line) | {"label": label}

@@ -6,7 +6,7 @@ import re
 import socket
 from base64 import b64encode
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 from urllib.parse import quote, quote_plus
 
@@ -51,6 +51,14 @@ class Endpoint:
         base = url.origin().with_path(root, encoded=True)
         return cls(base, path.endswith("/chat/completions"), url.raw_query_string, authorization, _spellings(secrets))
 
+    def page(self, text: str) -> Self:
+        """Another address, whose `base` is the page itself. Our credentials go along only to the same server."""
+        other, url = self.parse(text, {}), _parse_url(text.strip())
+        base = url.origin().with_path(url.raw_path if url.raw_path.strip("/") else "/metrics", encoded=True)
+        if other.authorization or base.origin() != self.base.origin():
+            return replace(other, base=base)
+        return replace(other, base=base, authorization=self.authorization, secrets=self.secrets + other.secrets)
+
     def __str__(self) -> str:
         return str(self.base)
 
@@ -67,8 +75,8 @@ class Endpoint:
         return address.is_loopback or address.is_unspecified
 
     def url(self, route: str) -> URL:
-        """A route under the API's root or, with a leading `../`, beside it."""
-        url = self.base.parent / route[3:] if route.startswith("../") else self.base / route
+        """A route under the API's root or, with a leading `../`, beside it. An empty one is the root itself."""
+        url = self.base.parent / route[3:] if route.startswith("../") else self.base / route if route else self.base
         return URL(f"{url}?{self.query}", encoded=True) if self.query else url
 
     def quote(self, text: str) -> str:

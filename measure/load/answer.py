@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
-Message = Mapping[str, str]
+Message = Mapping[str, Any]
 
 _CUT_SHORT = ("abort", "aborted", "cancelled", "content_filter", "error")
 _TEXT_FIELDS = ("text", "content", "reasoning_content", "reasoning")
@@ -30,6 +30,7 @@ class Request:
     ignore_eos: bool = False
     stream: bool = True
     extra_body: Mapping[str, Any] = field(default_factory=dict)
+    length_field: str = "max_tokens"
 
     @property
     def route(self) -> str:
@@ -39,7 +40,7 @@ class Request:
         fields = {
             "model": self.model,
             "prompt" if isinstance(self.prompt, str) else "messages": self.prompt,
-            "max_tokens": self.max_tokens,
+            self.length_field: self.max_tokens,
             "temperature": 0,
             "stream": self.stream,
             "stream_options": {"include_usage": True} if self.stream else None,
@@ -81,13 +82,15 @@ class BadMessage(Exception):
 
 
 class AnswerParser:
-    def __init__(self) -> None:
+    def __init__(self, max_tokens: int) -> None:
         self.finish_reason: str | None = None
         self.finished_at: float | None = None
         self.prompt_tokens: int | None = None
         self.output_tokens: int | None = None
         self.cached_tokens: int | None = None
         self.num_messages = 0
+        self._max_tokens = max_tokens
+        self._has_role = self._ends_on_hidden_token = False
         self._texts: list[str] = []
         self._token_times: list[float] = []
         self._silent_times: list[float] = []
@@ -98,9 +101,14 @@ class AnswerParser:
 
     @property
     def token_times(self) -> tuple[float, ...]:
-        """Empty messages before the first text are greetings, unless the answer is all special tokens."""
-        last = () if self.finished_at is None else (self.finished_at,)
-        return tuple(self._token_times or self._silent_times or last)
+        """Empty messages before the first text are tokens if the answer's count needs them, and else greetings."""
+        silent, last = self._silent_times, () if self.finished_at is None else (self.finished_at,)
+        if not self._token_times:
+            return tuple(silent or last)
+        count = self.output_tokens or (self._max_tokens if self.finish_reason == "length" else 0)
+        unseen = max(count - len(self._token_times) - self._ends_on_hidden_token, 0)
+        # Where messages hold several tokens, the count proves nothing, and the first may be a greeting.
+        return (*silent[len(silent) - unseen if unseen <= len(silent) else 1 :], *self._token_times)
 
     def add(self, data: bytes, now: float) -> None:
         """One event of a stream, or a whole response."""
@@ -130,7 +138,9 @@ class AnswerParser:
         if count is None or count >= request.max_tokens or not (request.ignore_eos or self.finish_reason == "length"):
             return ""
         unit = "tokens" if self.output_tokens is not None else "tokens (counted by message, for want of usage)"
-        why = "although ignore_eos was set" if request.ignore_eos else "and blames its length"
+        why = "and blames its length"
+        if request.ignore_eos and self.finish_reason != "length":
+            why = "although ignore_eos was set; for a server that ignores it, pass --no-ignore-eos"
         return f"the answer has {count} of {request.max_tokens} {unit}, {why}"
 
     def _add_usage(self, usage: Mapping[str, Any]) -> None:
@@ -147,14 +157,23 @@ class AnswerParser:
         if not all(isinstance(one, str) for one in (*texts, reason or "")):
             return False
         self._texts += texts[:2]
-        if any(texts):
+        has_token = any(texts) or _has_token_without_text(choice, part)
+        is_greeting, self._has_role = part.get("role") and not self._has_role, self._has_role or bool(part.get("role"))
+        if has_token:
             self._token_times.append(now)
-        elif reason is None and self.finish_reason is None and not part.get("role"):
+        elif reason is None and self.finish_reason is None and not is_greeting:
             # A special token, or the first bytes of a character.
             (self._token_times or self._silent_times).append(now)
-        if reason is not None and (any(texts) or self.finish_reason is None):
+        if reason is not None and (has_token or self.finish_reason is None):
             self.finish_reason, self.finished_at = reason, now
+            self._ends_on_hidden_token = reason != "length" and not has_token
         return True
+
+
+def _has_token_without_text(choice: Mapping[str, Any], part: Mapping[str, Any]) -> bool:
+    logprobs = choice.get("logprobs")
+    has_logprobs = isinstance(logprobs, dict) and (logprobs.get("content") or logprobs.get("tokens"))
+    return bool(has_logprobs or choice.get("token_ids") or part.get("tool_calls"))
 
 
 def parse_json(data: bytes | str) -> Any:

@@ -106,16 +106,19 @@ class Client:
 
     async def fetch(self, route: str, body: Mapping[str, Any] | None = None, timeout_s: float | None = None) -> Any:
         """The JSON at a route, or None if it is not JSON. With a body, this is a POST."""
+        return parse_json(await self.fetch_text(route, timeout_s, body))
+
+    async def fetch_text(self, route: str, timeout_s: float | None, body: Mapping[str, Any] | None = None) -> str:
         timeout_s = timeout_s or self._timeout_s
         try:
             async with asyncio.timeout(timeout_s), self._open(route, body) as response:
-                return parse_json(await _read(response, _MAX_BODY_BYTES))
+                return (await _read(response, _MAX_BODY_BYTES)).decode(errors="replace")
         except _NETWORK_ERRORS as error:
             raise NoAnswerError(self._explain(error, timeout_s)) from None
 
     async def complete(self, request: Request) -> Answer:
         """Never raises for a request that fails: see `Answer.outcome` and `Answer.problem`."""
-        clock, parser, status = asyncio.get_running_loop().time, AnswerParser(), None
+        clock, parser, status = asyncio.get_running_loop().time, AnswerParser(request.max_tokens), None
         sent_at = clock()
         try:
             async with asyncio.timeout(self._timeout_s), self._open(request.route, request.body()) as response:

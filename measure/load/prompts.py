@@ -14,7 +14,7 @@ from longwatch.benchmarks.prose import prose
 from longwatch.measure.load.tokens import TokenCounter
 
 # Each is one token in common vocabularies, with or without a space before it, and four in a vocabulary of bytes.
-_WORDS = (
+_WORD_LIST = (
     "area auth back bank base bind blue body book call card case cell char city code cold copy core cost dark data "
     "date deep down draw drop edge edit face fact fail fast file fill find fire fish five flag flat flow fold font "
     "food foot form four free from full game gold good grid half hand hard have head help here high hold home host "
@@ -22,6 +22,7 @@ _WORDS = (
     "made mail main make many mark mask mean mode more most move name near need next node note once only open over "
     "pack page pair park part pass path plan play plot pool port post pull push rank rate read real rest ring"
 )
+WORDS = _WORD_LIST.split()
 _TAG_WORDS = 5
 _MAX_SENTENCE_CHARACTERS = 500
 _TURN_OPENING = "Also"
@@ -41,8 +42,7 @@ class Prompts:
 
     def __init__(self) -> None:
         self._random = random.Random()
-        self._words = _WORDS.split()
-        self._openings = cycle(self._random.sample(self._words, len(self._words)))
+        self._openings = cycle(self._random.sample(WORDS, len(WORDS)))
 
     def prefix(self, sizes: Sizes) -> str:
         return "" if sizes.prefix is None else self._passage(sizes.prefix, 0) + " "
@@ -52,9 +52,12 @@ class Prompts:
         later = (_TURN_OPENING + self._shuffled(sizes.turn, 2) for _ in range(turns - 1))
         return [prefix + self._passage(sizes.own, 1), *later]
 
+    def tag(self) -> str:
+        """Text that starts with it misses every cache."""
+        return " ".join([next(self._openings), *self._random.choices(WORDS, k=_TAG_WORDS - 1)])
+
     def _passage(self, num_characters: int, third: int) -> str:
-        tag = [next(self._openings), *self._random.choices(self._words, k=_TAG_WORDS - 1)]
-        return " ".join(tag) + self._shuffled(num_characters, third)
+        return self.tag() + self._shuffled(num_characters, third)
 
     def _shuffled(self, num_characters: int, third: int) -> str:
         *whole, cut = _filler(num_characters, third)

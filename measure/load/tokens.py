@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple, Self
@@ -11,7 +12,8 @@ from longwatch.measure.load.answer import Answer, Outcome, Request
 from longwatch.measure.load.client import Client, HttpError
 from longwatch.measure.load.errors import EndpointError
 
-_USUAL_CHARACTERS_PER_TOKEN = 4
+USUAL_CHARACTERS_PER_TOKEN = 4
+_LENGTH_FIELDS = ("max_tokens", "max_completion_tokens")
 _MAX_PROBES = 8
 _RETRY_PAUSES_S = (0.1, 1)  # Counting is not measuring, so a busy server gets another chance.
 _TOLERANCE = 0.002  # Of the length, where every count costs the server a prefill.
@@ -38,7 +40,7 @@ class TokenCounter:
     client: Client
     template: Request
     method: Method
-    characters_per_token: float = _USUAL_CHARACTERS_PER_TOKEN
+    characters_per_token: float = USUAL_CHARACTERS_PER_TOKEN
     num_added_tokens: int = 0
 
     @classmethod
@@ -50,7 +52,8 @@ class TokenCounter:
         counter = cls(client, replace(template, max_tokens=1), Method.ESTIMATE)
         # A chat template may strip the text.
         short, longer = prose()[:20].strip(), prose()[:120].strip()
-        first, second = [(await counter._ask(text)).prompt_tokens or 0 for text in (short, longer)]
+        counter, answer = await counter._with_length_field(short)
+        first, second = answer.prompt_tokens or 0, (await counter._ask(longer)).prompt_tokens or 0
         if not 0 < first < second:
             return counter
         counter = replace(counter, method=Method.USAGE, characters_per_token=100 / (second - first))
@@ -108,6 +111,21 @@ class TokenCounter:
             )
         return low
 
+    async def _with_length_field(self, text: str) -> tuple[Self, Answer]:
+        """Some servers refuse `max_tokens`, or pass it over, and want OpenAI's newer name for it."""
+        newer = replace(self, template=replace(self.template, length_field=_LENGTH_FIELDS[1]))
+        try:
+            answer = await self._ask(text)
+        except HttpError as error:
+            if error.status not in (400, 422) or not any(name in str(error) for name in _LENGTH_FIELDS):
+                raise
+            return newer, await newer._ask(text)
+        if _length(answer) > 1:
+            with suppress(EndpointError):
+                if _length(shorter := await newer._ask(text)) < _length(answer):
+                    return newer, shorter
+        return self, answer
+
     async def _ask(self, text: str) -> Answer:
         answer = await self.client.complete(self.request(text))
         for pause_s in _RETRY_PAUSES_S:
@@ -132,3 +150,7 @@ class TokenCounter:
             return 0
         tokens = found.get("tokens") if isinstance(found, dict) else found
         return len(tokens) if isinstance(tokens, list) else 0
+
+
+def _length(answer: Answer) -> int:
+    return answer.output_tokens or len(answer.token_times)

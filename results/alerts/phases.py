@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
 
 from longwatch.results.alerts.shifts import Shift, size_of
-from longwatch.results.compare.explain import Explanation, Move, phases_of
+from longwatch.results.compare.explain import Explanation, Move, is_server_figure, phases_of
 from longwatch.results.records import Series
 from longwatch.results.store import Store
 from longwatch.results.units import format_change
@@ -20,6 +21,7 @@ def phase_moves(
     """`before` and `after` are the commits on each side, the nearest to the shift first.
 
     A level is the median of many runs. The phases are those of one run that is at the level, scaled to it.
+    A server's own figures add up to nothing, and are plain medians.
     """
     phases = phases_of([move.series for move in latencies], related)
     series_ids = [one.id for latency, own in phases.items() for one in (latency, *own)]
@@ -29,6 +31,17 @@ def phase_moves(
         old = _at_level(old_runs, move.series, own, move.before, move.after)
         new = _at_level(new_runs, move.series, own, move.after, move.before)
         yield from (Move(one, old[one.id], new[one.id]) for one in own if one.id in old and one.id in new)
+    yield from _server_moves(store, list(filter(is_server_figure, related)), before, after)
+
+
+def _server_moves(
+    store: Store, figures: Sequence[Series], before: Sequence[str], after: Sequence[str]
+) -> Iterator[Move]:
+    sides = [_runs(store, [one.id for one in figures], hashes) if figures else [] for hashes in (before, after)]
+    for one in figures:
+        old, new = ([run[one.id] for run in runs if one.id in run] for runs in sides)
+        if old and new:
+            yield Move(one, median(old), median(new))
 
 
 def _runs(store: Store, series_ids: Sequence[int], hashes: Sequence[str]) -> list[RunValues]:

@@ -1,4 +1,4 @@
-"""Says where a regression comes from: the phase that grew, the counters that moved, and how the cost scales."""
+"""Says where a regression comes from: the phase that grew, what else moved, and how the cost scales."""
 
 import math
 from collections import defaultdict
@@ -6,17 +6,39 @@ from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from longwatch.results.goals import BAND, GOALS
 from longwatch.results.records import Kind, Series
 from longwatch.results.settings import EXACT_KINDS
 from longwatch.results.units import format_change, format_value
 
 # Our own name for each axis comes first, then those of the tools whose results can be imported.
 AXES = {
-    "context length": ("context_length", "input_tokens", "n_prompt", "n_depth", "input_len", "seq_len"),
+    "context length": ("context_length", "input_tokens", "n_prompt", "n_depth", "input_len", "seq_len", BAND),
     "batch size": ("batch_size", "max_concurrency", "batch"),
 }
 _EXPLAINING_KINDS = (Kind.PHASE, *EXACT_KINDS)
 _PHASE_WORDS = {"kv_write": "KV write", "linear": "linear layers"}
+
+
+class ServerFigure(NamedTuple):
+    """`least` is the smallest change for the worse that is worth a mention. It is negative where more is better."""
+
+    words: str
+    unit: str
+    least: float
+
+
+SATURATION = "saturation"
+# What a server under load says of itself. Like phases, these explain its other figures and get no verdict.
+SERVER_FIGURES = {
+    SATURATION: ServerFigure("unserved load", "%", 1),
+    "server.cache_hit_rate": ServerFigure("cache hit rate", "%", -5),
+    "server.kv_cache_usage": ServerFigure("peak KV use", "%", 10),
+    "server.preemptions": ServerFigure("preemptions", "count", 1),
+    "server.queue_length": ServerFigure("waiting requests", "count", 0.5),
+    "server.queue_time": ServerFigure("time in the queue", "seconds", 0.005),
+}
+_SERVER_NOISE = 0.2  # of a count or a time
 
 
 class Move(NamedTuple):
@@ -35,7 +57,10 @@ class Move(NamedTuple):
 
 @dataclass(frozen=True)
 class Explanation:
-    """`phases` has the one that grew most first. `scaling` maps an axis to "grows" or "constant", where that shows."""
+    """`phases` has the one that grew most first. `scaling` maps an axis to "grows" or "constant", where that shows.
+
+    `counters` also has the figures of a server that got worse.
+    """
 
     phases: tuple[Move, ...]
     counters: tuple[Move, ...]
@@ -53,7 +78,7 @@ class Explanation:
             amount = format_value(first.growth, first.series.unit)
             parts.append(f"{_PHASE_WORDS.get(self.phase, self.phase)} grew by {amount}{self._share(first)}")
         parts += [
-            f"{move.series.name or move.series.benchmark} {format_change(move.before, move.after, move.series.unit)}"
+            f"{_title(move.series)} {format_change(move.before, move.after, move.series.unit)}"
             for move in self.counters
         ]
         for trend, words in (("grows", "the cost grows with"), ("constant", "the cost is constant in")):
@@ -92,7 +117,7 @@ def explain(moves: Iterable[Move]) -> dict[int, Explanation]:
     for move in regressed:
         mates = cells.get(_cell_key(move.series), [])
         phases = [one for one in mates if one.series.kind is Kind.PHASE and _explains(one.series, move.series)]
-        counters = tuple(one for one in mates if one.series.kind is not Kind.PHASE)
+        counters = tuple(one for one in mates if one.series.kind is not Kind.PHASE or _server_got_worse(one))
         trends = {} if move.series.kind is Kind.THROUGHPUT else _trends(move.series, curves)
         if phases or counters or trends:
             ranked = tuple(sorted(phases, key=lambda one: -one.growth))
@@ -126,6 +151,21 @@ def phases_of(latencies: Iterable[Series], candidates: Iterable[Series]) -> dict
     }
 
 
+def is_server_figure(series: Series) -> bool:
+    return series.kind is Kind.PHASE and series.name in SERVER_FIGURES
+
+
+def _server_got_worse(move: Move) -> bool:
+    if not is_server_figure(move.series):
+        return False
+    figure = SERVER_FIGURES[move.series.name]
+    return move.growth / figure.least >= 1 and (figure.unit == "%" or move.growth > _SERVER_NOISE * move.before)
+
+
+def _title(series: Series) -> str:
+    return SERVER_FIGURES[series.name].words if is_server_figure(series) else series.name or series.benchmark
+
+
 def _explains(phase: Series, latency: Series) -> bool:
     return phase.name.rpartition(".")[0] == latency.name
 
@@ -135,7 +175,10 @@ def _counter_moved(move: Move) -> bool:
 
 
 def _cell_key(series: Series) -> Hashable:
-    return series.suite or series.benchmark, series.param_set, series.machine.fingerprint, series.environment
+    params = series.param_set
+    if GOALS in series.params or BAND in series.params:
+        params = frozenset(pair for pair in params if pair[0] not in (GOALS, BAND))
+    return series.suite or series.benchmark, params, series.machine.fingerprint, series.environment
 
 
 def _curves(series: Series) -> Iterable[tuple[str, Hashable, float]]:

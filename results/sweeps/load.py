@@ -1,9 +1,17 @@
-"""A server's figures against request rate, from `longwatch load` or an imported `vllm bench serve`."""
+"""A server's figures against request rate, from `longwatch load` or imported from another tool."""
 
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
-from longwatch.results.records import Commit, Series, Status
+import msgspec
+
+from longwatch.results.compare.explain import SATURATION, SERVER_FIGURES
+from longwatch.results.errors import ResultsError
+from longwatch.results.goals import ATTAINMENT, GOALS, MAX_RATE, Goals
+from longwatch.results.records import Commit, Params, Series, Status, by_series
 from longwatch.results.reports.text import reason_summary
 from longwatch.results.store import Store, to_point
 from longwatch.results.sweeps.curves import Curve, CurvePoint, is_number
@@ -21,7 +29,11 @@ _OUR_NAMES = {
     for theirs, ours in _VLLM_LATENCIES.items()
     for their_statistic, our_statistic in (("median", "p50"), ("p99", "p99"))
 }
-_METRICS = {*_OUR_NAMES.values(), "output_throughput", "peak_memory", "failed_requests"}
+_METRICS = {
+    *_OUR_NAMES.values(),
+    *("output_throughput", "request_goodput", ATTAINMENT, "peak_memory", "peak_gpu_memory", "failed_requests"),
+    *SERVER_FIGURES,
+}
 
 
 def metric_name(series: Series) -> str:
@@ -29,10 +41,15 @@ def metric_name(series: Series) -> str:
     return _OUR_NAMES.get(series.name, series.name)
 
 
+def workload_params(series: Series) -> dict[str, Any]:
+    """A trace at several time scales is one workload, since each scale is a rate."""
+    params = {name: value for name, value in series.params.items() if name not in (RATE, GOALS, "time_scale")}
+    return params | ({"arrivals": "recorded"} if "time_scale" in series.params else {})
+
+
 def find_workloads(store: Store, latest: Container[int]) -> dict[str, list[Series]]:
-    """The series that differ only in their rate. Those with the most series among the `latest` come first."""
-    series = [one for one in store.series.values() if is_number(one.params.get(RATE)) and metric_name(one) in _METRICS]
-    workloads = group_series(series, lambda one: {**one.params, RATE: None})
+    """The series that differ only in rate and goals. Those with the most series among the `latest` come first."""
+    workloads = group_series(filter(_is_drawn, store.series.values()), lambda one: {**workload_params(one), RATE: None})
     return dict(sorted(workloads.items(), key=lambda item: -sum(one.id in latest for one in item[1])))
 
 
@@ -41,27 +58,98 @@ def workload_commits(store: Store, series: Sequence[Series]) -> list[Commit]:
     return commits_of(store, {one.run_id for one in store.observations(series_ids=one_a_cell.values())})
 
 
-def read_curves(store: Store, series: Sequence[Series], commit: Commit) -> dict[str, Curve]:
-    """By metric. One failed metric marks its whole cell: an imported one keeps the survivors' figures as values."""
-    by_series = defaultdict(list)
-    for observation in store.observations_at(commit.hash, [one.id for one in series]):
-        by_series[observation.series_id].append(observation)
-    values, failures = {}, {}
-    for one in (one for one in series if one.id in by_series):
-        point, rate = to_point(commit, by_series[one.id]), one.params[RATE]
-        if point.status is Status.FAILED:
-            failures[rate] = reason_summary(point.reason)
-            partial = (by_series[one.id][-1].details or {}).get("of_completed")
+@dataclass(frozen=True)
+class Knee:
+    """The highest rate that held, or why there is none."""
+
+    rate: float | None
+    series_id: int
+    failure: str = ""
+
+
+@dataclass(frozen=True)
+class RateSweep:
+    """One workload at one commit. `curves` are by metric, and those that depend on goals are for `goals`."""
+
+    curves: Mapping[str, Curve]
+    knee: Knee | None = None
+    goals: str = ""
+    all_goals: Sequence[str] = ()
+
+    @property
+    def limits_s(self) -> dict[str, float]:
+        """By the latency's name."""
+        with suppress(ResultsError):  # There are none, or an imported file has other words for them.
+            return Goals.parse(self.goals).limits_s
+        return {}
+
+    @property
+    def failed_rates(self) -> dict[float, str]:
+        """Each with its reason, the lowest first."""
+        points = (point for curve in self.curves.values() for point in curve.points)
+        return dict(sorted((point.params[RATE], point.failure) for point in points if point.failure))
+
+    @property
+    def saturated_rates(self) -> dict[float, float]:
+        """Each with the percentage of it that was not served."""
+        shares = self.curves[SATURATION].values if SATURATION in self.curves else {}
+        return {rate: share for rate, share in shares.items() if share}
+
+
+def read_sweep(
+    store: Store, series: Sequence[Series], commit: Commit, goals: str | None, *, or_newest: bool = True
+) -> RateSweep:
+    """One failed metric marks its whole cell: an imported one keeps the survivors' figures as values."""
+    found = by_series(store.observations_at(commit.hash, [one.id for one in series]))
+    measured = sorted((one for one in series if one.id in found), key=lambda one: -found[one.id][-1].run_id)
+    # A search without goals is a choice of its own. Other series without any belong to every choice.
+    with_goals = [one for one in measured if GOALS in one.params or one.name == MAX_RATE]
+    all_goals = list(dict.fromkeys(map(_goals_of, with_goals)))
+    if goals is None or (or_newest and goals not in all_goals):
+        goals = next(iter(all_goals), "")
+    values: dict[tuple[str, float], tuple[float | None, int]] = {}
+    failures: dict[float, str] = {}
+    knee, trials = None, []
+    for one in (one for one in reversed(measured) if one not in with_goals or _goals_of(one) == goals):
+        point, rate, details = to_point(commit, found[one.id]), one.params[RATE], found[one.id][-1].details or {}
+        failure = reason_summary(point.reason) if point.status is Status.FAILED else ""
+        if one.name == MAX_RATE:
+            knee, trials = Knee(point.value, one.id, failure), _trials(details)
+        elif failure:
+            failures[rate], partial = failure, details.get("of_completed")
             values[metric_name(one), rate] = partial if is_number(partial) else None, one.id
         elif point.status is Status.OK:
             values[metric_name(one), rate] = point.value, one.id
+    rates = {rate for _, rate in values}
+    for trial in (trial for trial in trials if trial.request_rate not in rates):
+        assert knee
+        failures[trial.request_rate] = trial.failure
+        values |= {(name, trial.request_rate): (value, knee.series_id) for name, value in trial.figures.items()}
     points = defaultdict(list)
     for (name, rate), (value, series_id) in sorted(values.items()):
         points[name].append(CurvePoint({RATE: rate}, value, series_id, failures.get(rate, "")))
-    return {name: Curve(RATE, {}, found) for name, found in points.items()}
+    return RateSweep({name: Curve(RATE, {}, some) for name, some in points.items()}, knee, goals, all_goals)
 
 
-def failed_rates(curves: Mapping[str, Curve]) -> dict[float, str]:
-    """Each with its reason, the lowest first."""
-    points = (point for curve in curves.values() for point in curve.points)
-    return dict(sorted((point.params[RATE], point.failure) for point in points if point.failure))
+class _Trial(msgspec.Struct):
+    """A rate that a search tried."""
+
+    request_rate: float
+    failure: str
+    figures: dict[str, float | None]
+
+
+def _trials(details: Params) -> list[_Trial]:
+    with suppress(msgspec.ValidationError):  # An imported file may hold anything under that name.
+        return msgspec.convert(details.get("trials", []), list[_Trial])
+    return []
+
+
+def _goals_of(series: Series) -> str:
+    return str(series.params.get(GOALS, ""))
+
+
+def _is_drawn(series: Series) -> bool:
+    if series.name == MAX_RATE:
+        return RATE in series.params
+    return is_number(series.params.get(RATE)) and metric_name(series) in _METRICS

@@ -12,7 +12,7 @@ from dashboard_history import MACHINE, MARKUP, source, walk
 from longwatch.cli import main
 from longwatch.dashboard.pages import load
 from longwatch.dashboard.view import View
-from longwatch.results.records import Commit, Measurement, Metric, Run, Status
+from longwatch.results.records import Commit, Kind, Measurement, Metric, Run, Status
 from longwatch.results.store.database import Database
 from longwatch.results.store.writer import Writer
 
@@ -81,3 +81,40 @@ def test_imported_results_of_vllm_bench_serve_are_drawn_too(tmp_path):
     assert main(["import", str(tmp_path / "serve.jsonl"), "--commit", "v1", "--project", "v", "--db", str(db)]) == 0
     expected = [("p50", "lines+markers", [1, 8], [0.1, None]), ("p50", "markers", [8], [0.05])]
     assert traces(source(db).snapshot()) == expected
+
+
+@pytest.fixture(scope="module")
+def with_goals(tmp_path_factory):
+    def figure(name, value, details=None, **params):
+        metric = Metric(f"endpoint.{name}", {"model": "m", **params}, kind=Kind.OTHER, suite="endpoint", name=name)
+        return Measurement(metric, value, details=details)
+
+    def knee(rate):
+        trials = [{"request_rate": x, "failure": "", "figures": {"time_to_first_token_p50": x / 20}} for x in (1, rate)]
+        return figure("max_request_rate", rate, {"trials": trials}, request_rate="auto", goals="ttft:200")
+
+    swept = [figure("time_to_first_token_p50", 0.06, request_rate=1), figure("saturation", 55, request_rate=8)]
+    strict = [figure("goal_attainment", 40, request_rate=1, goals="ttft:50")]
+    runs = [("1.0", [knee(4)]), ("1.1", strict), ("1.1", [*swept, knee(3)])]
+    path = tmp_path_factory.mktemp("goals") / "load.db"
+    Writer(Database(path, create=True)).import_runs([(Run("server", Commit(at), MACHINE), some) for at, some in runs])
+    return source(path).snapshot()
+
+
+def texts(snapshot, **query):
+    return [text for part in parts(snapshot, **query) if isinstance(text := getattr(part, "children", None), str)]
+
+
+def test_the_knee_its_trials_the_goals_and_saturated_rates_are_shown(with_goals):
+    curve, goal = traces(with_goals)
+    assert curve == ("p50", "lines+markers", [1, 3], [0.06, 0.15])
+    assert (goal[0], goal[3]) == ("Goal: 200 ms", [0.2, 0.2])
+    shapes = next(part.figure for part in parts(with_goals) if isinstance(part, dcc.Graph))["layout"]["shapes"]
+    assert [(one["x0"], one.get("label", {}).get("text")) for one in shapes] == [(8, None), (3, "knee ")]
+    assert {"3 requests/s", "200 ms", "−25% from 4 at 1.0"} <= set(texts(with_goals, versus="1.0"))
+    assert any(text.startswith("Saturated at 8 requests a second") for text in texts(with_goals))
+
+
+def test_other_goals_of_one_workload_can_be_chosen(with_goals):
+    shown = texts(with_goals, goals="ttft:50")
+    assert {"50 ms", "Meeting the goals"} <= set(shown) and "3 requests/s" not in shown

@@ -132,6 +132,26 @@ def test_greetings_and_pings_are_no_tokens_but_reasoning_and_split_events_are():
     assert [one - answer.sent_at for one in (*answer.token_times, answer.ended_at)] == pytest.approx([0.4, 0.6, 0.7])
 
 
+@pytest.mark.parametrize(
+    ("messages", "count", "first_s"),
+    [
+        ([delta(role="assistant"), delta(content="ab"), delta("length")], 2, 0.2),
+        ([delta(content=""), delta(content="abcd"), delta("length")], 4, 0.2),
+        ([delta(content=""), delta(content="a"), delta("stop")], 2, 0.2),
+        ([delta(content=""), delta(content=""), delta(content="a"), delta("length")], 2, 0.2),
+        ([delta(role="assistant"), delta(role="assistant", content=""), delta("length", content="a")], 2, 0.2),
+        ([delta(tool_calls=[{"index": 0}]), delta(content="a"), delta("tool_calls")], 0, 0.1),
+        ([{"choices": [{"text": "", "token_ids": [7]}]}, delta(content="a"), delta("stop")], 0, 0.1),
+        ([{"choices": [{"text": "", "logprobs": {"tokens": ["<s>"]}}]}, delta(content="a"), delta("stop")], 0, 0.1),
+    ],
+    ids=["role", "merged", "hidden end", "greeting and token", "role in each", "tool call", "ids", "logprobs"],
+)
+def test_an_empty_message_is_the_first_token_only_where_the_server_shows_that(messages, count, first_s):
+    usage = [{"usage": {"completion_tokens": count}}] if count else []
+    answer = complete(streaming(*messages, *usage), CHAT, ignore_eos=False)
+    assert answer.token_times[0] - answer.sent_at == pytest.approx(first_s)
+
+
 def test_a_redirect_is_reported_and_proxy_variables_are_ignored(monkeypatch):
     elsewhere = Mock()
 

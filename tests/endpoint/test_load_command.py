@@ -9,6 +9,7 @@ import time
 
 import pytest
 from aiohttp import web
+from load_commands import SMALL, compared, load
 from mock_endpoint import Mock
 
 from longwatch.cli import main
@@ -17,29 +18,6 @@ from longwatch.measure.load.memory import ServerMemory
 from longwatch.measure.machine import server_machine
 from longwatch.results.records import RunStatus, Status
 from longwatch.results.store import Store
-
-SMALL = "--context-length 40 --output-tokens 4 --requests 2"
-
-
-@pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name in ("DB", "MODEL", "JOBS", "MACHINE", "API_KEY"):
-        monkeypatch.delenv(f"LONGWATCH_{name}", raising=False)
-    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
-
-
-def load(mock, flags=SMALL, *more):
-    with mock.in_thread() as url:
-        return main(["load", url, *flags.split(), *more])
-
-
-def compared(capsys, *commits):
-    capsys.readouterr()
-    code = main(["compare", *commits, "--format", "json"])
-    return code, {
-        row["benchmark"].removeprefix("endpoint."): row for row in json.loads(capsys.readouterr().out)["rows"]
-    }
 
 
 def test_a_bare_url_prints_a_short_sweep_and_stores_nothing(capsys, tmp_path):
@@ -165,6 +143,19 @@ async def strict(request):
         ("--commit=", None, "is a variable empty"),
         ("--commit HEAD", None, "cannot find the commit"),
         ("--commit 1..2", None, "a range"),
+        ("--goodput ttfb:200", None, "and not 'ttfb:200'"),
+        ("--goodput ttft:0", None, "limits in milliseconds"),
+        ("--goodput ttft:1,ttft:2", None, "two limits for ttft"),
+        ("--goodput ttft:200 tpot:50", None, "between commas"),
+        ("--param fp8", None, "needs NAME=VALUE"),
+        ("--param concurrency=2", None, "cannot set concurrency"),
+        ("--param a=1 --param a=2", None, "more values than there are servers"),
+        ("--time-scale 2", None, "applies only with --trace"),
+        ("--trace t --time-scale 0", None, "factors above 0"),
+        ("--trace t --length-scale nan", None, "needs a factor"),
+        ("--trace t --context-length 64", None, "cannot be combined with --context-length"),
+        ("--dataset absent.jsonl", None, "cannot read absent.jsonl (No such file"),
+        ("--dataset .", None, "cannot read . (Is a directory"),
     ],
 )
 def test_bad_input_or_an_unusable_server_is_one_line_and_stores_nothing(capsys, tmp_path, flags, override, message):
@@ -209,3 +200,27 @@ def test_ctrl_c_keeps_the_finished_cells_and_torch_is_never_imported():
     (run,) = store.runs()
     assert run.status is RunStatus.INCOMPLETE
     assert [one.status for one in store.cell_outcomes(run)] == [Status.OK, None]
+
+
+def test_a_param_keeps_two_configurations_of_one_version_apart():
+    for flags in ("", "--param kv_cache_dtype=fp8 --param ranks=2"):
+        assert load(Mock(), f"{SMALL} --repeats 1 --project p --commit 1 {flags}") == 0
+    first_token = [one.params for one in Store.open().series.values() if one.name == "time_to_first_token_p50"]
+    assert first_token[1] == first_token[0] | {"kv_cache_dtype": "fp8", "ranks": 2}
+
+
+def test_an_overloaded_server_is_marked_as_saturated(capsys):
+    flags = "--context-length 40 --output-tokens 3 --request-rate 400 --requests 12 --repeats 1 --format json"
+    assert load(Mock(first_token_s=0.04, slots=1), flags) == 0
+    (cell,) = json.loads(capsys.readouterr().out)["cells"]
+    assert cell["status"] == "saturated" and "a queue built up" in cell["reason"]
+
+
+def test_other_goals_start_new_goodput_series_and_keep_the_latencies(capsys):
+    for commit, goals in (("1", "e2el:60000,TTFT=60s"), ("2", "ttft:60000.0,e2el:60000"), ("3", "ttft:0.001")):
+        assert load(Mock(), f"{SMALL} --repeats 1 --project p --commit {commit} --goodput {goals}") == 0
+    assert "meet the goals" in capsys.readouterr().out
+    same = compared(capsys, "1", "2")[1]["goal_attainment"]
+    assert (same["verdict"], same["head"], same["params"]["goals"]) == ("unchanged", 100, "ttft:60000,e2el:60000")
+    rows = compared(capsys, "2", "3")[1]
+    assert rows["goal_attainment"]["verdict"] in ("added", "removed") and rows["end_to_end_time_p50"]["ratio"]

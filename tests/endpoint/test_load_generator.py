@@ -1,37 +1,21 @@
 """Load against mocks with known delays. The clock is virtual, so the figures are exact on a machine of any speed."""
 
 import asyncio
+import json
+from collections import Counter
 from itertools import pairwise
 from statistics import fmean, stdev
 
 import numpy as np
 import pytest
 from aiohttp import web
-from mock_endpoint import TEMPLATE_TOKENS, Mock, on_virtual_clock, prompt_tokens, tokenize
+from mock_endpoint import TEMPLATE_TOKENS, Mock, prompt_tokens, tokenize
+from virtual_load import measure, values
 
-from longwatch.measure.load.address import Endpoint
-from longwatch.measure.load.client import Client
+from longwatch.measure.load.arrivals import poisson_arrivals
 from longwatch.measure.load.errors import EndpointError
-from longwatch.measure.load.generator import LoadGenerator
-from longwatch.measure.load.plan import LoadCell, Plan
-from longwatch.measure.load.traffic import poisson_arrivals
-
-ALONE = LoadCell(64, concurrency=1)
-
-
-def measure(mock, cell=ALONE, **settings):
-    usual = {"output_tokens": 6, "num_repeats": 2, "num_requests": 4 * (cell.concurrency or 1)}
-    plan = Plan((cell,), **usual | settings)
-
-    async def run():
-        async with mock.serving() as url, Client(Endpoint.parse(url, {}), timeout_s=5) as client:
-            return await (await LoadGenerator.prepare(client, plan)).measure(cell)
-
-    return on_virtual_clock(run())
-
-
-def values(result):
-    return {figure.metric.name: figure.value for figure in result.measurements}
+from longwatch.measure.load.figures import percentile
+from longwatch.measure.load.plan import LoadCell
 
 
 @pytest.mark.parametrize("chat", [False, True])
@@ -170,3 +154,41 @@ def test_one_stall_in_one_repeat_shows_in_the_p99():
     p50, p99 = measure(mock, num_repeats=3).measurements[:2]
     assert (p50.value, p99.value) == pytest.approx(np.percentile([0.1] * 11 + [4.1], [50, 99]))
     assert p99.samples == pytest.approx((0.1, np.percentile([0.1] * 3 + [4.1], 99), 0.1))
+
+
+@pytest.mark.parametrize("has_usage", [True, False])
+@pytest.mark.parametrize("chat", [True, False])
+def test_first_tokens_without_text_count(chat, has_usage):
+    mock = Mock(first_token_s=0.026, token_gap_s=0.02, silent_tokens=16, has_usage=has_usage)
+    found = values(measure(mock, output_tokens=32, num_requests=1, chat=chat))
+    assert (found["time_to_first_token_p50"], found["time_per_output_token_p50"]) == pytest.approx((0.026, 0.02))
+
+
+@pytest.mark.parametrize("refuses", [True, False], ids=["refused", "passed over"])
+def test_a_server_that_wants_max_completion_tokens_gets_it(refuses):
+    async def newer(request):
+        if request.path != "/v1/chat/completions" or "max_tokens" not in await request.json():
+            return None
+        if refuses:
+            return web.json_response({"error": {"message": "Unsupported parameter: 'max_tokens'"}}, status=400)
+        event = {
+            "choices": [{"delta": {"content": "A lot"}, "finish_reason": "stop"}],
+            "usage": {"prompt_tokens": 9, "completion_tokens": 99},
+        }
+        return web.Response(text=f"data: {json.dumps(event)}\n\n", content_type="text/event-stream")
+
+    mock = Mock(override=newer)
+    result = measure(mock, chat=True)
+    assert not result.failure and {one.output_tokens for one in result.exchanges} == {6}
+    assert {body["max_completion_tokens"] for body in mock.measured} == {6}
+
+
+def test_a_server_that_ignores_ignore_eos_is_told_of_the_flag():
+    assert "pass --no-ignore-eos" in measure(Mock(fault="short")).failure
+    assert not measure(Mock(fault="short"), ignore_eos=False).failure
+
+
+def test_percentiles_of_counted_values_are_numpys():
+    draws = np.random.default_rng(0).integers(0, 40, 301) / 8
+    for some in (draws[:1], draws[:2], draws[:101], draws):
+        assert [percentile(Counter(some), p) for p in (50, 99)] == pytest.approx(np.percentile(some, [50, 99]))
