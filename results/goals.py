@@ -20,7 +20,7 @@ _GOAL = re.compile(r"(\w+)[:=](\d{0,9}\.?\d{1,9})([a-z]*)")
 
 @dataclass(frozen=True)
 class Goals:
-    """The most that a request may take, by the goal's name."""
+    """The most that a request may take, by the goal's name. Other tools have more names than `parse` takes."""
 
     limits_ms: dict[str, float] = field(default_factory=dict)
 
@@ -37,14 +37,15 @@ class Goals:
             if found[1] in limits:
                 raise ResultsError(f"--goodput has two limits for {found[1]}; keep one")
             limits[found[1]] = float(found[2]) * (1000 * multiplier / divisor)
-        return cls({name: limits[name] for name in LATENCY_OF_GOAL if name in limits})
+        return cls(limits)
 
     def __bool__(self) -> bool:
         return bool(self.limits_ms)
 
     def __str__(self) -> str:
         """The same for every spelling, since it is part of a series' identity."""
-        return ",".join(f"{name}:{limit:.12g}" for name, limit in self.limits_ms.items())
+        names = [name for name in dict.fromkeys([*LATENCY_OF_GOAL, *sorted(self.limits_ms)]) if name in self.limits_ms]
+        return ",".join(f"{name}:{self.limits_ms[name]:.12g}" for name in names)
 
     @property
     def limits_s(self) -> dict[str, float]:

@@ -7,6 +7,7 @@ from datetime import datetime
 from hashlib import sha256
 from typing import Any
 
+from longwatch.results.goals import Goals
 from longwatch.results.importers.context import Context, Piece
 from longwatch.results.importers.fields import Fields, as_stored_object, as_type, get_number, wrong
 from longwatch.results.importers.meaning import meaning_of
@@ -17,7 +18,6 @@ SUITE = "endpoint"
 TTFT, ITL, TPOT, E2E = "time_to_first_token", "inter_token_time", "time_per_output_token", "end_to_end_time"
 REQUESTS, OUTPUT, TOTAL = "request_throughput", "output_throughput", "total_token_throughput"
 STATISTICS = ("mean", "p50", "p90", "p95", "p99")
-_GOALS_FIRST = ("ttft", "tpot", "e2el")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,5 +152,4 @@ def _whole(value: Any) -> Any:
 
 
 def _goals_text(goals_ms: Mapping[str, Any]) -> str:
-    names = [name for name in dict.fromkeys([*_GOALS_FIRST, *sorted(goals_ms)]) if goals_ms.get(name)]
-    return ",".join(f"{name}:{as_type(goals_ms[name], name, float):.12g}" for name in names)
+    return str(Goals({name: as_type(limit, name, float) for name, limit in goals_ms.items() if limit}))

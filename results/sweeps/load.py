@@ -79,9 +79,11 @@ class RateSweep:
     @property
     def limits_s(self) -> dict[str, float]:
         """By the latency's name."""
-        with suppress(ResultsError):  # There are none, or an imported file has other words for them.
-            return Goals.parse(self.goals).limits_s
-        return {}
+        limits: dict[str, float] = {}
+        for goal in self.goals.split(","):
+            with suppress(ResultsError):  # Other tools have goals that no chart shows.
+                limits |= Goals.parse(goal).limits_s
+        return limits
 
     @property
     def failed_rates(self) -> dict[float, str]:

@@ -94,7 +94,7 @@ def with_goals(tmp_path_factory):
         return figure("max_request_rate", rate, {"trials": trials}, request_rate="auto", goals="ttft:200")
 
     swept = [figure("time_to_first_token_p50", 0.06, request_rate=1), figure("saturation", 55, request_rate=8)]
-    strict = [figure("goal_attainment", 40, request_rate=1, goals="ttft:50")]
+    strict = [figure("goal_attainment", 40, request_rate=1, goals="ttft:50,itl:9")]
     runs = [("1.0", [knee(4)]), ("1.1", strict), ("1.1", [*swept, knee(3)])]
     path = tmp_path_factory.mktemp("goals") / "load.db"
     Writer(Database(path, create=True)).import_runs([(Run("server", Commit(at), MACHINE), some) for at, some in runs])
@@ -116,5 +116,5 @@ def test_the_knee_its_trials_the_goals_and_saturated_rates_are_shown(with_goals)
 
 
 def test_other_goals_of_one_workload_can_be_chosen(with_goals):
-    shown = texts(with_goals, goals="ttft:50")
+    shown = texts(with_goals, goals="ttft:50,itl:9")
     assert {"50 ms", "Meeting the goals"} <= set(shown) and "3 requests/s" not in shown

@@ -9,6 +9,7 @@ from load_commands import SMALL, load
 from mock_endpoint import Mock, on_virtual_clock, prompt_tokens
 from virtual_load import ALONE
 
+from longwatch.cli import main
 from longwatch.measure.load.address import Endpoint
 from longwatch.measure.load.client import Client
 from longwatch.measure.load.generator import LoadGenerator
@@ -95,6 +96,8 @@ def test_the_two_servers_are_stored_apart(capsys, flags, name, labels):
     assert report["rows"][0]["verdict"] == "failed" and name not in report["rows"][0]["params"]
     assert {one.params.get(name) for one in store.series.values()} == labels
     assert len(store.commits) == 3 - len(labels)
+    other = "2" if None in labels else f"--between={name}={','.join(sorted(labels))}"
+    assert main(["compare", "1", other]) == 1
 
 
 @pytest.mark.parametrize(
