@@ -88,7 +88,7 @@ def serve(
     seed: Annotated[int | None, _flag("seed", "N", "Seeds the requests that bring no seed.")] = None,
 ) -> None:
     """Serve a model through OpenAI's completion and chat API, with /health and Prometheus /metrics."""
-    require("serve", "fastapi", "uvicorn", "prometheus_client")
+    require("serve", "fastapi", "uvicorn")
     from longwatch.server import main
 
     options = context.params | {"sparse_config": _read_sparse_config(sparse_config)}
