@@ -1,6 +1,7 @@
 """One invocation that measures commits: it holds the lock, the workers and the recorder."""
 
 import logging
+import os
 import platform
 import re
 import sys
@@ -59,6 +60,8 @@ class Session:
         self._exits.enter_context(self.project.locked())
         self._exits.enter_context(no_orphans())
         self._exits.enter_context(patched(util, write_json=write_json))
+        # A profile's paths count from here, and asv does not tell the benchmarks that under --python=same.
+        self._exits.enter_context(with_variables({"ASV_CONF_DIR": os.getcwd()}))
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
