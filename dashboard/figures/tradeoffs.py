@@ -8,12 +8,12 @@ from typing import Any
 from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.style import Figure
 from longwatch.results.scores import format_score, interval, num_questions
-from longwatch.results.sweeps.tradeoffs import COSTS, KL, PERPLEXITY, Configuration, TradeOffs
+from longwatch.results.sweeps.tradeoffs import COSTS, KL, OF_REFERENCE, Configuration, TradeOffs
 from longwatch.results.units import format_value
 
 # Each keeps its colour, whichever others are there.
 _ATTN_TYPES = ("dense", "sparse", "adaptive", "minference", "a_shape")
-_KL_TICKS = (0, 0.001, 0.01, 0.03, 0.1, 0.2, 0.3, 0.5, 1, 2, 3, 5, 10)
+_LOSS_TICKS = (0, 0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 _DOTTED = {"color": style.NEUTRAL, "width": 1.25, "dash": "dot"}
 
 
@@ -30,14 +30,17 @@ class Chart:
     labels: Mapping[str, str]
 
     def height(self, value: float) -> float:
-        """KL spans powers of ten and starts at 0, which a root can show and a logarithm cannot."""
-        return math.sqrt(max(value, 0)) if self.quality == KL else value
+        """A loss spans powers of ten and starts at 0, which a root can show and a logarithm cannot."""
+        if self.quality not in OF_REFERENCE:
+            return value
+        loss = value - OF_REFERENCE[self.quality]
+        return math.copysign(math.sqrt(abs(loss)), loss)
 
 
 def format_figure(source: TradeOffs, measure: str, value: float | None) -> str:
     if value is None or measure in COSTS:
         return "Failed" if value is None else format_value(value, source.measures[measure].unit)
-    if measure in (KL, PERPLEXITY):
+    if measure in OF_REFERENCE:
         return f"{value:.4f}" if measure == KL else f"{value - 1:+.2%}".replace("-", "−")
     return format_score(value, num_questions(source.measures[measure]))
 
@@ -58,6 +61,8 @@ def tradeoffs_figure(chart: Chart, titles: tuple[str, str], link: Callable[[Conf
 def _points(chart: Chart, source: TradeOffs, link: Callable[[Configuration], str | None]) -> list[dict[str, Any]]:
     placed, is_overlay = source.placed(chart.cost, chart.quality), source is not chart.shown
     kinds = dict.fromkeys([*_ATTN_TYPES, *(str(one.settings.get("attn_type", "dense")) for _, _, one in placed)])
+    # Neighbours in cost take turns, so that their numbers do not collide.
+    sides = {one.key: ("bottom left", "top right")[number % 2] for number, (_, _, one) in enumerate(placed)}
     count, traces = num_questions(source.measures[chart.quality]), []
     for index, kind in enumerate(kinds):
         if not (own := [point for point in placed if str(point[2].settings.get("attn_type", "dense")) == kind]):
@@ -71,7 +76,7 @@ def _points(chart: Chart, source: TradeOffs, link: Callable[[Configuration], str
             "x": [x for x, _, _ in own],
             "y": [chart.height(y) for _, y, _ in own],
             "text": [str(chart.numbers.get(one.key, "")) for _, _, one in own],
-            "textposition": "top right",
+            "textposition": [sides[one.key] for _, _, one in own],
             "hovertext": [_hover(chart, source, one) for _, _, one in own],
             "customdata": [link(one) for _, _, one in own],
         }
@@ -114,13 +119,21 @@ def _moves(chart: Chart) -> list[dict[str, Any]]:
 
 
 def _quality_axis(chart: Chart, values: list[float]) -> dict[str, Any]:
-    if chart.quality == KL:
-        top = chart.height(max(values)) * 1.1 or 0.1
-        ticks = [tick for tick in _KL_TICKS if not tick or top / 14 < chart.height(tick) <= top]
-        return style.titled_axis("", map(chart.height, ticks), map("{:g}".format, ticks), range=[-0.05 * top, top])
-    if chart.quality == PERPLEXITY:
-        axis = style.value_axis(values, "")
-        return axis | {"ticktext": [f"{100 * (tick - 1):+.4g}%".replace("-", "−") for tick in axis["tickvals"]]}
+    if chart.quality in OF_REFERENCE:
+        start = OF_REFERENCE[chart.quality]
+        low, high = min(*map(chart.height, values), 0), max(*map(chart.height, values), 0.05)
+        room = (high - low) / 14
+        losses = sorted({sign * loss for loss in _LOSS_TICKS for sign in (1, -1)})
+        ticks = [
+            loss
+            for loss in losses
+            if not loss or (abs(at := chart.height(start + loss)) > room and low <= at <= high + room)
+        ]
+        labels = [(f"{tick:g}" if chart.quality == KL else f"{100 * tick:+g}%" if tick else "0%") for tick in ticks]
+        heights = [chart.height(start + tick) for tick in ticks]
+        return style.titled_axis(
+            "", heights, [one.replace("-", "−") for one in labels], range=[low - room, high + room]
+        )
     ticks = [0, 0.25, 0.5, 0.75, 1]
     return style.titled_axis("", ticks, map("{:.0%}".format, ticks), range=[-0.05, 1.1])
 
@@ -128,6 +141,6 @@ def _quality_axis(chart: Chart, values: list[float]) -> dict[str, Any]:
 def _accepted_band(chart: Chart, shown: list[float]) -> list[dict[str, Any]]:
     if chart.limit is None:
         return []
-    ends = {"y0": chart.height(chart.limit), "y1": shown[chart.quality not in (KL, PERPLEXITY)]}
+    ends = {"y0": chart.height(chart.limit), "y1": shown[chart.quality not in OF_REFERENCE]}
     look = {"fillcolor": style.faded(style.BETTER, 0.1), "line": {"width": 0}, "layer": "below"}
     return [{"type": "rect", "xref": "paper", "x0": 0, "x1": 1, **ends, **look}]

@@ -28,7 +28,7 @@ _TOLERANCES = ("1", "0.5", "2", "5", "10")  # in percent, the default first
 _TITLES = {KL: "KL from dense", PERPLEXITY: "Perplexity", "kv_bytes": "KV cache"}
 _NOTES = {
     KL: "KL is how far the predictions are from those of dense attention, in nats, on a square-root scale.",
-    PERPLEXITY: "Perplexity is relative to dense attention, and can fall by luck.",
+    PERPLEXITY: "Perplexity is relative to dense attention, on a square-root scale. It also moves by luck.",
 }
 _WORKLOAD_LABELS = {"model": "Model", "context_length": "Tokens", "batch_size": "Batch", "machine": "Machine"}
 
@@ -209,19 +209,19 @@ def _table(chart: Chart, view: View) -> Table:
             )
         for measure in chosen if one.key in before else ():
             if (old := before[one.key].value(measure)) is not None and (new := one.value(measure)) is not None:
-                change = percent(ratio_of(old, new)) if measure in COSTS else ""
+                change = f"now {percent(ratio_of(old, new))}" if measure in COSTS else ""
                 entries[f"base {measure}"] = Entry(old, joined(format_figure(shown, measure, old), change))
         return entries
 
     columns = [
         Column("number", "#", 56, numeric=True),
         Column("configuration", "Configuration", 250, 3),
-        Column("frontier", "", 104),
     ]
     for measure in measures:
-        columns.append(Column(measure, _title(shown, measure), 50 + 7 * len(_title(shown, measure)), numeric=True))
+        columns.append(Column(measure, _title(shown, measure), 54 + 6 * len(_title(shown, measure)), numeric=True))
         if chart.overlay and measure in chosen:
-            columns.append(Column(f"base {measure}", f"At {chart.overlay.commit.short}", 150, numeric=True))
+            columns.append(Column(f"base {measure}", f"At {chart.overlay.commit.short}", 160, numeric=True))
+    columns.insert(4 + 2 * bool(chart.overlay), Column("frontier", "", 104))
     return Table(columns, list(map(row, shown.configurations))).sorted(chart.cost)
 
 

@@ -18,7 +18,7 @@ from longwatch.results.sweeps.groups import machine_label
 COSTS = ("time_to_first_token", "time_per_output_token", "peak_memory", "kv_bytes")
 KL, PERPLEXITY = "kl_divergence", "perplexity_ratio"
 # The `quality` suite measures against the engine's defaults, so those have these values by definition.
-_OF_REFERENCE = {KL: 0.0, PERPLEXITY: 1.0}
+OF_REFERENCE = {KL: 0.0, PERPLEXITY: 1.0}
 _SCORES = ("needle.score", "needle_job.accuracy")
 _SPARSE_PREFIX = "sparse_config."
 # Besides `sparse_config`, what can change an answer, with its default. Chunks, blocks, ranks and offload cannot.
@@ -77,19 +77,19 @@ class TradeOffs:
 
     @property
     def qualities(self) -> list[str]:
-        scores = sorted(name for name in self.measures if name not in (*COSTS, *_OF_REFERENCE))
-        return [*(name for name in _OF_REFERENCE if name in self.measures), *scores]
+        scores = sorted(name for name in self.measures if name not in (*COSTS, *OF_REFERENCE))
+        return [*(name for name in OF_REFERENCE if name in self.measures), *scores]
 
     def placed(self, cost: str, quality: str) -> list[tuple[float, float, Configuration]]:
         """Those that have both, cheapest first."""
         found = [(one.value(cost), one.value(quality), one) for one in self.configurations]
-        sign = 1 if quality in _OF_REFERENCE else -1
+        sign = 1 if quality in OF_REFERENCE else -1
         complete = [(x, y, one) for x, y, one in found if x is not None and y is not None]
         return sorted(complete, key=lambda one: (one[0], sign * one[1]))
 
     def frontier(self, cost: str, quality: str) -> list[Configuration]:
         """Each is better than all that are cheaper."""
-        frontier, best, sign = [], math.inf, 1 if quality in _OF_REFERENCE else -1
+        frontier, best, sign = [], math.inf, 1 if quality in OF_REFERENCE else -1
         for _, value, one in self.placed(cost, quality):
             if sign * value < best:
                 frontier.append(one)
@@ -103,7 +103,7 @@ class TradeOffs:
 
     def limit(self, quality: str, tolerance: float) -> float | None:
         """The worst value that is within this share of dense. A KL of k raises dense's own perplexity by exp(k)."""
-        if quality in _OF_REFERENCE:
+        if quality in OF_REFERENCE:
             return math.log1p(tolerance) if quality == KL else 1 + tolerance
         reference = self.reference(quality)
         return None if reference is None else (reference.value(quality) or 0) * (1 - tolerance)
@@ -111,7 +111,7 @@ class TradeOffs:
     def cheapest_within(self, cost: str, quality: str, tolerance: float) -> Configuration | None:
         if (limit := self.limit(quality, tolerance)) is None:
             return None
-        sign = 1 if quality in _OF_REFERENCE else -1
+        sign = 1 if quality in OF_REFERENCE else -1
         return next((one for _, value, one in self.placed(cost, quality) if sign * value <= sign * limit), None)
 
 
@@ -148,7 +148,7 @@ def read_tradeoffs(series: Iterable[Series], commit: Commit, points: Mapping[int
             else:
                 figures = qualities[canonical_json(_answer_settings(settings))]
             figures[measure] = Figure(point.value, one)
-    defined = {name: Figure(value) for name, value in _OF_REFERENCE.items() if name in measures}
+    defined = {name: Figure(value) for name, value in OF_REFERENCE.items() if name in measures}
     qualities["{}"] = defined | qualities["{}"]
     configurations = [
         Configuration(settings, figures | qualities[canonical_json(_answer_settings(settings))])
@@ -162,7 +162,7 @@ def _measure_of(series: Series) -> str:
     if series.benchmark in _SCORES and "endpoint" not in series.params:
         questions = canonical_json([series.suite, *map(series.params.get, _DECIDES_QUESTIONS), num_questions(series)])
         return f"{series.params.get('task', 'single')}-{sha256(questions.encode()).hexdigest()[:6]}"
-    names = {"inference": COSTS, "quality": _OF_REFERENCE}.get(series.suite, ())
+    names = {"inference": COSTS, "quality": OF_REFERENCE}.get(series.suite, ())
     return series.name if series.name in names else ""
 
 

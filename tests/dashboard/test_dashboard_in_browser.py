@@ -107,7 +107,7 @@ def test_the_trade_offs_follow_the_readers_choices_and_their_link_restores_them(
         expect(page.locator(".chart .point")).to_have_count(14)
         page.reload()
         expect(page.locator(".chart .legend")).to_contain_text(f"Frontier at {sha(0)[:8]}")
-        expect(page.locator(".grid")).to_contain_text("7.5 s · −20%")
+        expect(page.locator(".grid")).to_contain_text("7.5 s · now −20%")
 
         page.locator(".grid").get_by_role("link", name="6 s", exact=True).click()
         expect(page.locator("h1")).to_have_text("Time to first token")
