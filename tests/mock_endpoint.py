@@ -12,6 +12,7 @@ import threading
 from collections import Counter
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
+from unittest.mock import patch
 
 from aiohttp import web
 
@@ -89,6 +90,19 @@ class Mock:
             loop.call_soon_threadsafe(loop.stop)
             thread.join()
             loop.close()
+
+    @contextmanager
+    def beside_command(self):
+        """On the virtual clock, in one loop with the commands that this thread runs.
+
+        From a thread of its own, a busy machine hands the client several tokens at once, with no time between them.
+        """
+        serving = self.serving()
+        with asyncio.Runner(loop_factory=VirtualClockLoop) as runner, patch("asyncio.run", runner.run):
+            try:
+                yield runner.run(serving.__aenter__())
+            finally:
+                runner.run(serving.__aexit__(None, None, None))
 
     async def _handle(self, request):
         self.authorizations.append(request.headers.get("Authorization"))

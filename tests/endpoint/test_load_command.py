@@ -211,7 +211,8 @@ def test_a_param_keeps_two_configurations_of_one_version_apart():
 
 def test_an_overloaded_server_is_marked_as_saturated(capsys):
     flags = "--context-length 40 --output-tokens 3 --request-rate 400 --requests 12 --repeats 1 --format json"
-    assert load(Mock(first_token_s=0.04, slots=1), flags) == 0
+    with Mock(first_token_s=0.04, slots=1).beside_command() as url:
+        assert main(["load", url, *flags.split()]) == 0
     (cell,) = json.loads(capsys.readouterr().out)["cells"]
     assert cell["status"] == "saturated" and "a queue built up" in cell["reason"]
 

@@ -122,7 +122,7 @@ def measure_load(folder, version):
         "--requests 2 --request-rate 200 --max-concurrency 2 --seed 1 --shared-prefix 16 --chat --turns 2"
         ' --turn-tokens 16 --no-ignore-eos --extra-body {"top_k":1} --remote --machine far'
     )
-    with Mock().in_thread() as url:
+    with Mock().beside_command() as url:
         longwatch(folder, f"load {url} {flags} --pid {os.getpid()}", **RUNNER)
         longwatch(folder, f"load {url} {flags} {unusual}", **RUNNER)
 
