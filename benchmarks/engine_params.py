@@ -13,6 +13,13 @@ KV_CACHE_DTYPE = Param("kv_cache_dtype", "auto", KV_CACHE_DTYPES)
 SPARSE_PREFIX = "sparse_config."
 _SPARSE_COUNTS = ("sinks", "window", "min_length", "columns", "diagonals", "top_blocks")
 _SPARSE_SIZES = ("tile", "key_block", "probe_stride", "spans")
+_PROBING = ("sparse", "adaptive", "minference")
+_USERS = {
+    "mass": ("sparse", "minference"),
+    "threshold": ("adaptive",),
+    **dict.fromkeys(("probe_stride", "spans"), _PROBING),
+    **dict.fromkeys(("pattern_path", "columns", "diagonals", "top_blocks"), ("minference",)),
+}
 # Left out, these are the workload's or the engine's choice.
 _SIZES = (
     *("chunk_size", "max_num_seqs", "max_model_len"),
@@ -45,11 +52,11 @@ ENGINE_PARAMS = tuple(
 )
 
 
-def is_used(name: str, attn_type: str) -> bool:
-    """A cell drops what its attention does not use, so that one table can hold dense beside each sparse setting."""
-    if name == "pattern_path":
-        return attn_type == "minference"
-    return attn_type != "dense" or not name.startswith(SPARSE_PREFIX)
+def users_of(name: str) -> tuple[str, ...]:
+    """The kinds of attention that heed it. Other cells drop it, or a sweep would measure them once for each value."""
+    if name == "pattern_path" or name.startswith(SPARSE_PREFIX):
+        return _USERS.get(name.removeprefix(SPARSE_PREFIX), (*_PROBING, "a_shape"))
+    return ATTN_TYPES
 
 
 def engine_arguments(params: Params) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .cost import estimated_s
-from .engine_params import ENGINE_PARAMS, SPARSE_PREFIX, is_used
+from .engine_params import ENGINE_PARAMS, SPARSE_PREFIX, users_of
 from .suite import Param, Params, SettingsError, Suite
 from .suites import SUITES
 
@@ -107,17 +107,16 @@ def _expand(suite: Suite, grid: object, model: object, folder: Path) -> Iterator
         if math.prod(map(len, axes.values())) > MAX_CELLS:
             raise SettingsError(f"{where} has over {MAX_CELLS} cells: vary one setting a table.")
         attn_types = axes.get("attn_type", ["dense"])
-        if unused := [name for name in axes if not any(is_used(name, one) for one in attn_types)]:
-            needed = "minference" if unused[0] == "pattern_path" else "sparse"
+        if unused := next((name for name in axes if set(attn_types).isdisjoint(users_of(name))), None):
             raise SettingsError(
-                f'{where} has {unused[0]}, which its attention does not use: set attn_type = "{needed}".'
+                f'{where} has {unused}, which its attention does not use: set attn_type = "{users_of(unused)[0]}".'
             )
         for combination in itertools.product(*axes.values()):
             chosen = dict(zip(axes, combination, strict=True))
             named = {
                 name: value
                 for name, value in chosen.items()
-                if is_used(name, chosen.get("attn_type", "dense"))
+                if chosen.get("attn_type", "dense") in users_of(name)
                 and not (params[name].is_optional and value == params[name].default)
             }
             yield _with_pattern_file(ProfileCell(suite, shared | named), folder)

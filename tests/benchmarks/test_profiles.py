@@ -161,6 +161,21 @@ def test_sparse_settings_multiply_and_dense_stands_once_beside_them(tmp_path):
     ]
 
 
+def test_each_attention_is_swept_only_over_the_settings_that_it_heeds(tmp_path):
+    table = """[[quality]]
+    context_length = 1024
+    attn_type = ["sparse", "adaptive", "a_shape"]
+    sparse_config = {mass = [0.8, 0.9], threshold = [0.1, 0.2], window = 64}"""
+
+    found = [engine_arguments(cell.params) for cell in read(tmp_path, MODEL + table).cells]
+
+    assert [(one["attn_type"], one["sparse_config"]) for one in found] == [
+        *(("sparse", {"mass": mass, "window": 64}) for mass in (0.8, 0.9)),
+        *(("adaptive", {"threshold": threshold, "window": 64}) for threshold in (0.1, 0.2)),
+        ("a_shape", {"window": 64}),
+    ]
+
+
 def test_a_pattern_file_is_known_by_its_name_and_content_wherever_it_lies(tmp_path):
     def cell(folder, content):
         (tmp_path / folder).mkdir(exist_ok=True)
@@ -187,6 +202,9 @@ def test_a_shipped_pattern_file_is_for_the_profiles_own_model_only():
         ('attn_type = "sparse"\nmass = 0.9', "write sparse_config.mass"),
         ('attn_type = "sparse"\nsparse_config = "{mass: 1}"', "a line such as sparse_config.mass = 0.9"),
         ("sparse_config.mass = 0.9", 'set attn_type = "sparse"'),
+        ("sparse_config.threshold = 0.1", 'set attn_type = "adaptive"'),
+        ('attn_type = "adaptive"\nsparse_config.mass = [0.8, 0.9]', "mass, which its attention does not use"),
+        ('attn_type = "sparse"\nsparse_config.columns = 64', 'set attn_type = "minference"'),
         ('attn_type = "minference"\npattern_path = "absent.json"', "absent.json cannot be read"),
         ("max_num_batched_tokens = 64", "write chunk_size"),
         ("enable_prefix_caching = 0", "give true or false"),
