@@ -23,6 +23,8 @@ _BAD_RATE = (
     "to send as fast as the server answers, use --concurrency"
 )
 _BAD_SCALE = "--time-scale takes factors above 0 between commas, such as 0.5 for twice as fast, and not {!r}"
+# What a space leaves over of a list or a label. A resolver would take even 4 for an address.
+_STRAY_VALUE = r"(?:(?:\d*\.)?\d+[km]?|auto)(?:,.*)?|,.*|[\w.-]+=.*"
 _MADE_UP = ("context_length", "jobs", "shared_prefix", "turns", "turn_tokens")
 # For a flag: those of which it needs one, and those that it rules out.
 _COMBINATIONS = {
@@ -40,6 +42,11 @@ def check_combinations(is_given: Callable[[str], bool], url_b: str | None) -> No
     # vLLM takes its goals between spaces, and the second would pass for a host and port.
     if url_b and url_b.lower().partition(":")[0] in LATENCY_OF_GOAL:
         raise EndpointError("--goodput takes its goals between commas, such as ttft:200,tpot:50")
+    if url_b and re.fullmatch(_STRAY_VALUE, url_b, re.IGNORECASE):
+        raise EndpointError(
+            f"{url_b.partition('=')[0]!r} is no second server's URL; write a list with commas and no spaces, "
+            "as in --concurrency 1,4, and give each NAME=VALUE its own --param"
+        )
     for name, (needs, excludes) in _COMBINATIONS.items():
         if is_given(name) and needs and not any(map(is_given, needs)):
             raise EndpointError(f"{_flag(name)} applies only with {' or '.join(map(_flag, needs))}; leave it out")

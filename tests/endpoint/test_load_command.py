@@ -14,6 +14,8 @@ from mock_endpoint import Mock
 
 from longwatch.cli import main
 from longwatch.measure.load.address import Endpoint
+from longwatch.measure.load.errors import EndpointError
+from longwatch.measure.load.flags import check_combinations
 from longwatch.measure.load.memory import ServerMemory
 from longwatch.measure.machine import server_machine
 from longwatch.results.records import RunStatus, Status
@@ -162,6 +164,14 @@ def test_bad_input_or_an_unusable_server_is_one_line_and_stores_nothing(capsys, 
     assert load(Mock(override=override), f"--project p --commit 1 {flags}") == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("stray", ["4", "0.5", "8K", "2,4", ",4", "auto", "ranks=2"])
+def test_a_value_after_a_space_is_not_taken_for_a_second_server(stray):
+    with pytest.raises(EndpointError, match="commas and no spaces"):
+        check_combinations(lambda _: False, stray)
+    for url in ("127.0.0.1", "localhost", "4k:8000", "localhost?key=1"):
+        check_combinations(lambda _: False, url)
 
 
 def test_memory_is_the_peak_of_the_process_and_its_children():
