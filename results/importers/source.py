@@ -80,12 +80,18 @@ def plain_or_zipped(path: Path) -> Path | None:
 
 @contextmanager
 def open_source(path: Path, encoding: str | None = None) -> Iterator[Source]:
+    with open_text(path, encoding, newline="") as text:
+        yield Source(path, text)
+
+
+@contextmanager
+def open_text(path: Path, encoding: str | None = None, **options: Any) -> Iterator[io.TextIOWrapper]:
     """A gzipped file that is damaged raises an OSError, perhaps only once its end is read."""
     with path.open("rb") as file:
         raw: Any = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP_START else file
         try:
             encoding = encoding or json.detect_encoding(raw.peek(4)[:4])
-            with io.TextIOWrapper(raw, encoding, newline="") as text:
-                yield Source(path, text)
+            with io.TextIOWrapper(raw, encoding, **options) as text:
+                yield text
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise OSError(f"the gzipped data is damaged or cut short ({error}); copy or compress it again") from None

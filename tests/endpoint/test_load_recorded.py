@@ -141,6 +141,7 @@ def test_the_content_identifies_the_traffic_however_it_is_saved(kind):
         "powershell.jsonl": text.encode("utf-16"),
         "list.json": json.dumps(records, indent=1, sort_keys=True),
         "small.jsonl.gz": gzip.compress(text.encode()),
+        "gzipped.jsonl": gzip.compress(text.encode()),
         "pandas.jsonl": text.replace("1300", "1300.0").replace("[6]", '["6"]'),
     }
     digest = kind.read(saved(text), None).digest

@@ -1,14 +1,11 @@
 """Reads a file of JSON objects of any size, and keeps its requests on disk until they are sent."""
 
-import gzip
-import io
 import json
 import os
 import pickle
 import re
 import tempfile
 import weakref
-import zlib
 from array import array
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +14,7 @@ from typing import Any, Generic, TextIO, TypeVar
 import msgspec
 
 from longwatch.measure.load.errors import EndpointError
+from longwatch.results.importers.source import open_text
 
 T = TypeVar("T")
 
@@ -53,17 +51,15 @@ class Spool(Generic[T]):
 def read_records(path: Path, parse: Callable[[dict[str, Any]], T], advice: str) -> Iterator[T]:
     """From JSON Lines or one JSON list, which may be gzipped. `advice` says what a good record looks like."""
     try:
-        with path.open("rb") as raw:
-            data: Any = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
-            # A byte that is not text then stays where it is, so that its line can be named.
-            with io.TextIOWrapper(data, json.detect_encoding(data.peek(4)[:4]), "surrogateescape") as text:
-                scanner = _Scanner(text)
-                try:
-                    yield from map(parse, scanner.objects())
-                except (BadRecord, msgspec.ValidationError) as error:
-                    cause = str(error).replace("`$.", "`")
-                    raise EndpointError(f"{path}, line {scanner.line}: {cause}; {advice}") from None
-    except (OSError, EOFError, UnicodeError, zlib.error) as error:
+        # A byte that is not text then stays where it is, so that its line can be named.
+        with open_text(path, errors="surrogateescape") as text:
+            scanner = _Scanner(text)
+            try:
+                yield from map(parse, scanner.objects())
+            except (BadRecord, msgspec.ValidationError) as error:
+                cause = str(error).replace("`$.", "`")
+                raise EndpointError(f"{path}, line {scanner.line}: {cause}; {advice}") from None
+    except (OSError, UnicodeError) as error:
         raise EndpointError(f"cannot read {path} ({getattr(error, 'strerror', None) or error}); check it") from None
 
 
