@@ -125,6 +125,8 @@ class LoadGenerator:
             if cell.context_length:
                 chats: Iterable[Chat] = await self._made_up(cell.context_length, count, is_first=not result.repeats)
             else:
+                if self.write and not result.repeats:
+                    await self._warm_up(self.write(0, self._prompts.tag()))
                 chats = self._recorded(count, is_shuffled=bool(cell.request_rate))
         except EndpointError as error:
             return replace(result, setup_error=str(error))
@@ -159,16 +161,19 @@ class LoadGenerator:
         sizes = self._sizes[length]
         prefix = self._prompts.prefix(sizes)
 
-        def chat(output_tokens: int) -> Chat:
+        def chat() -> Chat:
             first, *later = self._prompts.chat(sizes, prefix, self.plan.turns)
-            return Chat(replace(self.counter.request(first), max_tokens=output_tokens), length, later)
+            return Chat(replace(self.counter.request(first), max_tokens=self.plan.output_tokens), length, later)
 
         if prefix or is_first:
-            # It also caches the prefix. Faults other than a stall are left for the repeat to count.
-            answer = await self.counter.client.complete(chat(min(_WARM_UP_TOKENS, self.plan.output_tokens)).request)
-            if answer.outcome is Outcome.TIMED_OUT:
-                raise EndpointError(f"the warm-up failed: {answer.problem}")
-        return [chat(self.plan.output_tokens) for _ in range(count)]
+            await self._warm_up(chat())  # It also caches the prefix.
+        return [chat() for _ in range(count)]
+
+    async def _warm_up(self, chat: Chat) -> None:
+        """Faults other than a stall are left for the repeat to count."""
+        request = replace(chat.request, max_tokens=min(_WARM_UP_TOKENS, chat.request.max_tokens))
+        if (answer := await self.counter.client.complete(request)).outcome is Outcome.TIMED_OUT:
+            raise EndpointError(f"the warm-up failed: {answer.problem}")
 
 
 def _hit_rate_in_usage(repeat: Repeat) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """Datasets and traces: how they are read, and what reaches the server."""
 
+import asyncio
 import gzip
 import json
 from pathlib import Path
@@ -101,6 +102,17 @@ def test_a_trace_arrives_with_its_times_lengths_and_shared_prefixes(time_scale, 
     # The first words of two blocks may agree by chance.
     shared = [[a == b for a, b in zip(first, other, strict=False)].index(False) for other in others]
     assert shared == pytest.approx([1024 * length_scale + 1, 512 * length_scale + 1, 1], abs=2)
+
+
+@pytest.mark.parametrize("kind", [Dataset, Trace])
+def test_a_servers_first_decode_is_not_timed(kind):
+    async def compile_once(request):
+        if request.path == "/v1/completions" and (await request.json())["max_tokens"] > 1 and delays_s:
+            await asyncio.sleep(delays_s.pop())
+
+    delays_s, recorded = [3], kind.read(saved(TRACE if kind is Trace else [{"prompt": "Hello"}]), None)
+    result = sent(Mock(first_token_s=0.1, override=compile_once), recorded)
+    assert values(result)["time_to_first_token_p99"] == pytest.approx(0.1) and not delays_s
 
 
 @pytest.mark.skipif(not PRODUCTION_TRACE.exists(), reason="needs Mooncake's trace in ../shared")
