@@ -20,7 +20,7 @@ from longwatch.measure.load.plan import MAX_HELD_TOKENS, REVISION, LoadCell, Pla
 from longwatch.measure.load.prompts import Prompts, Sizes, plain_prompt, size_prompt, size_shared_parts
 from longwatch.measure.load.recorded.dataset import Dataset
 from longwatch.measure.load.recorded.trace import Trace
-from longwatch.measure.load.search import MAX_TRIAL_REQUESTS, NoRateHolds, Search, SearchResult, Trial, allowed_misses
+from longwatch.measure.load.search import MAX_TRIAL_REQUESTS, NoRateFound, Search, SearchResult, Trial, allowed_misses
 from longwatch.measure.load.server_metrics import ServerMetrics
 from longwatch.measure.load.tokens import Method, TokenCounter
 from longwatch.measure.load.traffic import Chat, Exchange, Repeat, send
@@ -98,8 +98,8 @@ class LoadGenerator:
         search = Search(partial(self._trial, result.cell), plan.num_requests, most, _say_trial)
         try:
             result = replace(result, rates=[*result.rates, await search.run(*result.rates[-1:])])
-        except NoRateHolds as error:
-            result = replace(result, setup_error=f"no rate holds: {error}")
+        except NoRateFound as error:
+            result = replace(result, setup_error=str(error))
         return replace(result, trials=[*result.trials, *search.trials])
 
     async def _trial(self, cell: LoadCell, rate: float | None, count: int) -> CellResult:

@@ -77,7 +77,7 @@ class SearchResult(CellResult):
         return [found._replace(details={"trials": trials})]
 
 
-class NoRateHolds(Exception):
+class NoRateFound(Exception):
     """Says why."""
 
 
@@ -115,16 +115,25 @@ class Search:
                 broke = step
             else:
                 held = step
+                self._require_enough_requests(_rate_at(step))
             if held is not None and broke is not None:
                 step = (held + broke) // 2
             elif held is None and _rate_at(step) * self._answer_s < _LOWEST_LOAD:
-                raise NoRateHolds(f"even at {_rate_at(step):g} requests a second, {objection}")
+                raise NoRateFound(f"no rate holds: even at {_rate_at(step):g} requests a second, {objection}")
             elif held is not None and held >= _HIGHEST_STEP:
                 break
             else:
                 step, stride = step + (-stride if held is None else stride), min(2 * stride, _STEPS_TO_DOUBLE // 2)
         assert held is not None
         return _rate_at(held)
+
+    def _require_enough_requests(self, rate: float) -> None:
+        """A server that can take a whole trial at once would hold any rate."""
+        if self.num_requests and self.num_requests < rate * self._answer_s:
+            raise NoRateFound(
+                f"at {rate:g} requests a second, all {self.num_requests:,} arrive before the first is answered, "
+                "so no queue can show; raise --requests, or leave it out"
+            )
 
     async def _first_overload(self, step: int) -> int:
         step -= step % _STEPS_TO_DOUBLE
@@ -143,7 +152,7 @@ class Search:
     async def _try_alone(self, count: int, *, must_meet_goals: bool) -> None:
         trial = await self._trial(None, count, must_meet_goals)
         if trial.result.failure or (must_meet_goals and trial.objection):
-            raise NoRateHolds(f"even one at a time, {trial.objection}")
+            raise NoRateFound(f"no rate holds: even one at a time, {trial.objection}")
         self._answer_s = self._answer_s or fmean(one.end_to_end_s for one in trial.result.exchanges)
 
     async def _trial(self, rate: float | None, count: int, is_full: bool) -> Trial:

@@ -109,6 +109,12 @@ def test_the_search_through_the_client_is_one_series_and_a_repeat_starts_at_its_
     assert max(waits(typical_arrivals(24, held, 0), 4, 0.2)) <= 0.2 < max(waits(typical_arrivals(24, broke, 0), 4, 0.2))
 
 
+def test_trials_that_the_server_takes_all_at_once_give_no_rate():
+    # It serves 16 a second, and 8 requests never fill it.
+    result = measure(Mock(first_token_s=1, token_gap_s=0, slots=16), SEARCH, num_requests=8, output_tokens=3)
+    assert values(result) == {"max_request_rate": None} and "raise --requests" in result.failure
+
+
 def test_a_rate_at_which_the_server_sheds_load_is_too_high_and_no_failure():
     result = measure(Mock(first_token_s=1, token_gap_s=0, capacity=4), SEARCH, num_requests=16, num_repeats=1)
     found = values(result)["max_request_rate"]
