@@ -13,11 +13,11 @@ KV_CACHE_DTYPE = Param("kv_cache_dtype", "auto", KV_CACHE_DTYPES)
 SPARSE_PREFIX = "sparse_config."
 _SPARSE_COUNTS = ("sinks", "window", "min_length", "columns", "diagonals", "top_blocks")
 _SPARSE_SIZES = ("tile", "key_block", "probe_stride", "spans")
-_PROBING = ("sparse", "adaptive", "minference")
+# The other keys of `sparse_config` are for every attention but dense.
 _USERS = {
     "mass": ("sparse", "minference"),
     "threshold": ("adaptive",),
-    **dict.fromkeys(("probe_stride", "spans"), _PROBING),
+    **dict.fromkeys(("probe_stride", "spans"), ("sparse", "adaptive", "minference")),
     **dict.fromkeys(("pattern_path", "columns", "diagonals", "top_blocks"), ("minference",)),
 }
 # Left out, these are the workload's or the engine's choice.
@@ -55,7 +55,7 @@ ENGINE_PARAMS = tuple(
 def users_of(name: str) -> tuple[str, ...]:
     """The kinds of attention that heed it. Other cells drop it, or a sweep would measure them once for each value."""
     if name == "pattern_path" or name.startswith(SPARSE_PREFIX):
-        return _USERS.get(name.removeprefix(SPARSE_PREFIX), (*_PROBING, "a_shape"))
+        return _USERS.get(name.removeprefix(SPARSE_PREFIX), ATTN_TYPES[1:])
     return ATTN_TYPES
 
 
