@@ -176,7 +176,7 @@ def multiply_tile(
 
     The weights are the left operand, which the tensor cores take straight from the registers that widened them.
     """
-    sums = tl.zeros([spec.columns, spec.rows], tl.float32)
+    sums = tl.full([spec.columns, spec.rows], 0.0, tl.float32)  # `tl.zeros` of these does not compile in Triton 3.6
     code_rows = codes + (expert * out_features + columns.to(tl.int64))[:, None] * spec.row_stride
     first_group = expert * ((spec.in_features + spec.group_size - 1) // spec.group_size)
     for turn in range((spec.in_features + spec.depth - 1) // spec.depth):
