@@ -16,7 +16,6 @@ import numba
 from numba.core import caching, event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
-from platformdirs import user_cache_path
 
 _KERNELS = Path(__file__).parents[1]
 _KEEP_UNUSED_S = 30 * 86_400
@@ -29,7 +28,9 @@ def cache_folder() -> Path:
     for file in sorted(_KERNELS.rglob("[!.]*")):
         if file.is_file() and file.parent.name != "__pycache__":
             digest.update(bytes(file.relative_to(_KERNELS)) + hashlib.sha256(file.read_bytes()).digest())
-    return Path(os.environ.get("LONGWATCH_CACHE") or user_cache_path("longwatch")) / "numba" / digest.hexdigest()[:20]
+    # Not platformdirs, which GPU hosts lack.
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "longwatch"
+    return Path(os.environ.get("LONGWATCH_CACHE") or usual) / "numba" / digest.hexdigest()[:20]
 
 
 def remove_unused_folders() -> None:
