@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sysconfig
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,7 +23,22 @@ def check_engine() -> Iterator[Finding]:
     yield Finding("engine", f"torch {version} on {gpu or f'the CPU, with {num_threads} threads'}")
     if gpu is None and shutil.which("nvidia-smi") and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
         yield warning("engine", "there is an NVIDIA driver, and torch sees no GPU", "install a CUDA build of torch")
+    if gpu is not None:
+        yield check_triton()
     yield _check_kernel_cache(cache)
+
+
+def check_triton() -> Finding:
+    """Triton builds a small C extension before its first launch."""
+    if find_spec("triton") is None:
+        return warning("triton", "it is not installed, so the engine cannot use the GPU", "pip install triton")
+    compiler = shutil.which(os.environ["CC"]) if "CC" in os.environ else shutil.which("gcc") or shutil.which("clang")
+    if compiler is None:
+        return warning("triton", "it finds no C compiler, so no GPU kernel can start", "install gcc, or name one in CC")
+    if not (header := Path(sysconfig.get_path("include", "posix_prefix"), "Python.h")).is_file():
+        fix = f"install Python's headers, such as the package python{sysconfig.get_python_version()}-dev"
+        return warning("triton", f"{header} is missing, so no GPU kernel can start", fix)
+    return Finding("triton", f"it builds its launchers with {compiler}")
 
 
 def _describe_engine() -> tuple[str, int, str | None, Path]:

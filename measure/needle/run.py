@@ -36,7 +36,7 @@ def run_needle(options: Options, show: Callable[[str], None]) -> bool:
     measure: Measure
     if options.url is None:
         jobs, measure, edits = plan_jobs(options), measure_in_child, edits_digest()
-        target, machine = engine_target(options), this_machine(options.machine)
+        target, machine = engine_target(options), this_machine(options.machine, options.device)
     else:
         refuse_engine_flags(options)
         endpoint = Endpoint.parse(options.url, os.environ)

@@ -32,7 +32,7 @@ def run_peers(
     show: Callable[[str], None],
 ) -> None:
     """`show` gets the table of the finished cases, however the run ends. Without any, no run is stored."""
-    target, recorder = _own_target(revision), Recorder(db, "peers", this_machine(machine))
+    target, recorder = _own_target(revision), Recorder(db, "peers", this_machine(machine, device="cpu"))
     recorder.check()
     run = recorder.recording(target, environment=f"{num_threads} threads", packages=package_versions(_LIBRARIES))
     results, recording = [], None
