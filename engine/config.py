@@ -1,5 +1,6 @@
 """The engine's settings, checked and with every "auto" decided."""
 
+import logging
 import os
 import platform
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from longwatch.kernels.ops import BACKENDS, default_backend
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import Sparsity
 
+logger = logging.getLogger(__name__)
 DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
 _DTYPE_ALIASES = {"float": "float32", "half": "float16"}
 
@@ -41,6 +43,7 @@ class EngineConfig:
     max_model_len: int
     max_num_batched_tokens: int
     tensor_parallel_size: int = 1
+    enforce_eager: bool = False
     shard: Shard = ONE_RANK  # whose view this is: see `of_rank`
 
     def of_rank(self, shard: Shard) -> "EngineConfig":
@@ -100,10 +103,10 @@ def choose_device(device: str | torch.device, backend: str) -> torch.device:
     if device == "auto":
         device = "cuda" if backend != "cpu" and torch.cuda.is_available() else "cpu"
     kind, _, number = str(device).partition(":")
-    if kind not in ("cpu", "cuda") or not (number or "0").isdecimal():
+    if kind not in ("cpu", "cuda", "meta") or not (number or "0").isdecimal():
         raise EngineError(f"device must be auto, cpu, cuda or cuda:N, not {device!r}.")
-    if kind == "cpu":
-        return torch.device("cpu")
+    if kind != "cuda":
+        return torch.device(kind)
     if int(number or 0) >= torch.cuda.device_count():
         raise EngineError(
             f"device={device!r}, but torch sees {torch.cuda.device_count()} CUDA devices: use device='cpu'."
@@ -133,10 +136,15 @@ def choose_dtype(dtype: str | torch.dtype, model: ModelConfig, device: torch.dev
     name = check_choice("dtype", _DTYPE_ALIASES.get(name, name), ("auto", *DTYPES))
     if device.type == "cpu":
         return DTYPES.get(name, torch.float32)
-    has_bfloat16 = torch.cuda.get_device_capability(device)[0] >= 8
+    if name != "auto":
+        return DTYPES[name]
+    if device.type == "meta" or torch.cuda.get_device_capability(device)[0] >= 8:
+        return torch.float16 if model.checkpoint_dtype == "float16" and not model.has_post_norms else torch.bfloat16
     if model.has_post_norms:  # Gemma's activations overflow float16
-        return DTYPES.get(name, torch.bfloat16 if has_bfloat16 else torch.float32)
-    return DTYPES.get(name, torch.bfloat16 if has_bfloat16 and model.checkpoint_dtype != "float16" else torch.float16)
+        return torch.float32
+    if model.checkpoint_dtype != "float16":
+        logger.warning("This GPU lacks bfloat16, so the model runs in float16. If that overflows, use dtype='float32'.")
+    return torch.float16
 
 
 def check_num_ranks(size: int, model: ModelConfig, device: torch.device) -> int:
@@ -165,7 +173,7 @@ def choose_max_length(max_model_len: int | None, model: ModelConfig, extend_cont
         return model.max_length
     if check_int("max_model_len", max_model_len, 2) > model.max_length and not extend_context:
         raise EngineError(
-            f"max_model_len={max_model_len:,} is past the model's own {model.max_length:,}: lower it, or pass "
-            "extend_context=True and expect poor answers."
+            f"max_model_len={max_model_len:,} is past the model's own {model.max_length:,}{model.length_note}: "
+            "lower it, or pass extend_context=True and expect poor answers."
         )
     return int(max_model_len)

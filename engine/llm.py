@@ -20,7 +20,6 @@ from longwatch.engine.checks import check_choice, check_flag, check_int, check_o
 from longwatch.engine.core.block_pool import BlockPool
 from longwatch.engine.core.executor import Executor
 from longwatch.engine.core.generation import Generation
-from longwatch.engine.core.kv_cache import KVCache
 from longwatch.engine.core.memory import check_weights_fit, check_whole_prompt_fits, plan_memory
 from longwatch.engine.core.request import Request
 from longwatch.engine.core.runner import Runner
@@ -72,12 +71,13 @@ class LLM:
         capacity_policy: str = "max_utilization",
         tensor_parallel_size: int = 1,
         generation_config: str | os.PathLike[str] = "auto",
+        enforce_eager: bool = False,
         seed: int | None = None,
         time_phases: bool = False,
         verbose: bool = True,
     ) -> None:
         chosen_device = settings.choose_device(device, backend)
-        on_gpu = chosen_device.type == "cuda"
+        on_gpu = chosen_device.type != "cpu"
         budget = check_optional_int("max_num_batched_tokens", max_num_batched_tokens) or (8192 if on_gpu else 1024)
         check_choice("capacity_policy", capacity_policy, ("max_utilization", "guaranteed_no_evict"))
         check_choice("kv_cache_dtype", kv_cache_dtype, ("auto", *FORMATS))
@@ -104,6 +104,9 @@ class LLM:
             max_model_len=settings.choose_max_length(max_model_len, source.config, extend_context),
             max_num_batched_tokens=budget,
             tensor_parallel_size=settings.check_num_ranks(tensor_parallel_size, source.config, chosen_device),
+            # Events cannot time the inside of a graph, and one rank's failed capture would leave the others waiting.
+            enforce_eager=check_flag("enforce_eager", enforce_eager)
+            or (on_gpu and (time_phases or tensor_parallel_size > 1)),
         )
         self.sampling_defaults = read_sampling_defaults(source, generation_config)
         self._tokenizer = source.load_tokenizer()
@@ -118,11 +121,9 @@ class LLM:
             self._runner = Executor(source, config, make_plan, self._clock, use_events)
             self._plan = plan = self._runner.plan
         else:
-            kernels = load_backend(config.backend)
-            network = Model(source, kernels, config.dtype, config.device)
+            network = Model(source, load_backend(config.backend), config.dtype, config.device)
             self._plan = plan = make_plan()
-            cache = KVCache(config, plan, kernels, self._clock)
-            self._runner = Runner(network, cache, kernels, self._clock, config.device)
+            self._runner = Runner(config, plan, network, self._clock)
         if verbose:
             print(plan.describe(config) + settings.speed_hint(config), file=sys.stderr)
         windows = [group.window for group in config.layer_groups]
@@ -294,9 +295,10 @@ class LLM:
     def _max_length(self, num_prompt_tokens: int, params: SamplingParams) -> int:
         limit, room = self.config.max_model_len, self.max_request_length(num_prompt_tokens)
         if num_prompt_tokens >= limit:
+            hint = " or raise max_model_len" if limit < self.config.model.max_length else self.config.model.length_note
             raise EngineError(
                 f"The prompt has {num_prompt_tokens:,} tokens, but max_model_len is {limit:,}, answer included: "
-                f"shorten the prompt{' or raise max_model_len' if limit < self.config.model.max_length else ''}."
+                f"shorten the prompt{hint}."
             )
         max_tokens = params.max_tokens or max(room - num_prompt_tokens, 1)
         max_length = min(num_prompt_tokens + max_tokens, limit)

@@ -1,5 +1,6 @@
 """Splits the time of steps into phases."""
 
+from collections.abc import Mapping
 from time import perf_counter
 
 import torch
@@ -34,10 +35,11 @@ class PhaseClock:
             self.seconds[phase] += now - self._last
             self._last = now
 
-    def charge(self, phase: str, seconds: float) -> None:
-        """Give a phase some of the time since the previous lap, which native code has measured."""
-        self.seconds[phase] += seconds
-        self._last += seconds
+    def charge(self, phase_s: Mapping[str, float]) -> None:
+        """Give phases some of the time since the previous lap, which native code or a rank has measured."""
+        for phase, seconds in phase_s.items():
+            self.seconds[phase] += seconds
+            self._last += seconds
 
     def stop(self) -> None:
         self.lap("other")

@@ -54,16 +54,19 @@ class HeadBudgets:
         blocks = sizes("block_sparse")[0]
         whole_until = torch.maximum(torch.maximum(columns, diagonals), blocks * key_block)
         probing = [int(until) for until in whole_until if until]
-        self._probe_from = min(probing, default=None)
+        self.probe_from = min(probing, default=None)
         # What the settings keep anyway counts against a head's budget.
-        self._num_forced_diagonals = max(sparsity.window - sparsity.tile, 0)
-        free = [(columns - sparsity.sinks).clamp(min=0), (diagonals - self._num_forced_diagonals).clamp(min=0), blocks]
+        self.num_forced_diagonals = max(sparsity.window - sparsity.tile, 0)
+        free = [(columns - sparsity.sinks).clamp(min=0), (diagonals - self.num_forced_diagonals).clamp(min=0), blocks]
         self._most = [int(counts.max()) for counts in free]
         # Only now one rank's heads: `topk` breaks ties by `_most`, which must not depend on the number of ranks.
         own = list(sparsity.own_heads or range(len(heads)))
         self._budgets = [counts[own].to(device) for counts in free]
         self._sinks, self._window, self._whole_until = (each[own].to(device) for each in (sinks, window, whole_until))
         self.max_recent_blocks = (blocks - (columns + diagonals) // -key_block)[own].to(device)
+        # For kernels, int32 [H, 7]. No context has 2**30 keys.
+        by_head = [*self._budgets, self._sinks, self._window, self._whole_until, self.max_recent_blocks]
+        self.table, self.max_columns = torch.cat(by_head, 1).clamp(max=2**30).int(), self._most[0]
 
     def kept_by_position(self, block_starts: Tensor, tile_stops: Tensor) -> Tensor:
         """bool [tiles, H, blocks]: sinks and windows, and everything while a head's budget covers all keys."""
@@ -72,7 +75,7 @@ class HeadBudgets:
         return (block_starts < self._sinks) | (block_starts + self._sparsity.key_block > first_seen)
 
     def must_probe(self, span: range) -> bool:
-        return self._probe_from is not None and span.stop > self._probe_from
+        return self.probe_from is not None and span.stop > self.probe_from
 
     def empty_columns(self, num_tiles: int, max_stop: int) -> Tensor:
         shape = (num_tiles, len(self._sinks), max(min(self._most[0], max_stop), 1))
@@ -84,7 +87,7 @@ class HeadBudgets:
         tile, key_block, num_heads = sparsity.tile, sparsity.key_block, len(self._sinks)
         by_column, by_diagonal, by_block = self._measure(first, score)
         by_column[:, : sparsity.sinks] = -1
-        by_diagonal[:, max(stop - self._num_forced_diagonals, 0) :] = -1
+        by_diagonal[:, max(stop - self.num_forced_diagonals, 0) :] = -1
         columns, diagonals, blocks = (
             _top(values, counts, most)
             for values, counts, most in zip((by_column, by_diagonal, by_block), self._budgets, self._most, strict=True)

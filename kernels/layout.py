@@ -1,14 +1,19 @@
 """Where a step's queries are and which keys they may see. Built once a step, read by every layer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from longwatch.kernels.transfer import Mirror, upload
+
 DENSE_TILE = 128
+NOWHERE = -1  # the slot and position of a row that only fills a captured step up, if the back end asks for such rows
+_TABLE_GRAIN = 64  # mirrored tables start at multiples of this, so that one can grow without moving the others
 
 
 @dataclass(frozen=True)
@@ -35,13 +40,14 @@ class Tiles:
     count: int
     max_length: int
     max_stop: int  # the largest position + length
+    rows: Sequence[tuple[int, int, int, int]] = ()  # the host's copy of a whole step's table
 
 
 @dataclass(frozen=True)
 class Layout:
     positions: Tensor  # int64 [num_tokens]
     slots: Tensor  # int64 [num_tokens]: block * block_size + offset, where each token's K and V go
-    block_tables: Tensor  # int64, every sequence's table end to end
+    block_tables: Tensor  # int64, every sequence's table, one after another
     dense: Tiles  # at most DENSE_TILE queries each
     sparse: Tiles  # whole tiles, starting at multiples of the tile size
     decode: Tiles  # one query each
@@ -52,6 +58,8 @@ class Layout:
     # A sliding window: a query sees only the last so many keys, its own included. The tables need not cover the keys
     # before a tile's first query's window. There are no sparse tiles then.
     window: int | None = None
+    table_grain: int = 1
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, compare=False)  # what a back end derives from it
 
     def only_sparse(self, tiles: slice, stop: int) -> "Layout":
         """For probing with some of the sparse tiles, of which the furthest ends at `stop`."""
@@ -66,57 +74,60 @@ def build_layout(
     device: torch.device | str = "cpu",
     keys: range | None = None,
     window: int | None = None,
+    mirror: Mirror | None = None,
 ) -> Layout:
-    """Lay the chunks' tokens out in order. With `keys`, which starts on a block bound, the tables start there too."""
-    keys = keys or range(max(chunk.positions.stop for chunk in chunks))
+    """Lay the chunks' tokens out in order. With `keys`, which starts on a block bound, the tables start there too.
+
+    The tables go to the `mirror`, if there is one, where they replace those of the last layout.
+    """
+    keys, device = keys or range(max(chunk.positions.stop for chunk in chunks)), torch.device(device)
+    grain, skipped = _TABLE_GRAIN if mirror else 1, keys.start // block_size
+    starts = _table_starts(chunks, grain, -skipped)
+    block_tables = np.zeros(starts[-1] + skipped, np.int64)
     positions: list[int] = []
     token_blocks: list[int] = []
-    blocks = -(keys.start // block_size)
-    tiles = _cut_tiles(chunks, blocks, torch.device(device))
-    for chunk in chunks:
+    for chunk, start in zip(chunks, starts, strict=False):
         positions += chunk.positions
-        token_blocks += [blocks] * len(chunk.positions)
-        blocks += len(chunk.block_table)
+        token_blocks += [start] * len(chunk.positions)
+        block_tables[start + skipped : start + skipped + len(chunk.block_table)] = chunk.block_table
 
-    block_tables = np.concatenate([np.asarray(chunk.block_table, np.int64) for chunk in chunks])
     position_array = np.array(positions, np.int64)
     # Clipped because tokens outside `keys` have no entry; such a layout is never written through.
     own_blocks = block_tables.take(np.array(token_blocks) + position_array // block_size, mode="clip")
     slots = own_blocks * block_size + position_array % block_size
-    on_device = upload([position_array, slots, block_tables], torch.device(device))
-    return Layout(on_device[0], on_device[1], on_device[2], keys=keys, window=window, **tiles)
+    sent = upload([position_array, slots] if mirror else [position_array, slots, block_tables], device)
+    tables, tiles = mirror.update(block_tables) if mirror else sent[2], _cut_tiles(chunks, starts, device)
+    return Layout(sent[0], sent[1], tables, keys=keys, window=window, table_grain=grain, **tiles)
 
 
 def retile(layout: Layout, chunks: Sequence[Chunk], block_size: int) -> Layout:
     """For chunks that differ from the layout's own only in which queries attend."""
-    return replace(layout, **_cut_tiles(chunks, -(layout.keys.start // block_size), layout.positions.device))
+    starts = _table_starts(chunks, layout.table_grain, -(layout.keys.start // block_size))
+    return replace(layout, **_cut_tiles(chunks, starts, layout.positions.device))
 
 
-def _cut_tiles(chunks: Sequence[Chunk], blocks: int, device: torch.device) -> dict[str, Any]:
-    """The fields of a layout that depend on which queries attend. The first chunk's table starts at `blocks`."""
+def _table_starts(chunks: Sequence[Chunk], grain: int, first: int) -> list[int]:
+    """Of each chunk's table, and then the end of the last."""
+    return list(accumulate([-(-len(chunk.block_table) // grain) * grain for chunk in chunks], initial=first))
+
+
+def _cut_tiles(chunks: Sequence[Chunk], starts: Sequence[int], device: torch.device) -> dict[str, Any]:
+    """The fields of a layout that depend on which queries attend. `starts` says where each chunk's table is."""
     kinds: tuple[list[tuple[int, int, int, int]], ...] = ([], [], [])
     row, sparse_runs = 0, []
-    for chunk in chunks:
+    for chunk, blocks in zip(chunks, starts, strict=False):
         first_row, num_sparse = row - chunk.positions.start, len(kinds[1])
         for kind, start, stop in _split(chunk):
             kinds[kind].append((blocks, first_row + start, start, stop - start))
         if own := kinds[1][num_sparse:]:
             sparse_runs.append((range(own[0][2], own[-1][2] + 1, chunk.sparse.step), chunk.carried))
-        row, blocks = row + len(chunk.positions), blocks + len(chunk.block_table)
+        row += len(chunk.positions)
     tables = upload([np.array(rows, np.int64).reshape(-1, 4) for rows in kinds], device)
     dense, sparse, decode = (
-        Tiles(table, len(rows), max((r[3] for r in rows), default=0), max((r[2] + r[3] for r in rows), default=0))
+        Tiles(table, len(rows), max([0] + [r[3] for r in rows]), max([0] + [r[2] + r[3] for r in rows]), rows)
         for table, rows in zip(tables, kinds, strict=True)
     )
     return {"dense": dense, "sparse": sparse, "decode": decode, "sparse_runs": sparse_runs}
-
-
-def upload(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
-    """Copy arrays to the device without waiting for it."""
-    tensors = [torch.from_numpy(array) for array in arrays]
-    if device.type == "cpu":
-        return tensors
-    return [tensor.pin_memory().to(device, non_blocking=True) for tensor in tensors]
 
 
 def _split(chunk: Chunk) -> list[tuple[int, int, int]]:

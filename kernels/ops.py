@@ -1,6 +1,6 @@
 """The operations that a back end supplies, and the choice of back end. `reference` is their specification."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Protocol, cast
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from longwatch.kernels.indexer import Indexer
 from longwatch.kernels.layout import Layout
-from longwatch.kernels.paged import PagedKV
+from longwatch.kernels.paged import PagedKV, Read
 from longwatch.kernels.routing import Routing
 from longwatch.kernels.sparse import SparseIndex, Sparsity
 from longwatch.kernels.weight import Matrix, Weight
@@ -33,12 +33,20 @@ class Backend(Protocol):
     """
 
     MAX_CAPTURED_ROWS: int  # the largest decode step that is worth capturing; 0 for a back end that cannot
+    MAX_GRAPHS: int  # that are worth keeping
+    STEPS_BEFORE_CAPTURE: int  # of each shape, which run eagerly
 
-    def capture(self, step: Callable[[], Tensor], *, check: bool) -> tuple[Tensor, Graph | None]:
+    def captured_shape(self, num_rows: int, length: int) -> tuple[int, int]:
+        """The rows and the context of the captured step that serves a decode step. Spare rows are `NOWHERE`."""
+
+    def capture(
+        self, step: Callable[[], Tensor], *, check: bool, changed: Sequence[Tensor], beside: Graph | None
+    ) -> tuple[Tensor, Graph | None]:
         """Run `step`, and return its result with a graph whose replays overwrite that result.
 
         A replay uses the same addresses and sizes, so the caller keeps the inputs alive and changes them in place.
-        With `check`, a step that a replay would not repeat faithfully gets no graph.
+        With `check`, a step that a replay would not repeat faithfully gets no graph. The step has the effect of one
+        run on the tensors in `changed`. The graph may share memory with the one `beside` it.
         """
 
     def step_memory(self) -> AbstractContextManager[None]:
@@ -87,6 +95,9 @@ class Backend(Protocol):
         cos and sin are float32 [T, R/2].
         """
 
+    def centre_keys(self, k: Tensor, centre: Tensor) -> None:
+        """Subtract the float32 centre [G, D] from k [T, G, D] in place."""
+
     def gated_silu(self, gate_up: Tensor) -> Tensor:
         """[T, 2N] -> silu(first half) * second half, [T, N]."""
 
@@ -130,7 +141,7 @@ class Backend(Protocol):
 
 
 def default_backend(device: torch.device) -> str:
-    return "triton" if device.type == "cuda" else "cpu"
+    return "cpu" if device.type == "cpu" else "triton"
 
 
 def load_backend(name: str) -> Backend:
@@ -144,8 +155,36 @@ def build_index(
     backend: Backend, q: Tensor, kv: PagedKV, layout: Layout, scale: float, sparsity: Sparsity, layer: int = 0
 ) -> SparseIndex:
     """Choose the keys of the layout's sparse tiles, whose K is already stored."""
+    indexer, pairs = Indexer(sparsity, layer, q.shape[1], q.device), q.new_empty(1, dtype=torch.int64)
+    return choose_keys(backend, indexer, q, lambda part: [(kv, part)], layout, scale, pairs)
 
-    def score(part: Layout, probes: Sparsity, scores: Tensor, first_block: int) -> None:
-        backend.score_key_blocks(q, kv, part, scale, probes, scores, first_block=first_block)
 
-    return Indexer(sparsity, layer, q.shape[1], q.device).build(layout, score)
+def choose_keys(
+    backend: Backend, indexer: Indexer, q: Tensor, read: Read, layout: Layout, scale: float, pairs: Tensor
+) -> SparseIndex:
+    """The same for keys that `read` yields. The index's query-key pairs are added to the int64 `pairs` [1].
+
+    A back end may have a function of this name, which follows the indexer's rules in kernels of its own.
+    """
+    if fused := getattr(backend, "choose_keys", None):
+        return fused(indexer, q, read, layout, scale, pairs)
+
+    def score(wanted: Layout, probes: Sparsity, scores: Tensor, first_block: int) -> None:
+        for kv, part in read(wanted):
+            backend.score_key_blocks(q, kv, part, scale, probes, scores, first_block=first_block)
+
+    index = indexer.build(layout, score)
+    pairs += index.count_pairs(layout.sparse.max_length)
+    return index
+
+
+def merge_attention(parts: Iterator[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+    """Attention over all keys and its log-sums, from the same over stretches of them."""
+    output, log_sum = next(parts)
+    # Every query sees a key of its own tile, but maybe none of a given stretch: then both sums can be -inf.
+    for part_output, part_log_sum in parts:
+        # In float32, its last bit would depend on a value's place in the tensor, and so on the number of heads.
+        total = torch.logaddexp(log_sum.double(), part_log_sum.double()).float()
+        share = (part_log_sum - total).exp().masked_fill(part_log_sum == -torch.inf, 0)
+        output, log_sum = torch.lerp(output.float(), part_output.float(), share[..., None]), total
+    return output, log_sum

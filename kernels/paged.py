@@ -1,11 +1,13 @@
 """One layer's keys and values, stored in blocks."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from longwatch.kernels.fp8 import Fp8Format
+from longwatch.kernels.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -48,3 +50,7 @@ class PagedKV:
     @property
     def block_size(self) -> int:
         return self.keys.shape[2]
+
+
+# Yields a layout's keys: all at once, or with offload a stretch at a time, each with a layout of its own.
+Read = Callable[[Layout], Iterable[tuple[PagedKV, Layout]]]

@@ -15,11 +15,15 @@ from longwatch.kernels.routing import Routing
 from longwatch.kernels.sparse import SparseIndex, Sparsity
 from longwatch.kernels.weight import Matrix, Weight
 
-MAX_CAPTURED_ROWS = 0
+MAX_CAPTURED_ROWS = MAX_GRAPHS = STEPS_BEFORE_CAPTURE = 0
 step_memory = nullcontext
 
 
-def capture(step: Callable[[], Tensor], *, check: bool) -> tuple[Tensor, None]:
+def captured_shape(num_rows: int, length: int) -> tuple[int, int]:
+    return num_rows, length
+
+
+def capture(step: Callable[[], Tensor], **options: object) -> tuple[Tensor, None]:
     return step(), None
 
 
@@ -79,6 +83,10 @@ def rope(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> None:
     for heads in (q[..., : 2 * cos.shape[-1]], k[..., : 2 * cos.shape[-1]]):
         low, high = heads.float().chunk(2, -1)
         heads.copy_(torch.cat([low * cos - high * sin, high * cos + low * sin], -1))
+
+
+def centre_keys(k: Tensor, centre: Tensor) -> None:
+    k.sub_(centre)
 
 
 def gated_silu(gate_up: Tensor) -> Tensor:

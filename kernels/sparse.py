@@ -89,6 +89,23 @@ class SparseIndex:
         """The query-key pairs that attention computes under this index, as a scalar on the device."""
         return self.count_keys().sum() * tile - self.num_blocks.numel() * (tile * (tile - 1) // 2)
 
+    def mark_blocks(self, block_size: int, num_blocks: int) -> Tensor:
+        """bool [num_blocks]: the blocks of the cache that hold a listed key, for the tiles of one sequence."""
+
+        def listed(entries: Tensor, counts: Tensor, width: int) -> Tensor:
+            """bool [keys]. What lies past a count lands in a spare last place."""
+            size = -(-num_blocks * block_size // width)
+            if entries.is_cpu:  # a look at the counts costs no wait here
+                entries = entries[..., : int(counts.max())]
+            counted = torch.arange(entries.shape[-1], device=entries.device) < counts[..., None]
+            marks = counted.new_zeros(size + 1).index_fill_(
+                0, torch.where(counted, entries, size).flatten().long(), True
+            )
+            return marks[:, None].expand(-1, width).flatten()[: num_blocks * block_size]
+
+        keys = listed(self.blocks, self.num_blocks, self.key_block) | listed(self.columns, self.num_columns, 1)
+        return keys.view(num_blocks, block_size).any(1)
+
 
 def _pack(values: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
     """Move the wanted values to the front of each row, and count them, without waiting for the device."""

@@ -24,10 +24,11 @@ from triton.backends.compiler import GPUTarget
 
 from longwatch.kernels import triton as backend
 from longwatch.kernels.fp8 import FORMATS
+from longwatch.kernels.indexer import Indexer
 from longwatch.kernels.layout import Chunk, build_layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.rounding import round_matrix, round_to_fp8
-from longwatch.kernels.sparse import SparseIndex, Sparsity, empty_scores
+from longwatch.kernels.sparse import HeadPattern, Sparsity
 from longwatch.kernels.triton.plan import MIN_SIDE
 from longwatch.kernels.triton.target import Target
 from longwatch.kernels.weight import stack
@@ -36,6 +37,7 @@ ARCHS = (75, 80, 89, 90, 100)
 DTYPES = ("bfloat16", "float16", "float32")
 CACHES = ("auto", "fp8_e4m3", "fp8_e5m2")
 BLOCK_SIZE = 16
+PATTERNS = (Sparsity(), Sparsity(threshold=0.1), Sparsity(heads=((HeadPattern("vertical_and_slash", 500, 700),) * 32,)))
 # Steps as (computed, new, prompt) tokens a sequence. Sizes of 1, of multiples of 16 and of neither are what Triton
 # tells apart. The last has more decode rows than one launch takes.
 STEPS = (
@@ -45,6 +47,7 @@ STEPS = (
     [(0, 16, 16)],
     [(1024, 128, 4000)],
     [(0, 3072, 5000)],
+    [(2**15, 128, 2**15 + 385), (2**15, 1, 2**15 + 1)],
     [(8191, 1, 9)] * 16,
     [(40_000, 301, 9)],
 )
@@ -89,6 +92,7 @@ class Build:
     shared_limit_bytes: int
     tensor_memory_columns: int  # Blackwell's, of which a program may have 512
     tensor_cores: str  # the family of instructions, or empty
+    multiplies_fp8: bool  # Hopper would add such products up in about 14 bits
     prefetches: bool
     fp8_conversions: list[str]
 
@@ -102,12 +106,16 @@ class OfflineCard(Target):
 
     def dispatch(self, kernel: Any, grid: tuple[int], args: tuple[Any, ...], options: dict[str, int]) -> None:
         name = kernel.__name__ + ("+add" if kernel.__name__ == "normalise_rows" and args[1] is not None else "")
-        name += "+logits" if name == "score_blocks" and args[kernel.arg_names.index("key_block")] == 1 else ""
+        given = dict(zip(kernel.arg_names, args, strict=True))
+        name += "+lines" if name == "score_blocks" and given["probe_stride"] == 1 else ""
+        name += "+budgets" if name == "list_keys" and given["budgets"] is not None else ""
+        name += "+threshold" if getattr(given.get("spec"), "by_threshold", False) else ""
+        name += "+split" if name.endswith("_prefill") and given["splits"] else ""
         name += "+gelu" if name == "gate_rows" and args[-1] else ""
-        name += "+clamped" if name == "gate_rows" and args[kernel.arg_names.index("limit")] else ""
+        name += "+clamped" if name == "gate_rows" and given["limit"] else ""
         name += "+window" if any(getattr(arg, "window", 0) for arg in args) else ""
         if name.endswith("_product"):
-            spec, zeros = (args[kernel.arg_names.index(argument)] for argument in ("spec", "zeros"))
+            spec, zeros = given["spec"], given["zeros"]
             name += f"+{'fp' if zeros is None else 'int'}{spec.bits}/{spec.group_size}" if spec.bits else ""
             name += "+decode" if spec.rows == MIN_SIDE else "+prefill"
         if re.search(self.wanted, name):
@@ -141,12 +149,10 @@ def run_layer(card: Target, setup: Setup, step: list[tuple[int, int, int]]) -> N
     backend.add_rms_norm(hidden, hidden, 1, hidden[0], 1e-5, card)
     backend.rope(q, k, angles, angles, card)
     backend.write_kv(k, v, kv, layout.slots, card)
-    index, logits = None, Sparsity(tile=64, key_block=1, probe_stride=1)
-    if layout.sparse.count:
-        scores = empty_scores(layout, 32, sparsity)
-        backend.score_key_blocks(q, kv, layout, 0.1, sparsity, scores, card)
-        backend.score_key_blocks(q, kv, layout, 0.1, logits, empty_scores(layout, 32, logits, 1), card)
-        index = SparseIndex.from_mask(sparsity.key_block, scores[:, :, 0] < 0)
+    index, pairs = None, torch.empty(1, dtype=torch.int64)
+    for pattern in PATTERNS if layout.sparse.count else ():
+        indexer = Indexer(pattern, 0, 32, q.device)
+        index = backend.choose_keys(indexer, q, lambda part: [(kv, part)], layout, 0.1, pairs, card)
     backend.apply_sinks(*backend.attention(q, kv, layout, 0.1, index, card), torch.empty(32), card)
     windowed = build_layout([replace(chunk, sparse=range(0)) for chunk in chunks], BLOCK_SIZE)
     backend.attention(q, kv, replace(windowed, window=1024), 0.1, None, card)
@@ -199,6 +205,7 @@ def inspect_builds(arch: int, setup: Setup) -> Iterator[Build]:
             card.shared_bytes,
             getattr(binary.metadata, "tmem_size", None) or 0,
             next((family for family in ("tcgen05.mma", "wgmma", "mma.sync") if family in ptx), ""),
+            bool(re.search(r"mma\S*\.(e[45]m[23]|kind::f8)", ptx)),
             "cp.async.cg" in ptx,
             sorted(set(re.findall(r"cvt\.\S*e[45]m[23]x2\S*", ptx))),
         )

@@ -64,9 +64,9 @@ def predict(make: Callable[..., LLM], rule: Rule, prompt: Any, scored: range) ->
 
     def choose_blocks(indexer: Indexer, scores: Tensor, limit: None = None) -> Tensor:
         assert choose
-        by_key = torch.cat(norms[indexer._layer])[: scores.shape[-1] * Sparsity.key_block]
+        by_key = torch.cat(norms[indexer.layer])[: scores.shape[-1] * Sparsity.key_block]
         by_block = by_key.unflatten(0, (-1, Sparsity.key_block)).mean(1).T
-        return choose(Probes(scores.softmax(-1).mean(-2), by_block, indexer._layer / (llm.config.model.num_layers - 1)))
+        return choose(Probes(scores.softmax(-1).mean(-2), by_block, indexer.layer / (llm.config.model.num_layers - 1)))
 
     with ExitStack() as stack:
         if choose:

@@ -79,8 +79,7 @@ class Executor:
             raise
         self._usages = [usage for _, _, usage in replies]
         samples, phase_s, _ = replies[0]
-        for phase, seconds in phase_s.items():
-            self._clock.charge(phase, seconds)
+        self._clock.charge(phase_s)
         self._clock.lap("communication")
         return samples
 

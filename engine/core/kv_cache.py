@@ -1,6 +1,6 @@
 """The tensors behind the block pool, and a step's attention over them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,9 +13,9 @@ from longwatch.engine.core.offload import HostTier, StreamedChunk
 from longwatch.engine.phases import PhaseClock
 from longwatch.kernels.indexer import Indexer
 from longwatch.kernels.layout import Chunk, Layout, build_layout, retile
-from longwatch.kernels.ops import Backend
+from longwatch.kernels.ops import Backend, choose_keys, merge_attention
 from longwatch.kernels.paged import PagedKV
-from longwatch.kernels.sparse import SparseIndex, Sparsity
+from longwatch.kernels.transfer import Mirror
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,9 @@ class KVCache:
             self._indexers = [
                 Indexer(config.sparsity, n, model.num_heads, config.device) for n in range(model.num_layers)
             ]
-        self.causal_pairs = 0
-        self._dense_pairs = 0
-        self._sparse_pairs = torch.zeros((), dtype=torch.int64, device=config.device)
-
-    @property
-    def attention_pairs(self) -> int:
-        return self._dense_pairs + int(self._sparse_pairs)
+        self._mirrors = {group: Mirror(config.device) for group in config.layer_groups}  # of the block tables
+        self.causal_pairs = self.dense_pairs = 0
+        self.sparse_pairs = torch.zeros(1, dtype=torch.int64, device=config.device)
 
     def is_streamed(self, block_tables: Iterable[Sequence[int]], stop: int) -> bool:
         """Whether any key before `stop` is on the host. A prompt holds all its blocks from its first chunk on."""
@@ -67,9 +63,8 @@ class KVCache:
         self, resident: Sequence[Sequence[Chunk]], streamed: Sequence[Sequence[Chunk]], moves: Sequence[tuple[int, int]]
     ) -> list[list[Batch]]:
         """Each request comes with a chunk for each group of layers, and the result has each group's batches."""
-        for source, target in moves:
-            assert self.host
-            self.host.move(source, target)
+        if self.host and moves:
+            self.host.move(moves)
         return [
             self._lay_out(group, [chunks[number] for chunks in resident], [chunks[number] for chunks in streamed])
             for number, group in enumerate(self._config.layer_groups)
@@ -83,7 +78,8 @@ class KVCache:
             plan = self.host.plan(chunks[0]) if self.host and chunks is not resident else None
             if group.window and config.sparsity:  # patterns are for the full layers
                 chunks = [replace(chunk, sparse=range(0)) for chunk in chunks]
-            layout = last_layout = build_layout(chunks, config.block_size, config.device, window=group.window)
+            mirror = None if plan else self._mirrors[group]
+            layout = last_layout = build_layout(chunks, config.block_size, config.device, None, group.window, mirror)
             if any(chunk.first_attending > chunk.positions.start for chunk in chunks):
                 whole = [replace(chunk, first_attending=0) for chunk in chunks]
                 layout = retile(last_layout, whole, config.block_size)
@@ -114,12 +110,21 @@ class KVCache:
         layout = batch.last_layout if layer == len(self._places) - 1 else batch.layout
         if not (layout.dense.count or layout.sparse.count or layout.decode.count):
             return q
-        index = self._build_index(batch, layer, q, layout) if layout.sparse.count else None
-        scale, place = self._config.model.attention_scale, self._places[layer][1]
+        scale, place, index = self._config.model.attention_scale, self._places[layer][1], None
+
+        def read_keys(wanted: Layout) -> Iterable[tuple[PagedKV, Layout]]:
+            if self.host and batch.streamed:
+                return self.host.stream(place, batch.streamed, wanted, None, with_values=False)
+            return [(self.layers[place], wanted)]
+
+        if layout.sparse.count:
+            index = choose_keys(self._backend, self._indexers[layer], q, read_keys, layout, scale, self.sparse_pairs)
+            self._clock.lap("index")
         if self.host and batch.streamed:
             only_named = None if layout.dense.count or layout.decode.count else index
             stretches = self.host.stream(place, batch.streamed, layout, only_named, with_values=True)
-            output, log_sum = _merge(self._backend.attention(q, kv, part, scale, index) for kv, part in stretches)
+            results = (self._backend.attention(q, kv, part, scale, index) for kv, part in stretches)
+            output, log_sum = merge_attention(results)
             output = output.to(q.dtype)
         else:
             output, log_sum = self._backend.attention(q, self.layers[place], layout, scale, index)
@@ -127,20 +132,6 @@ class KVCache:
             self._backend.apply_sinks(output, log_sum, sinks)
         self._clock.lap("attention")
         return output
-
-    def _build_index(self, batch: Batch, layer: int, q: Tensor, layout: Layout) -> SparseIndex:
-        def score(wanted: Layout, probes: Sparsity, scores: Tensor, first_block: int) -> None:
-            stretches: Iterable[tuple[PagedKV, Layout]] = [(self.layers[place], wanted)]
-            if self.host and batch.streamed:
-                stretches = self.host.stream(place, batch.streamed, wanted, None, with_values=False)
-            for kv, part in stretches:
-                self._backend.score_key_blocks(q, kv, part, scale, probes, scores, first_block=first_block)
-
-        scale, place = self._config.model.attention_scale, self._places[layer][1]
-        index = self._indexers[layer].build(layout, score)
-        self._sparse_pairs += index.count_pairs(layout.sparse.max_length)
-        self._clock.lap("index")
-        return index
 
     def _count_pairs(self, chunk: Chunk, start: int, num_layers: int, window: int | None) -> None:
         num_heads, stop = num_layers * self._config.model.num_heads, chunk.positions.stop
@@ -150,19 +141,7 @@ class KVCache:
         self.causal_pairs += num_heads * causal
         if chunk.sparse:
             causal -= _causal_pairs(max(start, chunk.sparse.start), min(stop, chunk.sparse.stop))
-        self._dense_pairs += num_heads * causal
-
-
-def _merge(parts: Iterator[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    """Attention over all keys and its log-sums, from the same over stretches of them."""
-    output, log_sum = next(parts)
-    # Every query sees a key of its own tile, but maybe none of a given stretch: then both sums can be -inf.
-    for part_output, part_log_sum in parts:
-        # In float32, its last bit would depend on a value's place in the tensor, and so on the number of heads.
-        total = torch.logaddexp(log_sum.double(), part_log_sum.double()).float()
-        share = (part_log_sum - total).exp().masked_fill(part_log_sum == -torch.inf, 0)
-        output, log_sum = torch.lerp(output.float(), part_output.float(), share[..., None]), total
-    return output, log_sum
+        self.dense_pairs += num_heads * causal
 
 
 def _causal_pairs(start: int, stop: int) -> int:

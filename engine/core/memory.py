@@ -20,6 +20,7 @@ from longwatch.engine.models.architecture import ModelConfig
 from longwatch.kernels.heads import KEYS_AT_ONCE, NUM_PROBES
 
 GPU_SHARE, HOST_SHARE = 0.9, 0.5  # of the free memory, for a pool of no stated size
+MAX_HOST_SHARE = 0.85  # for a host tier that needs it
 CPU_FIRST_TIER_BYTES = 2**28
 IDLE_CACHE_TOKENS = 2**16
 
@@ -92,8 +93,8 @@ def _read_fields(path: Path) -> dict[str, int]:
 
 
 def free_bytes(device: torch.device) -> int:
-    if device.type == "cpu":
-        return free_host_bytes()
+    if device.type != "cuda":
+        return free_host_bytes() if device.type == "cpu" else 2**40  # meta stores nothing
     torch.cuda.empty_cache()
     return torch.cuda.mem_get_info(device)[0]
 
@@ -169,7 +170,7 @@ def plan_memory(
         num_blocks = check_int(setting, kv_cache_memory_bytes, config.block_bytes) // config.block_bytes
     longest_blocks = -(-config.max_model_len // config.block_size)
     check_optional_int("num_host_blocks", num_host_blocks, 1 if offload_window else 0)
-    num_host, in_file = _plan_host_tier(config, num_host_blocks, longest_blocks) if offload_window else (0, False)
+    num_host, in_file = (num_host_blocks or longest_blocks) if offload_window else 0, False  # at most
     num_tokens = config.max_num_batched_tokens + (config.sparsity.tile if config.sparsity else 0)
     if num_blocks is not None:  # a step computes no more tokens than the pool holds
         num_tokens = min(num_tokens, (num_blocks + num_host) * config.block_size)
@@ -190,6 +191,8 @@ def plan_memory(
         elif on_cpu:  # pages are taken as they are used, and stale prefixes should not take them all
             max_idle_blocks = IDLE_CACHE_TOKENS // config.block_size * parts
         num_blocks = max(int(share) // (config.block_bytes + per_block * parts), 1)
+    if offload_window:
+        num_host, in_file = _plan_host_tier(config, num_host_blocks, longest_blocks, longest_blocks - num_blocks)
     workspace = fixed + per_block * min((num_blocks + num_host) * parts, longest_blocks)
     if workspace + num_blocks * config.block_bytes > free:
         raise EngineError(
@@ -237,18 +240,24 @@ def _workspace_bytes(config: EngineConfig, num_tokens: int) -> tuple[int, int]:
     return fixed, 4 * model.num_heads * floats_per_key_block * config.block_size // sparsity.key_block
 
 
-def _plan_host_tier(config: EngineConfig, num_host_blocks: int | None, longest_blocks: int) -> tuple[int, bool]:
-    """Host memory beside a GPU, if the tier fits there; otherwise a file."""
-    wanted = num_host_blocks or longest_blocks
-    if config.device.type == "cuda" and wanted * config.block_bytes <= HOST_SHARE * free_host_bytes():
-        return wanted, False
+def _plan_host_tier(config: EngineConfig, num_blocks: int | None, longest: int, overflow: int) -> tuple[int, bool]:
+    """Host memory beside a GPU, if the tier fits there; otherwise a file.
+
+    A tier of no stated size is for one longest request. It takes over half of the room only for that one's overflow.
+    """
+
+    def size(free: float) -> int:
+        return num_blocks or max(min(longest, int(HOST_SHARE * free) // config.block_bytes), overflow, 1)
+
+    if config.device.type == "cuda" and size(free := free_host_bytes()) * config.block_bytes <= MAX_HOST_SHARE * free:
+        return size(free), False
     with spill_folder() as folder:
         free = min(shutil.disk_usage(folder).free, int(HOST_SHARE * free_address_bytes()))  # the file is mapped
-    if num_host_blocks is None:
-        wanted = max(min(wanted, int(HOST_SHARE * free) // config.block_bytes), 1)
-    if wanted * config.block_bytes > free:
+    if overflow * config.block_bytes > MAX_HOST_SHARE * free:
+        overflow = 0  # shorter requests can still be served
+    if size(free) * config.block_bytes > free:
         raise EngineError(
-            f"The host tier needs {format_bytes(wanted * config.block_bytes)}, but {folder} and `ulimit -v` leave "
+            f"The host tier needs {format_bytes(size(free) * config.block_bytes)}, but {folder} and `ulimit -v` leave "
             f"{format_bytes(free)}: lower num_host_blocks or set LONGWATCH_SPILL_DIR."
         )
-    return wanted, True
+    return size(free), True

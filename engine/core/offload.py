@@ -18,6 +18,7 @@ from longwatch.kernels.layout import Chunk, Layout, upload
 from longwatch.kernels.ops import Backend
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex
+from longwatch.kernels.transfer import HostLink, copy_rows
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class StreamedChunk:
     device_rows: Tensor
     device_slots: Tensor
     host_rows: Tensor
-    host_slots: Tensor  # on the host
+    host_slots: np.ndarray
 
 
 class HostTier:
@@ -38,7 +39,7 @@ class HostTier:
         self._config, self._first, self._device_layers = config, plan.num_blocks * num_groups, device_layers
         self._block_bytes = config.block_bytes // num_groups
         self._file, self._reserved_bytes = None, 0
-        num_bytes, on_gpu = plan.num_host_blocks * config.block_bytes, config.device.type == "cuda"
+        num_bytes = plan.num_host_blocks * config.block_bytes
         if plan.host_in_file:
             with spill_folder() as folder:
                 # The file has no name, so the system reclaims it however the process ends.
@@ -63,18 +64,31 @@ class HostTier:
         self._unit = unit = math.lcm(config.block_size, config.sparsity.key_block if config.sparsity else 1)
         self._window_blocks = -(-plan.offload_window // unit) * unit // config.block_size
         self._window = self._config.empty_kv(self._window_blocks)
-        self._copy_stream = torch.cuda.Stream(config.device) if on_gpu else None
+        self._link = HostLink(config.device)
 
-    def move(self, source: int, target: int) -> None:
-        """Copy a block from one tier to the other."""
-        self._reserve(target)
-        by_kind = zip(*(layer.tensors for layer in self._device_layers), strict=True)
-        for on_host, layers in zip(self._tensors, by_kind, strict=True):
-            if source < self._first:
-                on_host[target - self._first].copy_(torch.stack([layer[source] for layer in layers]))
-            else:
-                for layer, block in zip(layers, on_host[source - self._first].to(self._config.device), strict=True):
-                    layer[target].copy_(block)
+    def move(self, moves: Sequence[tuple[int, int]]) -> None:
+        """Copy blocks from one tier to the other, as (source, target) in order, about a window's bytes at a time."""
+        self._reserve(max(target for _, target in moves))
+        batch: dict[int, int] = {}  # by target
+        for source, target in moves:
+            if source in batch or len(batch) * len(self._device_layers) >= self._window_blocks:
+                self._move_together(batch)
+                batch = {}
+            batch[target] = source
+        self._move_together(batch)
+
+    def _move_together(self, batch: dict[int, int]) -> None:
+        """Every block is read before any is written."""
+        targets, sources = np.array(list(batch.items())).T
+        leaves, by_kind = sources < self._first, list(zip(*(kv.tensors for kv in self._device_layers), strict=True))
+        leaving, arriving = upload([sources[leaves], targets[~leaves]], self._config.device)
+        fetched = self._link.fetch(self._tensors, sources[~leaves] - self._first) if len(arriving) else []
+        if len(leaving):
+            evicted = [torch.stack([layer.index_select(0, leaving) for layer in layers], 1) for layers in by_kind]
+            self._link.store(self._tensors, (targets[leaves] - self._first,), evicted)
+        for layers, blocks in zip(by_kind, fetched, strict=False):
+            for layer, own in zip(layers, blocks.unbind(1), strict=True):
+                copy_rows(layer, arriving, own)
 
     def plan(self, chunk: Chunk) -> StreamedChunk:
         block_size, device, first = self._config.block_size, self._config.device, self._first
@@ -84,7 +98,7 @@ class HostTier:
         slots = table[positions // block_size] * block_size + positions % block_size
         near, far = np.flatnonzero(slots < first * block_size), np.flatnonzero(slots >= first * block_size)
         device_rows, device_slots, host_rows = upload([near, slots[near], far], device)
-        host_slots = torch.from_numpy(slots[far] - first * block_size)
+        host_slots = slots[far] - first * block_size
         return StreamedChunk(chunk.positions.start, table, device_rows, device_slots, host_rows, host_slots)
 
     def write(self, backend: Backend, layer: int, k: Tensor, v: Tensor, chunk: StreamedChunk) -> None:
@@ -96,8 +110,8 @@ class HostTier:
             fresh = self._config.empty_kv(-(-count // block_size))
             backend.write_kv(k[chunk.host_rows], v[chunk.host_rows], fresh, torch.arange(count, device=k.device))
             blocks, offsets = chunk.host_slots // block_size, chunk.host_slots % block_size
-            for on_host, written in zip(self._layers[layer], fresh.tensors, strict=True):
-                on_host[blocks, :, offsets] = written.transpose(1, 2).flatten(0, 1)[:count].cpu()
+            written = [tensor.transpose(1, 2).flatten(0, 1)[:count] for tensor in fresh.tensors]
+            self._link.store(self._layers[layer], (blocks, slice(None), offsets), written)
 
     def stream(
         self, layer: int, chunk: StreamedChunk, layout: Layout, index: SparseIndex | None, with_values: bool
@@ -114,7 +128,7 @@ class HostTier:
         if not len(on_host):
             yield self._device_layers[layer], layout
             return
-        needed = needed if index is None else self._for_all_ranks(_named_blocks(index, block_size), chunk)
+        needed = needed if index is None else self._named_blocks(index, chunk)
         start, parts = keys.start, slice(None) if with_values else slice(None, None, 2)
         # A beginning that lies on the device is read there, unless that would split what one window holds.
         if len(needed) > size and (stop := int(on_host[0]) * block_size // self._unit * self._unit) > start:
@@ -130,11 +144,9 @@ class HostTier:
             self._fill(layer, chunk.block_table[now], places[now], parts)
             yield self._window, replace(layout, keys=range(start, start := stop))
 
-    def _for_all_ranks(self, blocks: np.ndarray, chunk: StreamedChunk) -> np.ndarray:
+    def _named_blocks(self, index: SparseIndex, chunk: StreamedChunk) -> np.ndarray:
         """With those that other ranks' heads need, so that any number of ranks sums over the same stretches."""
-        if self._config.shard.num_ranks == 1:
-            return blocks
-        (marks,) = upload([np.isin(np.arange(len(chunk.block_table)), blocks)], self._config.device)
+        marks = index.mark_blocks(self._config.block_size, len(chunk.block_table))
         return np.flatnonzero(self._config.shard.union(marks).cpu().numpy())
 
     def _fill(self, layer: int, blocks: np.ndarray, places: np.ndarray, parts: slice) -> None:
@@ -144,27 +156,12 @@ class HostTier:
             [blocks[near], places[near], places[~near]], targets[0].device
         )
         if len(host_places):
-            fetched = self._fetch(self._layers[layer][parts], torch.from_numpy(blocks[~near] - self._first))
+            fetched = self._link.fetch(self._layers[layer][parts], blocks[~near] - self._first)
             for target, source in zip(targets, fetched, strict=True):
-                _copy_blocks(target, host_places, source)
+                copy_rows(target, host_places, source)
         if len(device_places):
             for target, stored in zip(targets, self._device_layers[layer].tensors[parts], strict=True):
-                _copy_blocks(target, device_places, stored.index_select(0, device_blocks))
-
-    def _fetch(self, tensors: Sequence[Tensor], blocks: Tensor) -> list[Tensor]:
-        if self._copy_stream is None:
-            return [stored.index_select(0, blocks) for stored in tensors]
-        compute_stream, fetched = torch.cuda.current_stream(self._config.device), []
-        queued = compute_stream.record_event()
-        for stored in tensors:
-            staged = torch.empty((len(blocks), *stored.shape[1:]), dtype=stored.dtype, pin_memory=True)
-            torch.index_select(stored, 0, blocks, out=staged)
-            with torch.cuda.stream(self._copy_stream):
-                fetched.append(staged.to(self._config.device, non_blocking=True))
-            fetched[-1].record_stream(compute_stream)
-        compute_stream.wait_stream(self._copy_stream)
-        queued.synchronize()  # keeps the host from running more than one window ahead
-        return fetched
+                copy_rows(target, device_places, stored.index_select(0, device_blocks))
 
     def _reserve(self, block: int) -> None:
         """Claim disk space up to this block. On a full disk that raises, where a write to the map would be fatal."""
@@ -172,22 +169,3 @@ class HostTier:
         if self._file and num_bytes > self._reserved_bytes and hasattr(os, "posix_fallocate"):
             os.posix_fallocate(self._file.fileno(), self._reserved_bytes, num_bytes - self._reserved_bytes)
             self._reserved_bytes = num_bytes
-
-
-def _copy_blocks(target: Tensor, places: Tensor, source: Tensor) -> None:
-    """In the widest words that fit, since torch copies element by element."""
-    word = next(t for t in (torch.int64, torch.uint8) if target[0].nbytes % t.itemsize == 0)
-    target.flatten(1).view(word).index_copy_(0, places, source.flatten(1).view(word))
-
-
-def _named_blocks(index: SparseIndex, block_size: int) -> np.ndarray:
-    """The ascending numbers of the sequence's blocks that hold a key of the index. Waits for the device."""
-
-    def entries(lists: Tensor, counts: Tensor) -> np.ndarray:
-        lists = lists[..., : int(counts.max())]
-        listed = torch.arange(lists.shape[-1], device=lists.device) < counts[..., None]
-        return np.unique(lists[listed].cpu().numpy()).astype(np.int64)
-
-    offsets = np.r_[0 : index.key_block : block_size, index.key_block - 1]
-    in_blocks = entries(index.blocks, index.num_blocks)[:, None] * index.key_block + offsets
-    return np.union1d(in_blocks // block_size, entries(index.columns, index.num_columns) // block_size)

@@ -14,7 +14,6 @@ import torch
 from torch import Tensor, distributed
 
 from longwatch.engine.config import EngineConfig
-from longwatch.engine.core.kv_cache import KVCache
 from longwatch.engine.core.memory import MemoryPlan, free_bytes
 from longwatch.engine.core.runner import Runner, Usage
 from longwatch.engine.core.sampler import Sample, SampleSpec
@@ -79,13 +78,12 @@ class Rank:
 
     def load(self, source: ModelSource) -> int:
         """Returns the device's free bytes."""
-        self._backend = load_backend(self._config.backend)
-        self._model = Model(source, self._backend, self._config.dtype, self._config.device, self._shard)
+        config = self._config
+        self._model = Model(source, load_backend(config.backend), config.dtype, config.device, self._shard)
         return free_bytes(self._config.device)
 
     def allocate(self, plan: MemoryPlan) -> Usage:
-        cache = KVCache(self._config, plan, self._backend, self._clock)
-        self._runner = Runner(self._model, cache, self._backend, self._clock, self._config.device)
+        self._runner = Runner(self._config, plan, self._model, self._clock)
         return self.usage()
 
     def run(

@@ -97,6 +97,7 @@ class ModelConfig:
     checkpoint_dtype: str = "float32"
     quantization: Quantization = Quantization()  # noqa: RUF009 (it is frozen)
     experts: Experts = Experts()
+    length_note: str = ""  # why `max_length` is less than config.json says
 
     def has_mlp(self, layer: int) -> bool:
         return self.experts.beside_mlp or layer not in self.experts.layers
@@ -135,6 +136,10 @@ def read_architecture(fields: Mapping[str, Any]) -> ModelConfig:
     # Such files often keep the length from before the scaling. Gemma's do not.
     if rope.get("rope_type", rope.get("type")) in ("linear", "yarn") and rope.get("factor") and not is_gemma:
         max_length = max(max_length, int(number("factor", 1) * number("original_max_position_embeddings", max_length)))
+    chunks, note = _read_object(fields, "dual_chunk_attention_config"), ""
+    plain = check_int("chunk_size in config.json", chunks.get("chunk_size")) if chunks else max_length
+    if plain < max_length:  # within its first chunk_size tokens it is ordinary attention
+        max_length, note = plain, " (longer contexts need dual chunk attention, which is not supported)"
     scale = (size("query_pre_attn_scalar") if is_gemma else head_dim) ** -0.5
     multiplier = size("hidden_size") ** 0.5 if is_gemma else 1.0
     experts = _read_experts(fields, size("num_hidden_layers"))
@@ -164,6 +169,7 @@ def read_architecture(fields: Mapping[str, Any]) -> ModelConfig:
         logits_cap=number("final_logit_softcapping", 0) if is_gemma and fields.get("final_logit_softcapping") else None,
         checkpoint_dtype=str(fields.get("dtype") or fields.get("torch_dtype") or "float32"),
         experts=experts,
+        length_note=note,
     )
     if feature := _unsupported_feature(fields, config):
         raise EngineError(f"This model uses {feature}, which is not supported: choose another model.")

@@ -104,9 +104,8 @@ class DummyCheckpoint(Checkpoint):
         dtype = {"float32": torch.float32, "float16": torch.float16}.get(self._config.checkpoint_dtype, torch.bfloat16)
         # Gains are near 1, and a matrix keeps the size of what it multiplies.
         centre, reach = (1, 0.1) if len(shape) == 1 else (0, (3 / shape[-1]) ** 0.5)
-        return (
-            torch.empty(shape).uniform_(centre - reach, centre + reach, generator=_seeded(name)).to(self._device, dtype)
-        )
+        tensor = torch.empty(shape, device=self._device)  # a CPU would take a minute over what a GPU holds
+        return tensor.uniform_(centre - reach, centre + reach, generator=_seeded(name, tensor.is_cuda)).to(dtype)
 
     def matrix(self, layer: str, out_features: int, in_features: int) -> Matrix:
         scheme = self._config.quantization.scheme(layer)
@@ -116,8 +115,8 @@ class DummyCheckpoint(Checkpoint):
         return matrix
 
 
-def _seeded(name: str) -> torch.Generator:
-    return torch.Generator().manual_seed(zlib.crc32(name.encode()))
+def _seeded(name: str, on_gpu: bool = False) -> torch.Generator:
+    return torch.Generator("cuda" if on_gpu else "cpu").manual_seed(zlib.crc32(name.encode()))
 
 
 def _rounded(matrix: Tensor, scheme: Scheme | None) -> Matrix:

@@ -15,6 +15,7 @@ from longwatch.engine.models.model_source import ModelSource
 from longwatch.engine.models.shard import ONE_RANK, Shard
 from longwatch.engine.models.weights import Layer, Linear, Weights
 from longwatch.engine.phases import PhaseClock
+from longwatch.kernels.fp8 import key_centres
 from longwatch.kernels.ops import Backend
 from longwatch.kernels.weight import Weight
 
@@ -26,10 +27,20 @@ class Model:
     def __init__(
         self, source: ModelSource, backend: Backend, dtype: torch.dtype, device: torch.device, shard: Shard = ONE_RANK
     ) -> None:
-        self.config, self._backend = source.config, backend
+        self.config, self.backend = source.config, backend
         self._weights = Weights(source, backend, dtype, device, shard)
         self._ropes = {rope: _rope_frequencies(source, rope, device) for rope in self.config.ropes if rope}
         self.routing_counts = torch.zeros(2, dtype=torch.int64, device=device)  # see `Backend.route`
+        self._key_centres: list[Tensor | None] = [None] * self.config.num_layers
+
+    def centre_keys(self) -> None:
+        """For an fp8 cache. A sink's logit would not move with the keys', and a norm hides their bias."""
+        config, layers = self.config, self._weights.layers
+        biases = [[w.bias[: w.out_features] for w in layer.qkv if w.bias is not None] for layer in layers]
+        if all(biases) and len(self._ropes) == 1 and not (config.has_sinks or config.has_qk_norm):
+            start, width = len(self._weights.q.own), len(self._weights.kv.own)
+            own = torch.stack([torch.cat(parts)[start : start + width].view(-1, config.head_dim) for parts in biases])
+            self._key_centres = key_centres(own, next(iter(self._ropes.values()))[0], config.max_length)
 
     def forward(
         self, token_ids: Tensor, positions: Tensor, wanted: Tensor, attend: Attend, clock: PhaseClock
@@ -39,7 +50,7 @@ class Model:
 
     def prepare(self, token_ids: Tensor, positions: Tensor) -> list[Tensor]:
         """The embedded tokens, and then cos and sin [2, T, R/2] for each kind of RoPE."""
-        rows = self._weights.vocab.look_up(token_ids, lambda ids: self._backend.embed(ids, self._weights.embedding))
+        rows = self._weights.vocab.look_up(token_ids, lambda ids: self.backend.embed(ids, self._weights.embedding))
         inputs = [_scaled(rows, self.config.embedding_multiplier)]
         for frequencies, gain in self._ropes.values():
             angles = torch.outer(positions.float(), frequencies)
@@ -48,7 +59,7 @@ class Model:
 
     def run_layers(self, inputs: Sequence[Tensor], wanted: Tensor | None, attend: Attend, clock: PhaseClock) -> Tensor:
         """None wants every row. Compute only through the back end here, or `replay.py` cannot speed decoding up."""
-        config, ops, eps = self.config, self._backend, self.config.norm_eps
+        config, ops, eps = self.config, self.backend, self.config.norm_eps
         residual, *tables = inputs
         cos_sin = {rope: (table[0], table[1]) for rope, table in zip(self._ropes, tables, strict=True)}
         gate: Callable[[Tensor], Tensor] = ops.gated_gelu if config.has_gelu else ops.gated_silu
@@ -95,6 +106,8 @@ class Model:
                 q, k = (ops.rms_norm(h, gain, eps) for h, gain in zip((q, k), layer.qk_gains, strict=True))
             if rope:
                 ops.rope(q, k, *cos_sin[rope])
+            if (centre := self._key_centres[number]) is not None:
+                ops.centre_keys(k, centre)
             x = attend(number, q, k, v, layer.sinks).flatten(1)  # [T, H * D]
             del q, k, v  # so that the next layer's can take their memory
             if wanted is not None and number == config.num_layers - 1:  # the other rows only had to give K and V
@@ -108,7 +121,7 @@ class Model:
 
     def logits(self, hidden: Tensor) -> Tensor:
         """float32 [rows, vocabulary]."""
-        logits = self._weights.vocab.gather(self._backend.linear(hidden, self._weights.head)).float()
+        logits = self._weights.vocab.gather(self.backend.linear(hidden, self._weights.head)).float()
         if cap := self.config.logits_cap:
             logits = torch.tanh(logits / cap) * cap
         return logits if self.config.logits_divisor == 1 else logits / self.config.logits_divisor

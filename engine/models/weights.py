@@ -59,7 +59,7 @@ class Weights:
         self.embedding = self.head = self._pack(self.vocab.take(checkpoint.take(name, *shape)))
         if checkpoint.has_matrix("lm_head") or not self._config.tied_embeddings:
             head = self._pack(self.vocab.take(checkpoint.matrix("lm_head", *shape)))
-            self.head = self.embedding if torch.equal(head.data, self.embedding.data) else head
+            self.head = self.embedding if not source.dummy and torch.equal(head.data, self.embedding.data) else head
         self.first_gain = self._gain("model.layers.0.input_layernorm", shape[1])
         self.layers = [self._layer(number) for number in range(self._config.num_layers)]
         checkpoint.check_all_taken(log=shard.rank == 0)

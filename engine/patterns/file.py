@@ -1,7 +1,9 @@
 """MInference's pattern files: a list with one object a layer, from a head's number to [type, a, b, score]."""
 
 import json
+import logging
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,28 @@ from longwatch.engine.models.architecture import ModelConfig
 KINDS = ("vertical_and_slash", "stream_llm", "block_sparse")
 MISSING_HEAD = ("vertical_and_slash", 1000, 6096)
 Entry = tuple[Any, int, int]  # type, a, b
+# The models for which MInference has published a file, and how its name begins.
+_PUBLISHED = {
+    r"Llama-3-(\d+B)-Instruct-(Gradient-)?\d+k": r"Llama_3_\1_Instruct_262k",
+    r"Llama-3\.1-(8B|70B)-Instruct": r"Llama_3.1_\1_Instruct_128k",
+    r"Qwen2\.5-(7B|14B)-Instruct-1M": r"Qwen2.5_\1_Instruct_1M",
+    r"(Qwen2|Qwen2\.5)-(7B)-Instruct": r"\1_\2_Instruct_128k",
+    r"Qwen2\.5-(32B|72B)-Instruct": r"Qwen2.5_\1_Instruct_128k",
+    r"Qwen3-(0\.6B|8B|32B)": r"Qwen3_\1_128k",
+    r"Yi-9B-200K": "Yi_9B_200k",
+}
+
+
+def warn_of_generic_budget(model_name: str) -> None:
+    found = (match.expand(file) for name, file in _PUBLISHED.items() if (match := re.search(name, model_name, re.I)))
+    advice = "a file that `longwatch patterns search` has written for this model"
+    if file := next(found, None):
+        advice = f"this model's own file, minference/configs/{file}*.json of github.com/microsoft/MInference"
+    logging.getLogger(__name__).warning(
+        "attn_type='minference' has no pattern_path, so every head gets one generic budget, which may lose answers. "
+        "Pass %s.",
+        advice,
+    )
 
 
 def read_patterns(path: str | os.PathLike[str], model: ModelConfig) -> list[list[Entry]]:

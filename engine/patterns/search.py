@@ -28,7 +28,8 @@ class PatternSearch:
     """Searches layer by layer. Each layer's input comes through the patterns found so far, as it will in use."""
 
     def __init__(self, source: ModelSource, token_ids: Sequence[int], budget: int, device: str = "auto") -> None:
-        sparsity, length, model = choose_sparsity("minference", None, None, source), len(token_ids), source.config
+        sparsity = choose_sparsity("minference", {"columns": 0}, None, source)  # each candidate brings its own budget
+        length, model = len(token_ids), source.config
         assert sparsity and length > sparsity.min_length + _JUDGED_TOKENS + sparsity.tile
         self._device = chosen = settings.choose_device(device, "auto")
         backend, dtype = settings.choose_backend("auto", chosen), settings.choose_dtype("auto", model, chosen)

@@ -7,7 +7,7 @@ from typing import Any
 
 from longwatch.engine.checks import check_choice, check_int, check_number
 from longwatch.engine.errors import EngineError
-from longwatch.engine.patterns.file import read_patterns
+from longwatch.engine.patterns.file import read_patterns, warn_of_generic_budget
 from longwatch.engine.source import ModelSource
 from longwatch.kernels.sparse import HeadPattern, Sparsity
 
@@ -59,6 +59,8 @@ def _choose_heads(
     if path is None and source.builtin and not has_budget:
         path = source.builtin.pattern_path
     if path is None:
+        if not has_budget and not source.builtin:
+            warn_of_generic_budget(source.name)
         unit = min(sparsity.tile, Sparsity.tile) ** 2  # a small tile is for short prompts
         columns, diagonals = settings.get("columns", unit // 32), settings.get("diagonals", unit * 3 // 64)
         head = HeadPattern("vertical_and_slash", columns, diagonals)

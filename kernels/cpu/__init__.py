@@ -10,6 +10,7 @@ from longwatch.kernels.cpu.matmul import embed, gated_linear, grouped_linear, li
 from longwatch.kernels.cpu.pointwise import (
     add_rms_norm,
     apply_sinks,
+    centre_keys,
     gated_clamped,
     gated_gelu,
     gated_silu,
@@ -18,7 +19,7 @@ from longwatch.kernels.cpu.pointwise import (
     write_kv,
 )
 from longwatch.kernels.cpu.prefill import attend_tiles, score_key_blocks
-from longwatch.kernels.cpu.recording import MAX_CAPTURED_ROWS, capture
+from longwatch.kernels.cpu.recording import MAX_CAPTURED_ROWS, MAX_GRAPHS, STEPS_BEFORE_CAPTURE, capture, captured_shape
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex

@@ -125,6 +125,26 @@ def _rope(job: RopeJob, token: int, scratch: Any) -> None:
             write(x + (half + i), high * cos + low * sin, half - i)
 
 
+class CentreJob(NamedTuple):
+    k: int
+    k_stride: int
+    centre: int
+    width: int
+
+
+def centre_keys(k: Tensor, centre: Tensor) -> None:
+    assert centre.shape == k.shape[1:]
+    job = CentreJob(k.data_ptr(), token_stride(k), float_address(centre), centre.numel())
+    launch_rows(_centre_keys, job, len(k), k.numel())
+
+
+@Kernel
+def _centre_keys(job: CentreJob, token: int, scratch: Any) -> None:
+    x, width = floats(job.k) + token * job.k_stride, job.width
+    for i in range(0, width, LANES):
+        write(x + i, read(x + i, width - i) - read(floats(job.centre) + i, width - i), width - i)
+
+
 class SiluJob(NamedTuple):
     out: int
     gate_up: int

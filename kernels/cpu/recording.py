@@ -17,6 +17,8 @@ from longwatch.kernels.cpu.buffers import Buffers
 from longwatch.kernels.cpu.launch import CLOCK, run_program
 
 MAX_CAPTURED_ROWS = 64  # in a larger step Python's share is slight
+MAX_GRAPHS, STEPS_BEFORE_CAPTURE = 1, 0  # recording costs little more than a step, and each one holds its buffers
+_LENGTH_STEP = 1024
 _PHASES = {"_write_kv": "kv_write", "_attend_split": "attention", "_merge_splits": "attention"}
 _PHASES |= dict.fromkeys(("_linear", "_gated_linear"), "linear")
 _PHASES |= dict.fromkeys(("_choose_experts", "_sort_rows", "_grouped_linear", "_mix_experts"), "experts")
@@ -65,7 +67,11 @@ class Recording(Buffers):
         self._work, self._num_scratch = max(self._work, work), max(self._num_scratch, num_scratch)
 
 
-def capture(step: Callable[[], Tensor], *, check: bool) -> tuple[Tensor, Recording | None]:
+def captured_shape(num_rows: int, length: int) -> tuple[int, int]:
+    return num_rows, -(-length // _LENGTH_STEP) * _LENGTH_STEP
+
+
+def capture(step: Callable[[], Tensor], *, check: bool, **unneeded: object) -> tuple[Tensor, Recording | None]:
     recording, watch = Recording(), TorchWatch()
     with recording.active(), watch if check else nullcontext():
         result = step()

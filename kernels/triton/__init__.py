@@ -6,19 +6,14 @@ Each launcher also takes a `target`, to run with another architecture's settings
 import torch
 from torch import Tensor
 
+from longwatch.kernels.counting import Counter
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
-from longwatch.kernels.reference import (
-    MAX_CAPTURED_ROWS,
-    activation_dtype,
-    capture,
-    embed,
-    pack_weight,
-    route,
-    step_memory,
-)
+from longwatch.kernels.reference import activation_dtype, centre_keys, embed, pack_weight, route, step_memory
 from longwatch.kernels.sparse import SparseIndex
+from longwatch.kernels.triton.choose import choose_keys
 from longwatch.kernels.triton.decode import attend_decode
+from longwatch.kernels.triton.graph import MAX_CAPTURED_ROWS, MAX_GRAPHS, STEPS_BEFORE_CAPTURE, capture, captured_shape
 from longwatch.kernels.triton.plan import spec_of
 from longwatch.kernels.triton.pointwise import (
     add_rms_norm,

@@ -44,11 +44,16 @@ def attend_decode(
             *(SPLIT_KEYS, MAX_SPLITS, parts, spec, tiling),
             **tiling.options(lookups=1),
         )
-        target.launch(
-            decode_merge,
-            len(table) * spec.num_heads,
-            *(partials, partial_sums, *results, table, splits, MAX_SPLITS, spec),
-        )
+        merge(target, spec, (partials, partial_sums), table, 1, results)
+
+
+def merge(target: Target, spec: AttentionSpec, splits: Results, table: Tensor, length: int, results: Results) -> None:
+    """Fill some tiles' rows of the results from those of their splits, [tiles * length, H, splits, ...]."""
+    target.launch(
+        merge_splits,
+        len(table) * length * spec.num_heads,
+        *(*splits, *results, table, length, splits[1].shape[2], MAX_SPLITS, spec),
+    )
 
 
 @triton.jit(
@@ -105,19 +110,23 @@ def decode_split(
     store_result(state, partials, partial_sums, (tile * spec.num_heads + heads) * splits + split, real, spec)
 
 
-@triton.jit(do_not_specialize=("splits",), do_not_specialize_on_alignment=("tiles",))
-def decode_merge(
+@triton.jit(do_not_specialize=("length", "splits"), do_not_specialize_on_alignment=("tiles",))
+def merge_splits(
     partials: tl.tensor,
     partial_sums: tl.tensor,
     output: tl.tensor,
     log_sums: tl.tensor,
     tiles: tl.tensor,
+    length: tl.int32,
     splits: tl.int32,
     max_splits: tl.constexpr,
     spec: tl.constexpr,
 ) -> None:
-    """One program weighs the splits of one query head."""
+    """One program weighs the splits of one query and head."""
     program = tl.program_id(0).to(tl.int64)
+    fields, offset = tiles + 4 * (program // spec.num_heads // length), program // spec.num_heads % length
+    if offset >= tl.maximum(tl.load(fields + 3), 1):  # a row that is `NOWHERE` gets zeros
+        return
     numbers = tl.arange(0, max_splits)
     dims = tl.arange(0, spec.padded_dim)[None, :]
     rows = program * splits + numbers
@@ -127,5 +136,5 @@ def decode_merge(
     reference = tl.maximum(tl.max(sums, 0, keep_dims=True), NO_LOGIT)
     weights = tl.exp2(sums - reference)
     state = (tl.sum(results * weights[:, None], 0, keep_dims=True), tl.sum(weights, 0, keep_dims=True), reference)
-    row = tl.load(tiles + 4 * (program // spec.num_heads) + 1) * spec.num_heads + program % spec.num_heads
+    row = (tl.load(fields + 1) + offset) * spec.num_heads + program % spec.num_heads
     store_result(state, output, log_sums, row + tl.arange(0, 1), tl.full([1], 1, tl.int1), spec)

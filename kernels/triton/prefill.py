@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import SparseIndex
+from longwatch.kernels.triton import decode
 from longwatch.kernels.triton.plan import (
     MIN_SIDE,
     AttentionSpec,
@@ -21,7 +23,10 @@ from longwatch.kernels.triton.plan import (
 from longwatch.kernels.triton.softmax import attend, load_queries, start_state, store_result
 from longwatch.kernels.triton.target import Target
 
-_SIZES = ("q_stride", "parts", "keys_start", "keys_stop")
+# A short chunk has too few tiles and heads to fill a card, so programs share its keys out, as they do in decoding.
+FULL_CARD = 512  # programs, for about four waves
+SPLIT_KEYS = 2048  # of the context for each split, at least
+_SIZES = ("q_stride", "parts", "splits", "keys_start", "keys_stop")
 _TABLES = ("tiles", "block_tables")
 
 
@@ -40,10 +45,16 @@ def attend_tiles(
     if index and tiles.max_length < tiling.rows:  # the tile size is a setting, not a length
         tiling = replace(tiling, rows=max(MIN_SIDE, power_of_two(tiles.max_length)), num_warps=4)
     parts = ceil_div(tiles.max_length, tiling.rows)
-    num_programs = tiles.count * parts * spec.num_heads
+    num_programs, keys_stop = tiles.count * parts * spec.num_heads, min(layout.keys.stop, tiles.max_stop)
+    most = 1 if layout.window else min((keys_stop - layout.keys.start) // SPLIT_KEYS, decode.MAX_SPLITS)
+    splits, targets = min(FULL_CARD // num_programs, most), results
+    if splits > 1:
+        shape = (tiles.count * parts * tiling.rows, spec.num_heads, splits)
+        targets = q.new_empty((*shape, spec.head_dim), dtype=torch.float32), q.new_empty(shape, dtype=torch.float32)
+        num_programs *= splits
     arguments = (
-        *(q, q.stride(0), scale, *cache_pointers(kv), *results),
-        *(tiles.table, layout.block_tables, parts, layout.keys.start, min(layout.keys.stop, tiles.max_stop)),
+        *(q, q.stride(0), scale, *cache_pointers(kv), *targets, tiles.table, layout.block_tables),
+        *(parts, splits if splits > 1 else None, layout.keys.start, keys_stop),
     )
     if index is None:
         target.launch(dense_prefill, num_programs, *arguments, spec, tiling, **tiling.options(lookups=1))
@@ -52,6 +63,8 @@ def attend_tiles(
         columns = (index.columns.contiguous(), index.num_columns.contiguous(), index.columns.shape[2])
         listed = (*blocks, *columns, index.key_block)
         target.launch(sparse_prefill, num_programs, *arguments, *listed, spec, tiling, **tiling.options(lookups=2))
+    if splits > 1:
+        decode.merge(target, spec, targets, tiles.table, parts * tiling.rows, results)
 
 
 @triton.jit(do_not_specialize=_SIZES, do_not_specialize_on_alignment=_TABLES)
@@ -68,12 +81,13 @@ def dense_prefill(
     tiles: tl.tensor,
     block_tables: tl.tensor,
     parts: tl.int32,
+    splits: tl.tensor,
     keys_start: tl.int32,
     keys_stop: tl.int32,
     spec: tl.constexpr,
     tiling: tl.constexpr,
 ) -> None:
-    _, head, table, rows, first, tile_stop = _locate(tiles, parts, spec, tiling)
+    _, head, split, table, rows, first, tile_stop = _locate(tiles, parts, splits, spec, tiling)
     if first >= tile_stop:
         return
     query_positions = first + tl.arange(0, tiling.rows)
@@ -83,6 +97,8 @@ def dense_prefill(
     cache = (keys, values, key_scales, value_scales, block_tables + table, kv_head)
     stop = tl.minimum(keys_stop, tl.minimum(tile_stop, first + tiling.rows))
     lanes = tl.arange(0, tiling.keys)
+    if splits is not None:
+        keys_start, stop = _share(keys_start, stop, tiling.keys, split, splits)
 
     # Whole turns of keys that every query sees need no mask. Shown that they are aligned, the compiler fetches
     # neighbouring scales together.
@@ -109,7 +125,7 @@ def dense_prefill(
         positions = start + lanes
         visible = positions[None, :] <= tl.minimum(query_positions, stop - 1)[:, None]
         state = attend(state, queries, factors, cache, positions, positions < stop, visible, spec)
-    store_result(state, output, log_sums, rows * spec.num_heads + head, real, spec)
+    store_result(state, output, log_sums, _result_rows(rows, head, splits, spec, tiling), real, spec)
 
 
 @triton.jit(
@@ -129,6 +145,7 @@ def sparse_prefill(
     tiles: tl.tensor,
     block_tables: tl.tensor,
     parts: tl.int32,
+    splits: tl.tensor,
     keys_start: tl.int32,
     keys_stop: tl.int32,
     blocks: tl.tensor,
@@ -142,7 +159,7 @@ def sparse_prefill(
     tiling: tl.constexpr,
 ) -> None:
     """Counts through the listed blocks' keys as if they lay end to end, so a turn need not be one key block."""
-    tile, head, table, rows, first, tile_stop = _locate(tiles, parts, spec, tiling)
+    tile, head, split, table, rows, first, tile_stop = _locate(tiles, parts, splits, spec, tiling)
     query_positions = first + tl.arange(0, tiling.rows)
     real = query_positions < tile_stop
     queries, factors = load_queries(q, q_stride, rows, head, real, scale, spec)
@@ -156,6 +173,9 @@ def sparse_prefill(
     block_count = tl.load(num_blocks + entry)
     low, high = _clip(blocks, block_count, key_block, keys_start, keys_stop, tile_stop)
     first_column, last_column = _clip(columns, tl.load(num_columns + entry), 1, keys_start, keys_stop, tile_stop)
+    if splits is not None:
+        low, high = _share(low, high, 1, split, splits)
+        first_column, last_column = _share(first_column, last_column, 1, split, splits)
     columns += first_column
     low *= key_block
     high *= key_block
@@ -182,25 +202,52 @@ def sparse_prefill(
         key_positions = tl.where(in_block, listed * key_block + numbers % key_block, listed)
         visible = tl.where(present, key_positions, tile_stop + tiling.rows)[None, :] <= query_positions[:, None]
         state = attend(state, queries, factors, cache, key_positions, present, visible, spec)
-    store_result(state, output, log_sums, rows * spec.num_heads + head, real, spec)
+    store_result(state, output, log_sums, _result_rows(rows, head, splits, spec, tiling), real, spec)
 
 
 @triton.jit
-def _locate(tiles: tl.tensor, parts: tl.tensor, spec: tl.constexpr, tiling: tl.constexpr) -> tl.tuple:
-    """This program's tile, head, block table, rows [M] and first position, and the tile's end.
+def _locate(
+    tiles: tl.tensor, parts: tl.tensor, splits: tl.tensor, spec: tl.constexpr, tiling: tl.constexpr
+) -> tl.tuple:
+    """This program's tile, head, split, block table, rows [M] and first position, and the tile's end.
 
     Neighbouring programs are heads of one group, which find each other's keys in L2. Late tiles take longest, so
     they start first.
     """
     program = tl.num_programs(0) - 1 - tl.program_id(0)
-    piece = program // spec.num_heads
+    head, piece, split = program % spec.num_heads, program // spec.num_heads, 0 * program
+    if splits is not None:
+        piece, split = piece // splits, piece % splits
     tile = (piece // parts).to(tl.int64)
     skipped = piece % parts * tiling.rows
     fields = tiles + 4 * tile
     position = tl.load(fields + 2).to(tl.int32)
     rows = tl.load(fields + 1) + skipped + tl.arange(0, tiling.rows)
     tile_stop = position + tl.load(fields + 3).to(tl.int32)
-    return tile, program % spec.num_heads, tl.load(fields), rows, position + skipped, tile_stop
+    return tile, head, split, tl.load(fields), rows, position + skipped, tile_stop
+
+
+@triton.jit
+def _result_rows(
+    rows: tl.tensor, head: tl.tensor, splits: tl.tensor, spec: tl.constexpr, tiling: tl.constexpr
+) -> tl.tensor:
+    """[M], among those of the step's results or of the splits'. Found last, so as to hold no registers until then."""
+    if splits is None:
+        own = rows * spec.num_heads + head
+    else:
+        piece = ((tl.num_programs(0) - 1 - tl.program_id(0)) // spec.num_heads).to(tl.int64)
+        own = (
+            (piece // splits * tiling.rows + tl.arange(0, tiling.rows)) * spec.num_heads + head
+        ) * splits + piece % splits
+    return own
+
+
+@triton.jit
+def _share(start: tl.tensor, stop: tl.tensor, unit: tl.constexpr, split: tl.tensor, splits: tl.tensor) -> tl.tuple:
+    """A split's part of a range, in whole units from its start. It may be empty."""
+    stop = tl.maximum(start, stop)
+    size = tl.cdiv(tl.cdiv(stop - start, unit), splits) * unit
+    return tl.minimum(start + split * size, stop), tl.minimum(start + (split + 1) * size, stop)
 
 
 @triton.jit

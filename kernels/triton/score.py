@@ -10,11 +10,10 @@ from longwatch.kernels.layout import Layout
 from longwatch.kernels.paged import PagedKV
 from longwatch.kernels.sparse import Sparsity
 from longwatch.kernels.triton.plan import MIN_SIDE, cache_pointers, ceil_div, group_tiling, power_of_two, spec_of
-from longwatch.kernels.triton.softmax import LN_2, NO_LOGIT, find_slots, key_products, load_queries, natural_log_sum
+from longwatch.kernels.triton.softmax import NO_LOGIT, find_slots, key_products, load_queries, natural_log_sum
 from longwatch.kernels.triton.target import Target, target_of
 
 SPAN_BLOCKS = 64  # key blocks that one program scores, so that a short chunk of a long prompt still fills the card
-SPAN_KEYS = 512  # the same, where each key is a block of its own
 
 
 def score_key_blocks(
@@ -27,35 +26,37 @@ def score_key_blocks(
     target: Target | None = None,
     *,
     first_block: int = 0,
+    starts: Tensor | None = None,
 ) -> None:
+    """With `starts` [tiles], a tile's scores are of the sinks' blocks, and then of those from its start on."""
     target = target or target_of(q.device)
     spec = spec_of(target, q, kv)
     group_probes = spec.num_heads // spec.num_kv_heads * sparsity.num_probes
     tiling = group_tiling(target, spec, min(64, max(MIN_SIDE, power_of_two(group_probes))))
-    span_blocks = SPAN_KEYS
-    if sparsity.key_block > 1:
-        tiling = replace(tiling, keys=min(tiling.keys, max(MIN_SIDE, power_of_two(sparsity.key_block))))
-        span_blocks = SPAN_BLOCKS
+    tiling = replace(tiling, keys=min(tiling.keys, max(MIN_SIDE, power_of_two(sparsity.key_block))))
     parts = ceil_div(group_probes, tiling.rows)
     start_block = layout.keys.start // sparsity.key_block
     last_block = min(layout.keys.stop, layout.sparse.max_stop) // sparsity.key_block
-    spans = max(0, ceil_div(last_block - start_block, span_blocks))
+    spans = max(0, ceil_div(min(last_block - start_block, scores.shape[3]), SPAN_BLOCKS))
+    sink_blocks = min(ceil_div(sparsity.sinks, sparsity.key_block), 2**30)
+    if starts is None:
+        starts = layout.sparse.table.new_zeros(layout.sparse.count)
     options = tiling.options(lookups=1)
     assert scores.is_contiguous()
     target.launch(
         score_blocks,
         spans * layout.sparse.count * spec.num_kv_heads * parts,
         *(q, q.stride(0), float(scale), *cache_pointers(kv), scores, scores.shape[3], first_block),
-        *(layout.sparse.table, layout.block_tables, layout.sparse.count, start_block, last_block),
-        *(span_blocks, parts, sparsity.num_probes, sparsity.probe_stride, sparsity.key_block, spec, tiling),
+        *(layout.sparse.table, layout.block_tables, layout.sparse.count, start_block, last_block, starts, sink_blocks),
+        *(SPAN_BLOCKS, parts, sparsity.num_probes, sparsity.probe_stride, sparsity.key_block, spec, tiling),
         options["num_stages"],
         **options,
     )
 
 
 @triton.jit(
-    do_not_specialize=("q_stride", "max_blocks", "first_block", "num_tiles", "start_block", "last_block"),
-    do_not_specialize_on_alignment=("scores", "tiles", "block_tables"),
+    do_not_specialize=("q_stride", "max_blocks", "first_block", "num_tiles", "start_block", "last_block", "sinks"),
+    do_not_specialize_on_alignment=("scores", "tiles", "block_tables", "starts"),
 )
 def score_blocks(
     q: tl.tensor,
@@ -73,6 +74,8 @@ def score_blocks(
     num_tiles: tl.int32,
     start_block: tl.int32,
     last_block: tl.int32,
+    starts: tl.tensor,
+    sinks: tl.int32,
     span_blocks: tl.constexpr,
     parts: tl.constexpr,
     num_probes: tl.constexpr,
@@ -91,9 +94,11 @@ def score_blocks(
     tile = (piece % num_tiles).to(tl.int64)
     fields = tiles + 4 * tile
     position = tl.load(fields + 2).to(tl.int32)
-    first = start_block + piece // num_tiles * span_blocks
-    stop = tl.minimum(tl.minimum(first + span_blocks, last_block), (position + num_probes * probe_stride) // key_block)
-    if first >= stop:
+    tile_stop, own_start = (position + num_probes * probe_stride) // key_block, tl.load(starts + tile).to(tl.int32)
+    sinks = tl.minimum(sinks, own_start)
+    first = _place(start_block, sinks, own_start) + piece // num_tiles * span_blocks
+    stop = tl.minimum(first + span_blocks, _place(tl.minimum(last_block, tile_stop), sinks, own_start))
+    if (first >= stop) | (own_start >= tile_stop):
         return
 
     heads = kv_head * group + members // num_probes
@@ -103,22 +108,21 @@ def score_blocks(
     cache = (keys, values, key_scales, value_scales, block_tables + tl.load(fields), kv_head)
     scores += ((tile * spec.num_heads + kv_head * group) * num_probes + members) * max_blocks - first_block
 
-    last_seen = position + offsets
-    if key_block == 1:
-        for start in tl.range(first, stop, tiling.keys, num_stages=1):
-            positions = start + tl.arange(0, tiling.keys)
-            present = positions < stop
-            products = key_products(queries, cache, find_slots(cache, positions, present, spec), present, spec)
-            seen = real[:, None] & present[None, :] & (positions[None, :] <= last_seen[:, None])
-            tl.store(scores[:, None] + positions[None, :], products * (factors * LN_2)[:, None], seen)
-    else:
-        plain_stop = first
-        if key_block % tiling.keys == 0:  # blocks before the tile then need no mask
-            plain_stop = tl.maximum(first, tl.minimum(stop, position // key_block))
-            for block in tl.range(first, plain_stop, num_stages=stages):  # given here, it prefetches the scales too
-                tl.store(scores + block, _score(queries, factors, cache, block, None, key_block, spec, tiling), real)
-        for block in tl.range(plain_stop, stop, num_stages=1):
-            tl.store(scores + block, _score(queries, factors, cache, block, last_seen, key_block, spec, tiling), real)
+    last_seen, plain_stop = position + offsets, first
+    if key_block % tiling.keys == 0:  # blocks before the tile then need no mask
+        plain_stop = tl.maximum(first, tl.minimum(stop, _place(position // key_block, sinks, own_start)))
+        for place in tl.range(first, plain_stop, num_stages=stages):  # given here, it prefetches the scales too
+            block = tl.where(place < sinks, place, place - sinks + own_start)
+            tl.store(scores + place, _score(queries, factors, cache, block, None, key_block, spec, tiling), real)
+    for place in tl.range(plain_stop, stop, num_stages=1):
+        block = tl.where(place < sinks, place, place - sinks + own_start)
+        tl.store(scores + place, _score(queries, factors, cache, block, last_seen, key_block, spec, tiling), real)
+
+
+@triton.jit
+def _place(block: tl.tensor, sinks: tl.tensor, own_start: tl.tensor) -> tl.tensor:
+    """How many of the blocks before this one a tile scores."""
+    return tl.minimum(block, sinks) + tl.maximum(block - own_start, 0)
 
 
 @triton.jit

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 import triton
 
+from longwatch.kernels import counting
+
 # Shared memory that one program may use, in KiB. Cards that are not listed get the least of their generation.
 _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227}
 MAX_PROGRAMS = 2**31 - 1  # on a grid's first axis; the other two end at 65,535, so no kernel uses them
@@ -35,15 +37,18 @@ class Target:
         """Run a kernel whose first argument is a tensor, on that tensor's device."""
         assert num_programs <= MAX_PROGRAMS
         if num_programs:
-            with torch.cuda.device_of(args[0]):
-                self.dispatch(kernel, (num_programs,), args, options | {"enable_fp_fusion": True})
+            counting.launch(self.dispatch, kernel, (num_programs,), args, options | {"enable_fp_fusion": True})
 
     def dispatch(self, kernel: Any, grid: tuple[int], args: tuple[Any, ...], options: dict[str, int]) -> None:
-        kernel[grid](*args, **options)
+        if not args[0].is_meta:  # there a launch is only counted
+            with torch.cuda.device_of(args[0]):
+                kernel[grid](*args, **options)
 
 
 @cache
 def target_of(device: torch.device) -> Target:
+    if device.type == "meta":
+        return Target(90)
     if triton.knobs.runtime.interpret:
         return Target(90, interpreted=True)
     if device.type != "cuda":
@@ -53,3 +58,20 @@ def target_of(device: torch.device) -> Target:
         )
     major, minor = torch.cuda.get_device_capability(device)
     return Target(10 * major + minor)
+
+
+def _mend_old_interpreter() -> None:
+    """Triton 3.6 makes a loop's bound with int() of an array, which NumPy refuses from 2.4 on. GPU hosts have both."""
+    from triton.runtime import interpreter
+
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch(tensor: Any, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch
+
+
+if triton.knobs.runtime.interpret and triton.__version__.startswith("3.6."):
+    _mend_old_interpreter()

@@ -48,6 +48,7 @@ def write_vectors(
     tokens = vectors // spec.num_kv_heads
     heads = vectors % spec.num_kv_heads
     slot = tl.load(slots + tokens, real, 0)
+    real &= slot >= 0  # a row that is `NOWHERE` stores nothing
     targets = (slot // spec.block_size * spec.num_kv_heads + heads) * spec.block_size + slot % spec.block_size
     _write(k, tokens * k_stride, heads, keys, key_scales, targets, real, multiple, max_value, spec)
     _write(v, tokens * v_stride, heads, values, value_scales, targets, real, multiple, max_value, spec)

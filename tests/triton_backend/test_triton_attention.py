@@ -10,7 +10,7 @@ from longwatch.kernels import ops, reference
 from longwatch.kernels import triton as backend
 from longwatch.kernels.layout import Chunk, build_layout
 from longwatch.kernels.sparse import Sparsity
-from longwatch.kernels.triton import decode, score
+from longwatch.kernels.triton import decode, prefill, score
 
 DENSE = Sparsity(min_length=2**30)
 MAIN = Shape(128, group=4, sparsity=Sparsity(min_length=128))
@@ -101,6 +101,17 @@ def test_decode_merges_splits_across_launches_and_ignores_its_batch(device, monk
     step.check_attention(keys=range(48, 208))
     alone = replace(step, chunks=step.chunks[:1], q=step.q[:1])
     assert torch.equal(alone.attention()[0], step.attention()[0][:1])
+
+
+@pytest.mark.parametrize("keys", [None, range(48, 208)], ids=["all keys", "a window"])
+def test_a_short_chunk_on_a_long_context_splits_its_keys(device, monkeypatch, keys):
+    monkeypatch.setattr(prefill, "SPLIT_KEYS", 50)
+    monkeypatch.setattr(decode, "MAX_SPLITS", 4)
+    shapes, merge = [], decode.merge
+    monkeypatch.setattr(decode, "merge", lambda *args: shapes.append(args[2][1].shape[2]) or merge(*args))
+    step = Step.random(replace(PAIR, group=1, arch=75), device, [(256, 11, 267), (0, 3, 3)])  # tiles of both kinds
+    step.check_attention(step.random_index(max_columns=20), keys)
+    assert shapes == [3 if keys else 4] * 2
 
 
 def test_a_group_larger_than_a_program_is_shared_out(device):

@@ -27,10 +27,12 @@ def conversions(function, source, dtype, fp8, device):
     size = triton.next_power_of_2(len(source))
     padded = torch.cat([source, source.new_zeros(size - len(source))]).to(device)
     target = target_of(padded.device)
+    results = []
     for native in {False, target.native_fp8}:
         converted = torch.empty(size, dtype=dtype, device=device)
         target.launch(convert, 1, padded, converted, function, fp8.name, native, size)
-        yield converted[: len(source)].cpu()
+        results.append(converted[: len(source)].cpu())
+    return results
 
 
 def test_all_256_codes_decode_as_in_torch(device, fp8):

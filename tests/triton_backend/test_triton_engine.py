@@ -63,7 +63,7 @@ def test_single_keys_score_as_their_logits(device):
 def test_minference_with_spans_finds_the_lookup_models_needle(device):
     tiles = {"tile": 32, "key_block": 16, "window": 32, "sinks": 4, "min_length": 64, "spans": 2}
     settings = {"sparse_config": tiles | {"columns": 16, "diagonals": 1}, "num_kv_blocks": 32}
-    length, settings = (1_000_000, {}) if device == "cuda" else (260, settings)
+    length, settings = (1_000_000, {"num_kv_blocks": 2**16}) if device != "cpu" else (260, settings)
     llm = LLM("builtin:lookup", device=device, backend="triton", attn_type="minference", verbose=False, **settings)
     needle = plant_needle(length, 20, 0)
     (output,) = llm.generate({"prompt_token_ids": needle.token_ids}, SamplingParams(temperature=0, max_tokens=3))
@@ -73,7 +73,7 @@ def test_minference_with_spans_finds_the_lookup_models_needle(device):
 
 @pytest.mark.slow
 def test_a_long_prompt_gets_the_same_answer_with_offload(device):
-    if device == "cuda":
+    if device != "cpu":
         length, window = LONG_PROMPT, 2**15
         settings = {"sparse_config": None, "max_num_batched_tokens": 8192, "dtype": "float32"}
     else:
@@ -118,7 +118,7 @@ class HostReads(TorchFunctionMode):
 @contextmanager
 def recorded_syncs(device):
     syncs = []
-    if device == "cpu":
+    if device != "cuda":
         with HostReads(syncs):
             yield syncs
         return

@@ -68,6 +68,10 @@ def test_fp8_converts_natively_from_sm_89_on_and_rounds_once(builds, arch):
         assert main[kernel]["fp8_conversions"] == ["cvt.rn.f16x2.e4m3x2"] * native
 
 
+def test_no_product_takes_fp8_operands_whose_sums_hopper_would_truncate(builds):
+    assert [build for build in builds if build["multiplies_fp8"]] == []
+
+
 def test_the_main_case_hardly_spills(builds):
     assert [build for build in main_case(builds).values() if build["spill_bytes"] > 160] == []
 

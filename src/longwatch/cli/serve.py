@@ -85,6 +85,7 @@ def serve(
     generation_config: Annotated[
         str, _flag("generation-config", "SOURCE", "Of sampling defaults: auto (the model's), vllm (none) or a folder.")
     ] = "auto",
+    enforce_eager: Annotated[bool, _switch("enforce-eager", "Do not replay decode steps, as CUDA graphs do.")] = False,
     seed: Annotated[int | None, _flag("seed", "N", "Seeds the requests that bring no seed.")] = None,
 ) -> None:
     """Serve a model through OpenAI's completion and chat API, with /health and Prometheus /metrics."""
