@@ -1,8 +1,11 @@
 """Runs a job, or the trial before it, on our engine in a child process. Only the child imports torch."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
+from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection
+from queue import SimpleQueue
 from typing import Any
 
 from longwatch.benchmarks.suite import SettingsError
@@ -23,9 +26,12 @@ def measure_in_child(job: Job, keep: Callable[[Record], None]) -> None:
 
 
 def trial_in_child(job: Job, shortest_length: int) -> Trial:
-    trials: list[Trial] = []
-    _in_child(partial(_trial, job, shortest_length), trials.append)
-    return trials[0]
+    """The engine's warnings are shown here, since the jobs' own output is not."""
+    messages: list[Any] = []
+    _in_child(partial(_trial, job, shortest_length), messages.append)
+    for record in messages[:-1]:
+        logging.getLogger(record.name).handle(record)
+    return messages[-1]
 
 
 def measure(job: Job, keep: Callable[[Record], None]) -> None:
@@ -47,10 +53,15 @@ def measure(job: Job, keep: Callable[[Record], None]) -> None:
             keep(make_record(job, question, prompt, reply, prefill))
 
 
-def _trial(job: Job, shortest_length: int, keep: Callable[[Trial], None]) -> None:
+def _trial(job: Job, shortest_length: int, keep: Callable[[Any], None]) -> None:
     from longwatch.measure.needle.trial import run_trial
 
-    keep(run_trial(job, shortest_length))
+    records: SimpleQueue[logging.LogRecord] = SimpleQueue()
+    logging.getLogger("longwatch").addHandler(QueueHandler(records))
+    trial = run_trial(job, shortest_length)
+    while not records.empty():
+        keep(records.get())
+    keep(trial)
 
 
 def _in_child(work: Callable[..., None], keep: Callable[[Any], None]) -> None:

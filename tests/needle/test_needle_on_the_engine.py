@@ -1,6 +1,7 @@
 """The needle test and the quality suites on the built-in models."""
 
 import json
+import logging
 import math
 import os
 import re
@@ -8,6 +9,7 @@ import signal
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -188,3 +190,14 @@ def test_a_commit_from_before_a_feature_is_skipped(monkeypatch):
     for suite in (suites.QUALITY, suites.NEEDLE_JOB):
         with pytest.raises(Unsupported):
             values_of(suite, model="builtin:lookup", context_length=1024)
+
+
+def test_the_engines_warnings_reach_the_user_from_the_trials_process(monkeypatch, caplog):
+    def warning_trial(job, shortest_length):
+        logging.getLogger("longwatch.engine").warning("Mind %s.", "this")
+        return "the trial"
+
+    monkeypatch.setattr("longwatch.measure.needle.trial.run_trial", warning_trial)
+    monkeypatch.setattr(local, "Child", partial(local.Child, fork=True))
+    assert local.trial_in_child(job_of(300), 300) == "the trial"
+    assert caplog.messages == ["Mind this."]
