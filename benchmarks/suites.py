@@ -1,6 +1,6 @@
 """Every suite: its parameters, metrics and workload. Nothing here imports torch or the code that is measured."""
 
-from .engine_params import ATTN_TYPE, KV_CACHE_DTYPE, KV_CACHE_DTYPES
+from .engine_params import ATTN_TYPE, ENGINE_PARAMS, KV_CACHE_DTYPE, KV_CACHE_DTYPES
 from .needle_tasks import SINGLE, TASKS
 from .suite import Metric, Param, Params, Suite
 
@@ -225,6 +225,25 @@ KERNEL_DECODE = Suite(
     cost=lambda p: p["context_length"] * p["batch_size"] / 256,
 )
 
+STEP_COUNTS = {"launches": "count", "syncs": "count", "uploaded_bytes": "bytes"}
+
+GPU_STEP = Suite(
+    name="gpu_step",
+    revision=1,
+    params=(
+        *(Param("context_length"), Param("batch_size", 1), ATTN_TYPE, KV_CACHE_DTYPE),
+        *(param for param in ENGINE_PARAMS if param.name in ("enforce_eager", "quantization")),
+    ),
+    metrics=tuple(
+        Metric(f"{kind}_{name}", unit, "counter")
+        for kind in ("prefill", "decode")
+        for name, unit in STEP_COUNTS.items()
+    ),
+    workload="gpu_step:measure",
+    needs=(*_ENGINE, "longwatch.kernels.counting"),
+    cost=lambda p: p["context_length"] * p["batch_size"] / 1000,
+)
+
 SUITES = {
     suite.name: suite
     for suite in (
@@ -237,5 +256,6 @@ SUITES = {
         QUALITY,
         KERNEL_PREFILL,
         KERNEL_DECODE,
+        GPU_STEP,
     )
 }

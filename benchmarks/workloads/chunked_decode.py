@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..suite import Bench, Params, Reading, WrongOutput
-from .rig import Rig, collected, num_generated, require_cold, require_length
+from .rig import Rig, num_generated, require_cold, require_length
 
 _DECODER_PROMPT_TOKENS = 32
 
@@ -14,7 +14,7 @@ def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     long_prompt = rig.mark(num_decoders) + rig.prompts(1, length)[0]
     short_prompts = rig.prompts(num_decoders, _DECODER_PROMPT_TOKENS)
     _sample(rig, short_prompts, long_prompt[: min(length, rig.warm_up_tokens)])
-    readings = collected([_sample(rig, short_prompts, long_prompt[:length]) for _ in bench.samples()])
+    readings = rig.sampled(bench, lambda: _sample(rig, short_prompts, long_prompt[:length]))
     return readings | rig.closing_readings(length)
 
 

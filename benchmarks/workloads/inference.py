@@ -4,16 +4,16 @@ from typing import Any
 
 from ..suite import Bench, Params, Reading, WrongOutput
 from ..suites import inference_max_tokens
-from .rig import Rig, collected, latency, num_generated, require_cold, work_done
+from .rig import Rig, latency, num_generated, require_cold, work_done
 
 
 def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     length, batch_size, num_steps = params["context_length"], params["batch_size"], params["output_tokens"]
     max_tokens = inference_max_tokens(params)
-    rig = Rig(params, length + max_tokens, batch_size, max_num_seqs=batch_size, time_phases=True)
+    rig = Rig(params, length + max_tokens, batch_size, max_num_seqs=batch_size)
     prompts = rig.prompts(batch_size, length)
     _sample(rig, [prompt[: rig.warm_up_tokens] for prompt in prompts], min(num_steps, 2), max_tokens)
-    readings = collected([_sample(rig, prompts, num_steps, max_tokens) for _ in bench.samples()])
+    readings = rig.sampled(bench, lambda: _sample(rig, prompts, num_steps, max_tokens))
     stats = rig.llm.stats()
     return readings | {"kv_bytes": Reading([stats.peak_used_blocks * stats.block_bytes])} | rig.closing_readings(length)
 

@@ -1,6 +1,7 @@
 """One layer's attention on this machine's back end, taking turns with torch's fused attention on the same inputs."""
 
 import math
+import os
 from collections.abc import Callable, Mapping
 
 import torch
@@ -26,9 +27,10 @@ MAX_CPU_DECODE = 2**16  # over the batch
 MIN_SAMPLE_S = 0.05  # shorter calls are repeated, queued back to back as a model's layers are
 
 
-def present_shapes(kv_cache_dtype: str, sparsity: Sparsity | None = None) -> Shapes:
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    backend = ops.load_backend(ops.default_backend(device))
+def present_shapes(kv_cache_dtype: str, sparsity: Sparsity | None = None, backend_name: str | None = None) -> Shapes:
+    interpreted = backend_name == "triton" and os.environ.get("TRITON_INTERPRET") == "1"
+    device = torch.device("cuda" if torch.cuda.is_available() and not interpreted else "cpu")
+    backend = ops.load_backend(backend_name or ops.default_backend(device))
     half = torch.float16 if _lacks_flash_attention(device) else torch.bfloat16
     dtype = backend.activation_dtype(half if device.type == "cuda" else torch.float32)
     kv_dtype = FORMATS.get(kv_cache_dtype, dtype)
@@ -38,7 +40,7 @@ def present_shapes(kv_cache_dtype: str, sparsity: Sparsity | None = None) -> Sha
 def measure_prefill(params: Params, bench: Bench) -> dict[str, Reading]:
     """A whole prompt in chunks, K and V already stored. The sparse time includes the index's."""
     length, sparsity = params["context_length"], Sparsity()
-    shapes = present_shapes(params["kv_cache_dtype"], sparsity)
+    shapes = present_shapes(params["kv_cache_dtype"], sparsity, params.get("backend"))
     _require_room(shapes, length, MAX_CPU_PREFILL, vectors_per_token=3 * NUM_HEADS + 4 * NUM_KV_HEADS)
     error = output_error(shapes, length)
     backend, heads = shapes.backend, structured_heads(length, range(length), shapes.device, shapes.dtype)
@@ -83,7 +85,7 @@ def measure_prefill(params: Params, bench: Bench) -> dict[str, Reading]:
 def measure_decode(params: Params, bench: Bench) -> dict[str, Reading]:
     """One token for each sequence of a batch. torch reads unpaged, unquantised K and V."""
     length, batch_size = params["context_length"], params["batch_size"]
-    shapes = present_shapes(params["kv_cache_dtype"])
+    shapes = present_shapes(params["kv_cache_dtype"], None, params.get("backend"))
     _require_room(shapes, length * batch_size, MAX_CPU_DECODE, vectors_per_token=7 * NUM_KV_HEADS)
     error = output_error(shapes, length)
     last = range(length - 1, length)
@@ -167,9 +169,10 @@ def _time_in_turns(
         return (clock_s(device) - start_s) / repeats
 
     repeats = dict.fromkeys(runs, 1)
-    if bench.num_samples > 1:  # a lone sample is of a very long call, whose kernels the output check has compiled
-        for name, run in runs.items():
+    for name, run in runs.items():
+        if bench.num_samples > 1 or device.type == "cuda":  # Triton compiles at a first call
             run()
+        if bench.num_samples > 1:  # a lone sample is of a very long call
             repeats[name] = math.ceil(MIN_SAMPLE_S / time_s(run, 1))
     times: dict[str, list[float]] = {name: [] for name in runs}
     for _ in bench.samples():

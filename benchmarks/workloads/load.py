@@ -3,16 +3,16 @@
 from statistics import median
 
 from ..suite import Bench, Params, Reading
-from .rig import Rig, collected, latency, require_cold, work_done
+from .rig import Rig, latency, require_cold, work_done
 
 
 def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     length = params["input_tokens"] + params["output_tokens"]
     pool_sequences = params["num_requests"] * params["pool_percent"] / 100
-    rig = Rig(params, length, pool_sequences, max_num_seqs=params["max_num_seqs"], time_phases=True)
+    rig = Rig(params, length, pool_sequences, max_num_seqs=params["max_num_seqs"])
     prompts = rig.prompts(params["num_requests"], params["input_tokens"])
     _sample(rig, [prompt[: rig.warm_up_tokens] for prompt in prompts[:8]], min(params["output_tokens"], 3))
-    readings = collected([_sample(rig, prompts, params["output_tokens"]) for _ in bench.samples()])
+    readings = rig.sampled(bench, lambda: _sample(rig, prompts, params["output_tokens"]))
     return readings | rig.closing_readings(length)
 
 

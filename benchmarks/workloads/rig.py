@@ -1,8 +1,11 @@
 """What every workload that runs a model shares: its engine, its prompts and its checks."""
 
+import gc
 import inspect
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import product
 from typing import Any
 
 import torch
@@ -13,7 +16,7 @@ from longwatch.kernels.ops import load_backend
 
 from ..engine_params import engine_arguments
 from ..prose import prose
-from ..suite import Params, Reading, Unsupported, WrongOutput
+from ..suite import Bench, Params, Reading, Unsupported, WrongOutput
 from .device import clock_s, peak_memory_bytes
 from .output_check import Shapes, output_error
 
@@ -38,13 +41,34 @@ class Rig:
         block_size = params.get("block_size", inspect.signature(LLM).parameters["block_size"].default)
         pool = "num_host_blocks" if params.get("kv_cache_cpu") else "num_kv_blocks"
         options |= {"max_model_len": max_length, pool: int(math.ceil(max_length / block_size) * max(pool_sequences, 1))}
-        self.llm = new_engine(params["model"], **options | engine_arguments(params))
+        self._new_engine = partial(new_engine, params["model"], **options | engine_arguments(params))
+        self.llm = self._new_engine()
         self.device = torch.device(self.llm.config.device)
+        self.on_gpu = self.device.type == "cuda"
         self.warm_up_tokens = warm_up_tokens(params["model"])
         self._num_requests = 0
 
     def clock_s(self) -> float:
         return clock_s(self.device)
+
+    def sampled(self, bench: Bench, take: Callable[[], dict[str, float]]) -> dict[str, Reading]:
+        """The readings of the samples that `take` returns, as `collected` wants them.
+
+        On a GPU a whole sample goes first, since only that is sure to compile every kernel and capture every graph.
+        And timing phases would slow the steps there, so another engine finds each phase's share afterwards.
+        """
+        if self.on_gpu:
+            take()
+        samples = [take() for _ in bench.samples()]
+        if self.on_gpu and (phases := [key for key in samples[0] if "." in key]):
+            del self.llm
+            gc.collect()
+            self.llm = self._new_engine(time_phases=True)
+            phased = take()
+            for sample, key in product(samples, phases):
+                total = key.partition(".")[0]
+                sample[key] = sample[total] * phased[key] / phased[total]
+        return collected(samples)
 
     def prompts(self, count: int, length: int) -> list[list[int]]:
         """Consecutive stretches of prose. Each starts with tokens of its own, so none shares a prefix with another."""
@@ -133,8 +157,10 @@ def new_engine(model: str, **options: Any) -> LLM:
         raise
 
 
-def warm_up_tokens(model: str) -> int:
-    """Enough for a built-in model to reach every kernel. A real model would spend as long on that as on a sample."""
+def warm_up_tokens(model: str, on_gpu: bool = False) -> int:
+    """Enough to reach every kernel, but for a real model on a CPU, which would spend as long on that as on a sample."""
+    if on_gpu:
+        return 40_000  # `sparse` has spans from 32,768 on
     return 4096 if model.startswith("builtin:") else 32
 
 

@@ -3,7 +3,7 @@
 from statistics import fmean
 
 from ..suite import Bench, Params, Reading
-from .rig import Rig, collected, require_cold
+from .rig import Rig, require_cold
 
 
 def measure(params: Params, bench: Bench) -> dict[str, Reading]:
@@ -14,7 +14,7 @@ def measure(params: Params, bench: Bench) -> dict[str, Reading]:
     suffixes = rig.prompts(num_each, params["suffix_tokens"])
     groups = [[prefix + suffix for suffix in suffixes] for prefix in prefixes]
     _sample(rig, [[prompt[-rig.warm_up_tokens :] for prompt in groups[0][:2]]], min(params["output_tokens"], 3))
-    readings = collected([_sample(rig, groups, params["output_tokens"]) for _ in bench.samples()])
+    readings = rig.sampled(bench, lambda: _sample(rig, groups, params["output_tokens"]))
     return readings | rig.closing_readings(length)
 
 

@@ -7,6 +7,7 @@ import pkgutil
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +17,7 @@ from longwatch.benchmarks.execution import execute
 from longwatch.benchmarks.profile import ProfileCell
 from longwatch.benchmarks.suite import Bench, Unsupported, WrongOutput
 from longwatch.benchmarks.suites import SUITES
+from longwatch.benchmarks.workloads.rig import Rig
 from longwatch.engine.patterns import sparsity
 
 SMALL = {
@@ -166,3 +168,35 @@ def test_the_suites_and_the_needle_test_offer_every_attention_type_of_the_engine
     from longwatch.engine.patterns.sparsity import ATTN_TYPES
 
     assert engine_params.ATTN_TYPES == ATTN_TYPES
+
+
+def test_on_a_gpu_the_timed_samples_follow_a_whole_one_and_phases_come_from_another_engine(monkeypatch):
+    def new_engine(model, **options):
+        return SimpleNamespace(config=SimpleNamespace(device="cuda"), options=options)
+
+    monkeypatch.setattr("longwatch.benchmarks.workloads.rig.new_engine", new_engine)
+    own, taken = Rig({"model": "builtin:tiny"}, 10, 1), []
+    samples = iter([(99, 0), (2, 0), (4, 0), (6, 0), (40, 10)])
+
+    def take():
+        taken.append(own.llm.options.get("time_phases", False))
+        return dict(zip(("time", "time.attention"), next(samples), strict=True))
+
+    (reading,) = own.sampled(Bench(3), take).values()
+    assert taken == [False] * 4 + [True]
+    assert reading.samples == [2, 4, 6] and reading.phases == {"attention": [0.5, 1, 1.5]}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Triton is for Linux only")
+def test_a_gpus_steps_are_counted_at_llamas_shape_without_one():
+    def counts(**params):
+        params = {"context_length": 2000, "batch_size": 1, "attn_type": "dense", "kv_cache_dtype": "fp8"} | params
+        return {
+            name: one.samples[0] for name, one in execute(ProfileCell(SUITES["gpu_step"], params), Bench(3)).items()
+        }
+
+    graphs, eager = counts(), counts(enforce_eager=True, attn_type="minference")
+    assert eager["decode_launches"] > 32 * 11 > 40 > graphs["decode_launches"]  # a layer makes 11
+    assert 0 < eager["prefill_launches"] - graphs["prefill_launches"] <= 32 * 13  # choosing, and sparse attention
+    assert graphs["prefill_syncs"] == graphs["decode_syncs"] == eager["decode_syncs"] == 1
+    assert graphs["prefill_uploaded_bytes"] > 3 * 8 * 2000 and graphs["decode_uploaded_bytes"] < 200
