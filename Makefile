@@ -41,13 +41,11 @@ test test-all: install
 	$(BIN)/mypy
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(SELECT)
 
-# Installs nothing, as GPU hosts often cannot: it takes the first Python whose torch sees a GPU.
+# Installs nothing, as GPU hosts often cannot: it takes the first Python whose torch sees a GPU. With TRITON_INTERPRET=1
+# it needs none. Flags go in GPU_CHECK_FLAGS.
 gpu-check:
-	@for python in $(BIN)/python $(PYTHON); do \
-		$$python -c 'import pytest, hypothesis, torch, triton; assert torch.cuda.is_available()' 2>/dev/null || continue; \
-		export PYTHONPATH=src; unset TRITON_INTERPRET; \
-		workers=$$($$python -c 'import xdist; print("-n 4")' 2>/dev/null); \
-		LONGWATCH_TEST_EXAMPLES=20 $$python -m pytest -q -m gpu $$workers tests/triton_backend; tests=$$?; \
-		$$python scripts/bench_kernels.py && exit $$tests || exit 1; \
+	@for python in $(if $(filter file,$(origin PYTHON)),$(BIN)/python) $(PYTHON); do \
+		$$python -c 'import os, torch, triton; assert os.getenv("TRITON_INTERPRET") == "1" or torch.cuda.is_available()' \
+			2>/dev/null && PYTHONPATH=src exec $$python scripts/gpu_check.py $(GPU_CHECK_FLAGS); \
 	done; \
-	echo "No Python here has pytest, hypothesis, Triton and a torch that sees a GPU: run make install on a machine with one." >&2; exit 2
+	echo "No Python here has Triton and a torch that sees a GPU: name one with PYTHON=, or rehearse with TRITON_INTERPRET=1." >&2; exit 2

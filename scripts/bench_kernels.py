@@ -69,7 +69,8 @@ def decode_table(rows: list[Row], memory_bytes_per_s: float) -> str:
     return table(("Decode tokens × batch", "torch, ms", "Ours, ms", "GB/s", "Of memory bandwidth"), lines)
 
 
-def target_table(prefill: list[Row], decode: list[Row], memory_bytes_per_s: float) -> str:
+def target_table(prefill: list[Row], decode: list[Row], memory_bytes_per_s: float, lead: float | None = None) -> str:
+    """`lead` is the whole engine's over transformers, which `gpu_check.py` measures."""
     over_torch = {
         (kind, row["context_length"]): row["torch_time"] / row[f"{kind}_time"]
         for row in prefill
@@ -80,9 +81,10 @@ def target_table(prefill: list[Row], decode: list[Row], memory_bytes_per_s: floa
     targets = (
         ("Dense prefill at 32K, against torch", 0.7, over_torch.get(("dense", 2**15))),
         ("Sparse prefill at its worst length, against our dense", 0.9, worst),
-        ("Sparse prefill at 32K, against torch", 3.0, over_torch.get(("sparse", 2**15))),
-        ("Sparse prefill at 128K, against torch", 6.0, over_torch.get(("sparse", 2**17))),
+        ("Sparse prefill at 32K, against torch", 4.0, over_torch.get(("sparse", 2**15))),
+        ("Sparse prefill at 128K, against torch", 12.0, over_torch.get(("sparse", 2**17))),
         ("Decode at 32K × 16, share of memory bandwidth", 0.7, shares.get((2**15, 16))),
+        ("One sequence's decode, against transformers", 2.0, lead),
     )
     lines = (
         (case, f"{target}", "not run" if value is None else f"{value:.2f}, {'met' if value >= target else 'missed'}")

@@ -46,7 +46,7 @@ def test_targets_are_judged_against_torch_and_the_measured_bandwidth(script):
     prefill = [{"context_length": 2**15, "torch_time": 12.0, "dense_time": 20.0, "sparse_time": 4.0}]
     decode = [{"context_length": 2**15, "batch_size": 16, "byte_rate": 75.0}]
     verdicts = [line.split(" | ")[-1] for line in script["target_table"](prefill, decode, 100.0).splitlines()[2:]]
-    assert verdicts == ["0.60, missed |", "5.00, met |", "3.00, met |", "not run |", "0.75, met |"]
+    assert verdicts == ["0.60, missed |", "5.00, met |", "3.00, missed |", "not run |", "0.75, met |", "not run |"]
 
 
 def test_the_inputs_have_sinks_locality_and_some_sparsity_to_find():
