@@ -44,7 +44,8 @@ def output_error(shapes: Shapes, length: int) -> float:
     Raises WrongOutput beyond the tolerance, or when the sparse index drops attention that it should keep.
     """
     context = _Context(shapes, length)
-    cases = {"prefill": range((length - 1) // _TILE * _TILE, length), "decode": range(length, length + 1)}
+    dense_start = max((length - 1) // _TILE * _TILE, context.sparse.stop)  # a pattern's tile may be smaller
+    cases = {"prefill": range(dense_start, length), "decode": range(length, length + 1)}
     if shapes.sparsity and context.sparse:
         cases["sparse prefill"] = range(context.sparse[-1], context.sparse[-1] + shapes.sparsity.tile)
     tolerance = FLOAT32_TOLERANCE if shapes.dtype == torch.float32 else HALF_TOLERANCE

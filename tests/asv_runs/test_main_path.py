@@ -124,8 +124,8 @@ def test_bad_settings_get_one_line_and_exit_2_from_bare_asv_and_lose_nothing(clo
     assert len(clone.store().runs()) == 5
 
 
-def test_a_cell_finds_the_pattern_file_that_its_profile_names(clone, tmp_path):
-    head = {"0": ["stream_llm", 4, 8, 1]}
+def test_a_cell_finds_the_pattern_file_that_its_profile_names(tmp_path):
+    clone, head = longwatch_clone(tmp_path / "clone"), {"0": ["stream_llm", 4, 8, 1]}
     table = 'attn_type = ["dense", "minference"]\npattern_path = "heads.json"\nsparse_config = {tile = 8, window = 8}\n'
     clone.write({"patterned.toml": PROFILE + table, "heads.json": json.dumps([head, head])})
 

@@ -55,6 +55,14 @@ def test_a_profile_can_vary_every_engine_argument_that_could_move_a_figure():
     assert arguments["sparse_config"].keys() == {*sparsity._LEAST, *sparsity._LEAST_OF_HEADS, *sparsity._FRACTIONS}
 
 
+@pytest.mark.parametrize("attn_type", ["sparse", "adaptive"])
+def test_a_small_tile_passes_the_output_check(attn_type):
+    settings = {"attn_type": attn_type, "sparse_config.tile": 64}
+    readings = measure("inference", batch_size=1, context_length=1500, **settings)
+
+    assert readings["output_error"].samples[0] < 1e-3
+
+
 def test_a_cells_engine_arguments_reach_the_engine():
     def first(name, **params):
         return measure("inference", batch_size=1, **params)[name].samples[0]

@@ -58,6 +58,9 @@ def engine_options(job: Job, block_size: int = BLOCK_SIZE) -> dict[str, Any]:
         "num_host_blocks" if job.kv_cache_cpu else "num_kv_blocks": -(-max_length // block_size),
         "verbose": False,
     }
+    if job.kv_cache_cpu and settings.device != "cpu" and torch.cuda.is_available():
+        # The card holds much of the request, so the engine sizes the host tier for the rest.
+        options |= {"num_host_blocks": None, "offload_window": 2**16}
     if settings.quantization:
         options["quantization"] = settings.quantization
     if job.tensor_parallel_size > 1:
@@ -66,4 +69,5 @@ def engine_options(job: Job, block_size: int = BLOCK_SIZE) -> dict[str, Any]:
 
 
 def warm_up(llm: LLM, job: Job, token_ids: list[int]) -> None:
-    ask(llm, token_ids[: warm_up_tokens(job.settings.model)], 2)
+    on_gpu = llm.config.device.type == "cuda"
+    ask(llm, token_ids[: warm_up_tokens(job.settings.model, on_gpu)], 2)

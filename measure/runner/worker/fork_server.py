@@ -72,8 +72,9 @@ def serve(
     while True:
         request = pipe.recv()
         load = functools.partial(preload, request.cell.params.get("model"))
-        # The profile's own cell knows where its files lie.
-        own = next((one for one in profile.cells if one.params == request.cell.params), profile.cells[0])
+        # A cell with the same pattern file, or likewise with none, knows where that lies.
+        alike = (one for one in profile.cells if one.params.get("pattern") == request.cell.params.get("pattern"))
+        own = next(alike, profile.cells[0])
         cell = replace(own, suite=suites[request.cell.suite], params=request.cell.params)
         run = functools.partial(run_cell, folder, cell, profile.num_samples, request)
         if shares_libraries:
