@@ -11,7 +11,6 @@ from toy_project import longwatch_clone
 from longwatch.dashboard.app import build_app
 from longwatch.dashboard.snapshot import SnapshotCache
 from longwatch.results.settings import Settings
-from longwatch.results.store import Store
 
 PROFILE = 'model = "builtin:tiny"\n[[inference]]\ncontext_length = 64\noutput_tokens = 1\n'
 
@@ -127,12 +126,12 @@ def test_bad_settings_get_one_line_and_exit_2_from_bare_asv_and_lose_nothing(clo
 def test_a_cell_finds_the_pattern_file_that_its_profile_names(tmp_path):
     clone, head = longwatch_clone(tmp_path / "clone"), {"0": ["stream_llm", 4, 8, 1]}
     table = 'attn_type = ["dense", "minference"]\npattern_path = "heads.json"\nsparse_config = {tile = 8, window = 8}\n'
-    clone.write({"patterned.toml": PROFILE + table, "heads.json": json.dumps([head, head])})
+    clone.commit({"patterned.toml": PROFILE + table, "heads.json": json.dumps([head, head])})
 
-    settings = {"LONGWATCH_PROFILE": "patterned.toml", "LONGWATCH_DB": str(tmp_path / "own.db")}
+    settings = {"LONGWATCH_PROFILE": "patterned.toml", "LONGWATCH_DB": "longwatch.db"}
     done = clone.asv("run", "--python=same", "--bench", "attention_pairs", **settings)
 
     assert done.returncode == 0, done.stdout + done.stderr
-    store = Store.open(str(tmp_path / "own.db"))
+    store = clone.store()
     pairs = {store.series[one.series_id].params.get("attn_type"): one.value for one in store.observations()}
     assert 0 < pairs["minference"] < pairs["dense"]
