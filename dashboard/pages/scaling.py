@@ -58,9 +58,7 @@ def table(snapshot: Snapshot, view: View) -> Table:
 
 
 def choose_sweep(snapshot: Snapshot, view: View) -> Sweep | None:
-    keys = list(sweeps := _sweeps(snapshot))
-    for name in SweepKey._fields:
-        keys = [key for key in keys if getattr(key, name) == view.get(name)] or keys
+    keys = view.narrowed(sweeps := _sweeps(snapshot), SweepKey._fields)
     if not keys:
         return None
     key, series = keys[0], sweeps[keys[0]]

@@ -70,9 +70,7 @@ def _workloads(snapshot: Snapshot) -> dict[Workload, list[Series]]:
 
 
 def _choose(snapshot: Snapshot, view: View) -> tuple[Workload, TradeOffs, TradeOffs | None] | None:
-    keys = list(workloads := _workloads(snapshot))
-    for name in Workload._fields:
-        keys = [key for key in keys if str(getattr(key, name)) == view.get(name)] or keys
+    keys = view.narrowed(workloads := _workloads(snapshot), Workload._fields)
     if not keys:
         return None
     series = workloads[keys[0]]

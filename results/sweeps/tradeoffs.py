@@ -83,13 +83,13 @@ class TradeOffs:
     def placed(self, cost: str, quality: str) -> list[tuple[float, float, Configuration]]:
         """Those that have both, cheapest first."""
         found = [(one.value(cost), one.value(quality), one) for one in self.configurations]
-        sign = 1 if quality in OF_REFERENCE else -1
+        sign = _loss_sign(quality)
         complete = [(x, y, one) for x, y, one in found if x is not None and y is not None]
         return sorted(complete, key=lambda one: (one[0], sign * one[1]))
 
     def frontier(self, cost: str, quality: str) -> list[Configuration]:
         """Each is better than all that are cheaper."""
-        frontier, best, sign = [], math.inf, 1 if quality in OF_REFERENCE else -1
+        frontier, best, sign = [], math.inf, _loss_sign(quality)
         for _, value, one in self.placed(cost, quality):
             if sign * value < best:
                 frontier.append(one)
@@ -111,7 +111,7 @@ class TradeOffs:
     def cheapest_within(self, cost: str, quality: str, tolerance: float) -> Configuration | None:
         if (limit := self.limit(quality, tolerance)) is None:
             return None
-        sign = 1 if quality in OF_REFERENCE else -1
+        sign = _loss_sign(quality)
         return next((one for _, value, one in self.placed(cost, quality) if sign * value <= sign * limit), None)
 
 
@@ -155,6 +155,11 @@ def read_tradeoffs(series: Iterable[Series], commit: Commit, points: Mapping[int
         for settings, figures in cells.values()
     ]
     return TradeOffs(commit, configurations, measures)
+
+
+def _loss_sign(quality: str) -> int:
+    """The factor that makes lower better: KL and perplexity are losses, and a score is not."""
+    return 1 if quality in OF_REFERENCE else -1
 
 
 def _measure_of(series: Series) -> str:
