@@ -15,12 +15,12 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import ASSETS, Node, blocks
 from longwatch.dashboard.widgets.hotspots import flame_card, functions_table
 from longwatch.dashboard.widgets.tables import plain_table
-from longwatch.dashboard.wording import metric_title, minute
 from longwatch.files import cause_and_fix, write_whole
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
 from longwatch.results.hotspots import Hotspots
 from longwatch.results.records import Status
+from longwatch.results.wording import metric_title, minute
 
 _MAX_ALERTS = 20
 _MAX_HISTORIES = 6

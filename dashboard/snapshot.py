@@ -7,7 +7,6 @@ from datetime import timedelta
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
-from longwatch.dashboard.wording import Captions
 from longwatch.results.alerts import Regressions, explain_alert, find_regressions
 from longwatch.results.alerts.shifts import Alert
 from longwatch.results.compare.between import Configurations
@@ -19,6 +18,7 @@ from longwatch.results.settings import Budget, Settings
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
 from longwatch.results.store.revisions import on_current_branch, resolve
+from longwatch.results.wording import Captions
 
 T = TypeVar("T")
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from longwatch.results.reports.text import printable
+from longwatch.results.text import printable
 
 
 def say(message: str) -> None:

@@ -16,9 +16,9 @@ from statistics import median
 from command import LONGWATCH
 from playwright.sync_api import Page, sync_playwright
 
-from longwatch.dashboard.wording import metric_title
 from longwatch.results.alerts import find_regressions
 from longwatch.results.store import Store
+from longwatch.results.wording import metric_title
 
 LIMIT_S = 1.5
 # Resolves, with the milliseconds since `start`, in the frame after the page is complete.

@@ -6,11 +6,11 @@ from typing import Any
 
 from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.style import FULL_CHANGE, Figure, HeatmapSquare
-from longwatch.dashboard.wording import describe, percent, size, title
 from longwatch.results.compare import Row
 from longwatch.results.compare.explain import Move, phase_name
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.units import format_change, format_value
+from longwatch.results.wording import describe, percent, size, title
 
 _SIGNS = {Verdict.REGRESSED: "▲ ", Verdict.IMPROVED: "▼ ", Verdict.INCONCLUSIVE: "? "}
 _MAX_LABELLED_COLUMNS = 12

@@ -8,10 +8,10 @@ from typing import Any
 from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.budgets import budget_marks, near_limits
 from longwatch.dashboard.figures.style import Figure
-from longwatch.dashboard.wording import describe, size, title
 from longwatch.results.settings import Budget
 from longwatch.results.sweeps.curves import Curve, CurvePoint
 from longwatch.results.units import format_value
+from longwatch.results.wording import describe, size, title
 
 # From a series' id to the address that a click on its point opens.
 Link = Callable[[int], str | None]

@@ -7,12 +7,12 @@ from typing import Any
 from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.budgets import budget_lines, near_limits
 from longwatch.dashboard.figures.style import Figure
-from longwatch.dashboard.wording import day
 from longwatch.results.detect import Level
 from longwatch.results.records import Commit, Point, Status
-from longwatch.results.reports.text import reason_summary
 from longwatch.results.settings import Budget
+from longwatch.results.text import reason_summary
 from longwatch.results.units import format_value
+from longwatch.results.wording import day
 
 _NUM_TICKS = 4  # As many as fit on a phone.
 _MAX_LABELS = 3

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.style import Figure, HeatmapSquare
-from longwatch.dashboard.wording import percent, size
 from longwatch.results.records import Kind, Series, ratio_of
 from longwatch.results.sweeps.needle import Grid, Position, Square, depths_of, lengths_of
 from longwatch.results.units import format_value
+from longwatch.results.wording import percent, size
 
 _MAX_LABELLED_COLUMNS = 20
 _WORSE, _BETTER = style.faded(style.WORSE, 0.7), style.faded(style.BETTER, 0.5)

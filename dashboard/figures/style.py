@@ -5,8 +5,8 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from longwatch.dashboard.wording import shorten
 from longwatch.results.units import display_unit, format_value
+from longwatch.results.wording import shorten
 
 Figure = dict[str, Any]
 

@@ -12,13 +12,13 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node
 from longwatch.dashboard.widgets.blocks import breakable, commit_link, link_button, tag
 from longwatch.dashboard.widgets.hotspots import flame_card
-from longwatch.dashboard.wording import day, metric_title, percent
 from longwatch.results.alerts.phases import first_explanation
 from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.reports.proofs import proof_facts
 from longwatch.results.reports.regressions import describe_decision
-from longwatch.results.reports.text import counted, reason_summary
+from longwatch.results.text import counted, reason_summary
 from longwatch.results.units import format_change
+from longwatch.results.wording import day, metric_title, percent
 
 _NUM_ROWS = 3
 _NUM_ROWS_UNFOLDED = 40

@@ -11,19 +11,19 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, LazyRows, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
-from longwatch.dashboard.wording import metric_title, param_value, percent, title
 from longwatch.results.compare import Comparison, Row
 from longwatch.results.compare.estimate import Basis
 from longwatch.results.compare.sides import Between
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
+from longwatch.results.params import is_number
 from longwatch.results.records import Commit, Kind, Series
 from longwatch.results.reports.comparison import headline
-from longwatch.results.reports.text import counted, reason_summary
 from longwatch.results.settings import EXACT_KINDS
 from longwatch.results.store.revisions import resolve
-from longwatch.results.sweeps.curves import is_number
+from longwatch.results.text import counted, reason_summary
 from longwatch.results.units import format_change, format_params, format_ratio, format_value
+from longwatch.results.wording import metric_title, param_value, percent, title
 
 _ACROSS, _DOWN = "context_length", "batch_size"
 _MAX_COUNTERS = 8

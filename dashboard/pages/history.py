@@ -13,15 +13,15 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, LazyRows, Row, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
-from longwatch.dashboard.wording import day, describe, metric_title, param_phrases, percent, title
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Kind, Point, Series
-from longwatch.results.reports.text import counted
 from longwatch.results.settings import UNJUDGED_KINDS, category
 from longwatch.results.store.revisions import line_notes
 from longwatch.results.sweeps.groups import machine_label
 from longwatch.results.sweeps.history import MACHINE, find_siblings, judge_history, other_versions
+from longwatch.results.text import counted
 from longwatch.results.units import format_params, format_value
+from longwatch.results.wording import day, describe, metric_title, param_phrases, percent, title
 
 _LOOKS = {"better": (style.BETTER, "▼"), "worse": (style.WORSE, "▲"), "machine": (style.NEUTRAL, "◆")}
 _KIND_ORDER = {kind: index for index, kind in enumerate(Kind)}

@@ -9,13 +9,13 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
-from longwatch.dashboard.wording import describe, joined, percent, shorten, size
 from longwatch.results.compare.explain import SATURATION, SERVER_FIGURES
 from longwatch.results.goals import ATTAINMENT, BAND, HOLDING_PERCENT
 from longwatch.results.records import Commit, Series, canonical_json
 from longwatch.results.settings import Budget
 from longwatch.results.sweeps.load import RATE, RateSweep, find_workloads, read_sweep, workload_commits, workload_params
 from longwatch.results.units import format_value
+from longwatch.results.wording import describe, joined, percent, shorten, size
 
 _LATENCY_TITLES = {
     "time_to_first_token": "First token",

@@ -8,9 +8,7 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
-from longwatch.dashboard.wording import describe, joined, size
 from longwatch.results.records import Commit, Series
-from longwatch.results.reports.text import counted
 from longwatch.results.scores import format_score, interval, num_questions
 from longwatch.results.sweeps.needle import (
     Grid,
@@ -23,6 +21,8 @@ from longwatch.results.sweeps.needle import (
     read_grids,
     with_bases,
 )
+from longwatch.results.text import counted
+from longwatch.results.wording import describe, joined, size
 
 _TITLES = {"accuracy": "Accuracy", "latency": "Time to first token", "memory": "Peak memory"}
 _UNITS = {"accuracy": "fraction", "latency": "seconds", "memory": "bytes"}

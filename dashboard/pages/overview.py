@@ -9,11 +9,11 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node
 from longwatch.dashboard.widgets.blocks import notice, tag, tile, tiles, with_code
-from longwatch.dashboard.wording import ago, day, minute, span
 from longwatch.results.alerts.health import Health, check_health
 from longwatch.results.records import RunStatus, Status
 from longwatch.results.reports.patterns import pattern_warnings
-from longwatch.results.reports.text import counted
+from longwatch.results.text import counted
+from longwatch.results.wording import ago, day, minute, span
 
 _MAX_MACHINE_NOTES = 2
 

@@ -8,11 +8,11 @@ from dash import html
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls
-from longwatch.dashboard.wording import day, minute, percent, shorten
 from longwatch.results.records import Commit, Observation, Point, Run, Series, cpu_wait_of, ratio_of
 from longwatch.results.reports.proofs import proof_facts
-from longwatch.results.reports.text import counted
+from longwatch.results.text import counted
 from longwatch.results.units import format_params, format_value
+from longwatch.results.wording import day, minute, percent, shorten
 
 _MAX_SAMPLES = 40
 _MAX_EXECUTIONS = 6

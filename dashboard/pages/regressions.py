@@ -13,10 +13,10 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table, matches
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
-from longwatch.dashboard.wording import metric_title
 from longwatch.results.alerts.shifts import Alert, Shift
-from longwatch.results.reports.text import counted
+from longwatch.results.text import counted
 from longwatch.results.units import format_metric, format_params
+from longwatch.results.wording import metric_title
 
 _ALERTS_A_PAGE = 6
 _FEW_ALERTS = 2

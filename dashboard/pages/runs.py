@@ -11,12 +11,12 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
-from longwatch.dashboard.wording import ago, day, describe, joined, minute, shorten, size, span
 from longwatch.results.errors import ResultsError
+from longwatch.results.params import is_number
 from longwatch.results.records import CellOutcome, Run, RunStatus, Status
-from longwatch.results.reports.text import reason_summary
-from longwatch.results.sweeps.curves import is_number
+from longwatch.results.text import reason_summary
 from longwatch.results.units import format_params
+from longwatch.results.wording import ago, day, describe, joined, minute, shorten, size, span
 
 _RUNS_A_PAGE = 8
 _MAX_REASONS = 3

@@ -10,10 +10,20 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
-from longwatch.dashboard.wording import describe, joined, metric_title, param_phrases, param_value, percent, size, title
+from longwatch.results.params import differences
 from longwatch.results.records import Commit, Kind, Params, Series, canonical_json
-from longwatch.results.sweeps.curves import AXES, FEATURES, Curve, Effect, differences
+from longwatch.results.sweeps.curves import AXES, FEATURES, Curve, Effect
 from longwatch.results.sweeps.scaling import Sweep, SweepKey, find_sweeps, newest_commit, peer_curves, read_sweep
+from longwatch.results.wording import (
+    describe,
+    joined,
+    metric_title,
+    param_phrases,
+    param_value,
+    percent,
+    size,
+    title,
+)
 
 _MAX_CHARTS = 4
 _MAX_EFFECTS = 4

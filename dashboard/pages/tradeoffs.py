@@ -7,11 +7,9 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Row, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
-from longwatch.dashboard.wording import describe, joined, param_value, percent, title
+from longwatch.results.params import baseline, differences
 from longwatch.results.records import Series, ratio_of
-from longwatch.results.reports.text import counted
 from longwatch.results.scores import is_within_error_bars, num_questions
-from longwatch.results.sweeps.curves import baseline, differences
 from longwatch.results.sweeps.scaling import newest_commit
 from longwatch.results.sweeps.tradeoffs import (
     COSTS,
@@ -23,6 +21,8 @@ from longwatch.results.sweeps.tradeoffs import (
     find_workloads,
     read_tradeoffs,
 )
+from longwatch.results.text import counted
+from longwatch.results.wording import describe, joined, param_value, percent, title
 
 _TOLERANCES = ("1", "0.5", "2", "5", "10")  # in percent, the default first
 _TITLES = {KL: "KL from dense", PERPLEXITY: "Perplexity", "kv_bytes": "KV cache"}

@@ -9,8 +9,8 @@ from dash import html
 
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node
-from longwatch.dashboard.wording import commit_label
 from longwatch.results.records import Commit
+from longwatch.results.wording import commit_label
 
 _MAX_LISTED = 60
 

@@ -24,9 +24,9 @@ from longwatch.results.errors import ResultsError
 from longwatch.results.history.git import Repository
 from longwatch.results.proof import Proof, ProofVerdict
 from longwatch.results.records import Commit, Kind, Measurement
-from longwatch.results.reports.text import one_line
 from longwatch.results.settings import Settings
 from longwatch.results.store import Store
+from longwatch.results.text import one_line
 from longwatch.results.units import format_metric, format_ratio
 
 

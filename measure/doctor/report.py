@@ -6,7 +6,7 @@ from dataclasses import asdict
 
 from longwatch.measure.doctor.finding import Finding
 from longwatch.measure.doctor.sensitivity import PERCENTS, Noise
-from longwatch.results.reports.text import one_line, plain_table
+from longwatch.results.text import one_line, plain_table
 from longwatch.results.units import format_value
 
 

@@ -22,8 +22,8 @@ from longwatch.process import Child, ChildFailed
 from longwatch.results.errors import ResultsError
 from longwatch.results.hotspots import Hotspots
 from longwatch.results.records import Commit, Kind, Metric, Status
-from longwatch.results.reports.text import reason_summary
 from longwatch.results.store.revisions import WORKING_TREE
+from longwatch.results.text import reason_summary
 from longwatch.results.units import format_metric
 
 # One process can be unlucky as a whole, so a quick cell is profiled in several.

@@ -13,8 +13,8 @@ from longwatch.measure.load.plan import LoadCell
 from longwatch.measure.load.recorded.dataset import Dataset
 from longwatch.measure.load.recorded.trace import Trace
 from longwatch.results.goals import LATENCY_OF_GOAL
-from longwatch.results.reports.text import counted
 from longwatch.results.spelling import param_value
+from longwatch.results.text import counted
 
 _MIN_RATE = 0.0001
 _MAX_LENGTH_SCALE = 16

@@ -14,7 +14,7 @@ from longwatch.results.compare.explain import SATURATION, SERVER_FIGURES
 from longwatch.results.goals import ATTAINMENT, BAND, GOALS, MAX_RATE
 from longwatch.results.records import Measurement
 from longwatch.results.reports.comparison import render_comparison
-from longwatch.results.reports.text import escape_markdown, fit_markdown, markdown_table, one_line, plain_table
+from longwatch.results.text import escape_markdown, fit_markdown, markdown_table, one_line, plain_table
 from longwatch.results.units import format_params, format_value
 
 _LATENCY_TITLES = ("first token", "between tokens", "per output token", "end to end")

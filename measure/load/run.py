@@ -21,8 +21,8 @@ from longwatch.measure.load.server_metrics import ServerMetrics
 from longwatch.measure.recording import Recorder, Recording
 from longwatch.measure.target import Target
 from longwatch.results.records import Cell
-from longwatch.results.reports.text import one_line
 from longwatch.results.settings import Settings
+from longwatch.results.text import one_line
 
 
 @dataclass(frozen=True)

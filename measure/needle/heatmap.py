@@ -7,7 +7,7 @@ from statistics import median
 from longwatch.benchmarks.workloads.needle.plan import Settings
 from longwatch.measure.needle.records import Record, mean_score, score_of
 from longwatch.measure.needle.summary import by_length, describe_score, figures, num_correct
-from longwatch.results.reports.text import printable
+from longwatch.results.text import printable
 from longwatch.results.units import format_duration
 
 _MARGIN, _LEFT, _TOP = 20, 118, 98

@@ -24,7 +24,7 @@ from longwatch.measure.needle.summary import by_length, summary_table
 from longwatch.measure.recording import Recorder, say_if_working_tree
 from longwatch.measure.target import Target
 from longwatch.results.errors import DatabaseError, ResultsError
-from longwatch.results.reports.text import plain_table
+from longwatch.results.text import plain_table
 from longwatch.results.units import format_duration, format_value
 
 Measure = Callable[[Job, Callable[[Record], None]], None]

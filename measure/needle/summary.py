@@ -6,8 +6,8 @@ from statistics import median
 
 from longwatch.benchmarks.workloads.needle.plan import Settings
 from longwatch.measure.needle.records import Record, grouped, is_cold, mean_score
-from longwatch.results.reports.text import one_line, plain_table
 from longwatch.results.scores import format_score
+from longwatch.results.text import one_line, plain_table
 from longwatch.results.units import format_duration, format_value
 
 ByLength = Mapping[int, Sequence[Record]]

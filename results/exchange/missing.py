@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from longwatch.results.records import Cell, Commit, Run
-from longwatch.results.reports.text import one_line
 from longwatch.results.store import Store
 from longwatch.results.store.database import id_list
+from longwatch.results.text import one_line
 from longwatch.results.units import format_params
 
 _MAX_COMMITS = 10

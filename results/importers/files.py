@@ -19,12 +19,12 @@ from longwatch.results.importers.options import ImportOptions
 from longwatch.results.importers.source import BrokenFile, UnknownFormat, open_source, unzipped_name
 from longwatch.results.project import folder_project
 from longwatch.results.records import Commit, Run
-from longwatch.results.reports.text import counted
 from longwatch.results.spelling import ambiguity
 from longwatch.results.store import Store, list_projects
 from longwatch.results.store.database import Database
 from longwatch.results.store.undated import last_commit_id, place_undated
 from longwatch.results.store.writer import Writer
+from longwatch.results.text import counted
 
 FALLBACK_PROJECT = "imported"
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".csv", ".tsv")

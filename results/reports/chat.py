@@ -11,7 +11,7 @@ from longwatch.results.alerts.shifts import Alert, Shift
 from longwatch.results.compare.explain import Explanation
 from longwatch.results.reports.proofs import proof_lines
 from longwatch.results.reports.regressions import gap_and_packages
-from longwatch.results.reports.text import one_line, reason_summary
+from longwatch.results.text import one_line, reason_summary
 from longwatch.results.units import format_change, format_metric, format_ratio
 
 Payload = dict[str, Any]

@@ -9,7 +9,8 @@ from longwatch.results.compare import Comparison, Row
 from longwatch.results.compare.estimate import Basis
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.reports.data import explanation_fields, series_fields
-from longwatch.results.reports.text import (
+from longwatch.results.settings import category
+from longwatch.results.text import (
     Labels,
     escape_markdown,
     fit_markdown,
@@ -19,7 +20,6 @@ from longwatch.results.reports.text import (
     printable,
     reason_summary,
 )
-from longwatch.results.settings import category
 from longwatch.results.units import format_ratio, format_value
 
 _HEADER = ("verdict", "what", "benchmark", "parameters", "base", "head", "ratio", "95% interval", "why")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 
 from longwatch.results.hotspots import Hotspot, Hotspots
-from longwatch.results.reports.text import one_line, plain_table
+from longwatch.results.text import one_line, plain_table
 from longwatch.results.units import format_value
 
 _MAX_ROWS = 8

@@ -5,7 +5,7 @@ from typing import Any
 from longwatch.results.alerts.shifts import Alert
 from longwatch.results.proof import Proof
 from longwatch.results.records import Commit
-from longwatch.results.reports.text import reason_summary
+from longwatch.results.text import reason_summary
 from longwatch.results.units import format_change, format_ratio
 
 

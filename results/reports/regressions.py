@@ -11,7 +11,7 @@ from longwatch.results.compare.explain import Explanation
 from longwatch.results.records import Commit, Seen, Triage
 from longwatch.results.reports.data import explanation_fields, series_fields
 from longwatch.results.reports.proofs import proof_fields, proof_lines
-from longwatch.results.reports.text import (
+from longwatch.results.text import (
     Labels,
     escape_markdown,
     fit_markdown,

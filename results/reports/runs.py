@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from longwatch.results.records import Cell, Kind, Observation, Run, Series, Status, by_series
-from longwatch.results.reports.text import Labels, one_line, plain_table, reason_summary
 from longwatch.results.settings import UNJUDGED_KINDS
 from longwatch.results.store import Store, to_point
+from longwatch.results.text import Labels, one_line, plain_table, reason_summary
 from longwatch.results.units import format_metric, format_value
 
 _Results = list[tuple[Series, list[Observation]]]

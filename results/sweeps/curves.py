@@ -1,19 +1,18 @@
 """Finds the curves in a set of cells. A profile varies its settings one at a time, so most combinations are absent."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import linear_regression
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
+from longwatch.results.params import differences, is_number
 from longwatch.results.records import Params, canonical_json
 
 # The parameters that make an x-axis, in the order in which they are shown.
 AXES = ("context_length", "batch_size", "concurrency", "request_rate")
 FEATURES = ("attn_type", "kv_cache_dtype")
-# What a feature is held against, wherever that was measured.
-_PLAIN_SETTINGS: Params = {"attn_type": "dense", "kv_cache_dtype": "auto", "batch_size": 1, "engine": "longwatch"}
 # One commit's times can differ by this much by chance.
 _CLEAR_GAIN = 0.9
 
@@ -78,10 +77,6 @@ class Effect:
         return float(left * (right / left) ** (math.log(above) / math.log(above / below)))
 
 
-def is_number(value: Any) -> TypeGuard[float]:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
-
-
 def find_axes(cells: Iterable[Params]) -> list[str]:
     """The known axes that the cells have or, in another project's benchmarks, the numbers that vary."""
     values = defaultdict(set)
@@ -103,22 +98,6 @@ def find_curves(points: Iterable[CurvePoint], axis: str) -> list[Curve]:
         Curve(axis, _without(group[0].params, axis), sorted(group, key=lambda one: one.params[axis]))
         for group in groups.values()
     ]
-
-
-def baseline(cells: Iterable[Params]) -> dict[str, Any]:
-    """For each parameter its plain value where that occurs, or else the commonest."""
-    counts: dict[str, Counter[str]] = defaultdict(Counter)
-    decoded = {}
-    for params in cells:
-        for name, value in params.items():
-            decoded[key := canonical_json(value)] = value
-            counts[name][key] += 1
-    plain = {name: value for name, value in _PLAIN_SETTINGS.items() if canonical_json(value) in counts.get(name, ())}
-    return {name: decoded[count.most_common(1)[0][0]] for name, count in counts.items()} | plain
-
-
-def differences(settings: Params, base: Params) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if name not in base or value != base[name]}
 
 
 def find_effects(curves: Sequence[Curve], base: Params) -> list[Effect]:

@@ -11,11 +11,12 @@ import msgspec
 from longwatch.results.compare.explain import SATURATION, SERVER_FIGURES
 from longwatch.results.errors import ResultsError
 from longwatch.results.goals import ATTAINMENT, GOALS, MAX_RATE, Goals
+from longwatch.results.params import is_number
 from longwatch.results.records import Commit, Params, Series, Status, by_series
-from longwatch.results.reports.text import reason_summary
 from longwatch.results.store import Store, to_point
-from longwatch.results.sweeps.curves import Curve, CurvePoint, is_number
+from longwatch.results.sweeps.curves import Curve, CurvePoint
 from longwatch.results.sweeps.groups import commits_of, group_series
+from longwatch.results.text import reason_summary
 
 RATE = "request_rate"
 _VLLM_LATENCIES = {

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
+from longwatch.results.params import is_number
 from longwatch.results.records import Commit, Params, Point, Series, Status
 from longwatch.results.scores import num_questions
 from longwatch.results.store import Store
-from longwatch.results.sweeps.curves import is_number
 from longwatch.results.sweeps.groups import commits_of, group_series
 
 SUITES = ("needle", "needle_job")

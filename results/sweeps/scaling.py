@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from longwatch.results.params import baseline, differences, is_number
 from longwatch.results.project import PEERS_PROJECT
 from longwatch.results.records import Commit, Kind, Params, Point, Series, Status, canonical_json
 from longwatch.results.settings import category
@@ -15,12 +16,9 @@ from longwatch.results.sweeps.curves import (
     Curve,
     CurvePoint,
     Effect,
-    baseline,
-    differences,
     find_axes,
     find_curves,
     find_effects,
-    is_number,
 )
 from longwatch.results.sweeps.groups import machine_label
 

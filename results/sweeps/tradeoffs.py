@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any, NamedTuple
 
+from longwatch.results.params import is_number
 from longwatch.results.records import Commit, Params, Point, Series, Status, canonical_json
 from longwatch.results.scores import num_questions
 from longwatch.results.store import Store
-from longwatch.results.sweeps.curves import is_number
 from longwatch.results.sweeps.groups import machine_label
 
 COSTS = ("time_to_first_token", "time_per_output_token", "peak_memory", "kv_bytes")

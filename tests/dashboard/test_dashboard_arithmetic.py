@@ -5,8 +5,9 @@ import pytest
 
 from longwatch.dashboard.figures.style import value_axis
 from longwatch.dashboard.table import Column, Entry, Table
-from longwatch.dashboard.wording import percent, size
-from longwatch.results.sweeps.curves import CurvePoint, baseline, find_axes, find_curves, find_effects
+from longwatch.results.params import baseline
+from longwatch.results.sweeps.curves import CurvePoint, find_axes, find_curves, find_effects
+from longwatch.results.wording import percent, size
 
 LENGTHS = (1000, 2000, 4000, 8000)
 

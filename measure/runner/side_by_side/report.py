@@ -3,7 +3,7 @@
 import json
 
 from longwatch.measure.runner.side_by_side.bisection import Culprit
-from longwatch.results.reports.text import one_line, reason_summary
+from longwatch.results.text import one_line, reason_summary
 from longwatch.results.units import format_change, format_metric, format_ratio
 
 

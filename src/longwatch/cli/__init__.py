@@ -13,8 +13,8 @@ from longwatch.benchmarks.suite import SettingsError
 from longwatch.engine.errors import EngineError
 from longwatch.measure.load.errors import EndpointError
 from longwatch.results.errors import ResultsError, error_line
-from longwatch.results.reports.text import printable
 from longwatch.results.store.location import hide_passwords
+from longwatch.results.text import printable
 
 # Verb, and the "module:function" that runs it, in the order of the help text.
 COMMANDS = {

@@ -10,8 +10,8 @@ from typer import Argument, Exit, Option, Typer
 
 from longwatch.cli.options import Db, Project
 from longwatch.results.errors import ResultsError
-from longwatch.results.reports.text import counted, printable
 from longwatch.results.store.location import hide_passwords
+from longwatch.results.text import counted, printable
 
 DEFAULT_BRANCH = "longwatch-history"
 

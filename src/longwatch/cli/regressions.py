@@ -25,7 +25,7 @@ from longwatch.cli.options import (
 )
 from longwatch.cli.settings import warn_of_patterns
 from longwatch.results.errors import ResultsError
-from longwatch.results.reports.text import one_line
+from longwatch.results.text import one_line
 
 Branch = Annotated[
     str | None,

@@ -1,4 +1,4 @@
-"""Names, sizes and times as the pages word them."""
+"""Names, sizes and times in a teammate's words, for the pages, the terminal and the chat alike."""
 
 import re
 from collections import defaultdict
@@ -6,9 +6,9 @@ from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from longwatch.results.params import baseline, differences, is_number
 from longwatch.results.records import Cell, Commit, Metric, Params, Series
-from longwatch.results.reports.text import counted
-from longwatch.results.sweeps.curves import baseline, differences, is_number
+from longwatch.results.text import counted
 
 # In the order in which they are said.
 _PARAM_PHRASES = {
