@@ -41,6 +41,7 @@ def build_app(snapshots: SnapshotCache, access: Access | None = None, prefix: st
         enable_mcp=False,
         add_log_handler=False,
     )
+    app.renderer = "var renderer = new DashRenderer({callback_resolved: dash_clientside.navigation.answered});"
     app.layout = shell.layout(access)
     _add_drawing(app, snapshots)
     _add_browser_callbacks(app)
@@ -60,14 +61,13 @@ def _add_drawing(app: Dash, snapshots: SnapshotCache) -> None:
         Output("title", "data"),
         Output("drawn", "data"),
         Output("poll", "disabled"),
-        Input("url", "pathname"),
-        Input("url", "search"),
+        Input("url", "data"),
         Input("stamp", "data"),
         # A poll that found news would start a slow drawing over, again and again.
         running=[(Output("poll", "max_intervals"), 0, -1)],
     )
-    def draw(path: str | None, search: str | None, _: Any) -> tuple[Any, ...]:
-        view = View.parse(path or "", search or "")
+    def draw(url: str | None, _: Any) -> tuple[Any, ...]:
+        view = View.parse(url or "")
         page = PAGES.get(view.page)
         stamp = ""
         project: Node = None
@@ -91,13 +91,13 @@ def _add_drawing(app: Dash, snapshots: SnapshotCache) -> None:
     @app.callback(
         Output("stamp", "data"),
         Input("poll", "n_intervals"),
-        State("url", "search"),
+        State("url", "data"),
         State("drawn", "data"),
         prevent_initial_call=True,
     )
-    def poll(_: int, search: str | None, drawn: str | None) -> Any:
+    def poll(_: int, url: str | None, drawn: str | None) -> Any:
         try:
-            stamp = snapshots.snapshot(View.parse("", search or "").get("project")).stamp()
+            stamp = snapshots.snapshot(View.parse(url or "").get("project")).stamp()
         except ResultsError as error:
             stamp = str(error)
         return no_update if stamp == drawn else time.time()
@@ -108,10 +108,9 @@ def _add_browser_callbacks(app: Dash) -> None:
     charts = {"chart": ALL}
     callbacks = {
         "navigation.control": [Input(controls, "value"), State(controls, "data-served"), State(controls, "id")],
-        "navigation.sort": [Input({"grid": ALL}, "columnState")],
         "navigation.point": [Input(charts, "clickData")],
         "navigation.zoom": [Input(charts, "relayoutData"), State(charts, "figure")],
-        "navigation.title": [Input("title", "data")],
+        "navigation.drawn": [Input("title", "data")],
         "triage.save": [
             Input("triage-save", "n_clicks"),
             State("triage-note", "value"),
@@ -122,3 +121,4 @@ def _add_browser_callbacks(app: Dash) -> None:
     }
     for name, dependencies in callbacks.items():
         app.clientside_callback(ClientsideFunction(*name.split(".")), *dependencies, prevent_initial_call=True)
+    app.clientside_callback(ClientsideFunction("navigation", "start"), Output("url", "data"), Input("url", "id"))

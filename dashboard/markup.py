@@ -6,6 +6,7 @@ from dash import dcc
 from markupsafe import escape
 
 from longwatch.dashboard.widgets import Node
+from longwatch.dashboard.widgets.native import Native
 
 _VOID_ELEMENTS = ("img", "wbr")
 
@@ -17,6 +18,8 @@ def to_html(node: Node) -> str:
         return escape(node)
     if isinstance(node, list | tuple):
         return "".join(map(to_html, node))
+    if isinstance(node, Native):
+        return escape(node.children)
     if isinstance(node, dcc.Graph):
         figure = json.dumps({**node.figure, "config": {**node.config, "responsive": True}})
         return f'<div style="height:100%" data-figure="{escape(figure)}"></div>'

@@ -13,6 +13,7 @@ from longwatch.dashboard.widgets import Node, blocks, controls
 from longwatch.results.alerts.triage import MAX_NOTE_LENGTH
 
 _POLL_MS = 3000
+_OFFLINE = "The dashboard does not answer, so nothing here is up to date. This page recovers by itself when it is back."
 _BLUES = ["#eaf2fe", "#d3e3fb", "#a8c6f6", "#7aa8f0", "#5490ea", "#3d7fe0", "#2563c9", "#1d54ae", "#174691", "#123874"]
 _THEME = {"fontFamily": FONT, "primaryColor": "brand", "primaryShade": 6, "colors": {"brand": _BLUES}}
 
@@ -32,13 +33,13 @@ def layout(access: Access) -> Node:
         [
             html.A("Skip to the content", href="#page", className="skip button"),
             html.Header(bar, className="bar"),
+            html.Div(blocks.notice(_OFFLINE, "warning"), className="frame offline"),
             html.Main(waiting, id="page", className="frame stack", tabIndex=-1),
             _triage_dialog(access),
             dmc.NotificationContainer(id="notices"),
             html.Div(id="preload", className="preload", **{"aria-hidden": "true"}),
-            dcc.Location(id="url", refresh=False),
             dcc.Interval(id="poll", interval=_POLL_MS, disabled=True),
-            *(dcc.Store(id=name) for name in ("title", "drawn", "stamp")),
+            *(dcc.Store(id=name) for name in ("url", "title", "drawn", "stamp")),
         ],
         theme={**_THEME, "defaultRadius": "md"},
         defaultColorScheme="auto",

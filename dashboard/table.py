@@ -3,14 +3,17 @@
 import csv
 import io
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
+from longwatch.dashboard.search import Search
 from longwatch.dashboard.view import View
 from longwatch.results.exchange.export import guard_formula
+from longwatch.results.records import Params, Series
+from longwatch.results.units import format_params
+from longwatch.results.wording import SEPARATOR, Captions, metric_title
 
 
 class Entry(NamedTuple):
@@ -21,6 +24,7 @@ class Entry(NamedTuple):
     href: str | None = None
     tone: str | None = None  # Shows the entry as a badge.
     interval: tuple[float, float] | None = None
+    params: Params | None = None  # The row's cell, which a search finds in any spelling. `text` describes it.
 
     @property
     def shown(self) -> str:
@@ -29,18 +33,36 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True)
 class Column:
-    """`width` is the least, in pixels; `grow` weighs its claim on the rest. A hidden column is only downloaded."""
+    """A hidden column is only downloaded and searched. `sorts_by` names the column that gives this one's order."""
 
     name: str
-    title: str
-    width: int = 120
-    grow: int = 0
+    title: str = ""
     numeric: bool = False
     hidden: bool = False
+    sorts_by: str = ""
 
 
 Row = Mapping[str, Entry]
 T = TypeVar("T")
+
+# With the benchmark and its parameters, these tell any two series apart in a download.
+ORIGIN_COLUMNS = tuple(Column(name, hidden=True) for name in ("machine", "environment", "series"))
+
+
+def params_entry(params: Params, text: str) -> Entry:
+    return Entry(format_params(params), text, params=params)
+
+
+def series_entries(series: Series, captions: Captions, href: str | None = None) -> dict[str, Entry]:
+    """For the columns `benchmark`, `params` and `unit`, and those of ORIGIN_COLUMNS."""
+    return {
+        "benchmark": Entry(series.benchmark, metric_title(series), href),
+        "params": params_entry(series.params, captions.of(series)),
+        "unit": Entry(series.unit),
+        "machine": Entry(series.machine.name),
+        "environment": Entry(series.environment),
+        "series": Entry(series.id, ""),
+    }
 
 
 class LazyRows(Sequence[Row], Generic[T]):
@@ -65,26 +87,39 @@ class Table:
     rows: Sequence[Row]
     is_searched: bool = False
 
-    @property
-    def filled_columns(self) -> list[Column]:
-        """The columns to show: an empty one would only take room."""
-        shown = [column for column in self.columns if not column.hidden]
-        return [one for one in shown if any(one.name in row and row[one.name].shown for row in self.rows)]
-
     def filtered(self, view: View) -> Self:
         """The rows that the view's search leaves, in the view's order."""
-        words, rows = view.get("q"), self.rows
-        if words.strip() and not self.is_searched:
-            rows = [row for row in rows if matches(words, _searchable_text(row))]
+        search, rows = Search(view.get("q")), self.rows
+        if search and not self.is_searched:
+            rows = [row for row in rows if search.finds(*_searchable(row))]
         return replace(self, rows=rows).sorted(view.get("sort"))
 
     def sorted(self, order: str) -> Self:
         """`order` is a column's name, after a minus sign for descending. Empty fields come last."""
         if not (name := order.removeprefix("-")):
             return self
-        filled = [row for row in self.rows if _value(row, name) is not None]
-        filled.sort(key=lambda row: (isinstance(row[name].value, str), row[name].value), reverse=order != name)
-        return replace(self, rows=filled + [row for row in self.rows if _value(row, name) is None])
+        key = next((column.sorts_by for column in self.columns if column.name == name), "") or name
+        filled = [row for row in self.rows if _value(row, key) is not None]
+        filled.sort(key=lambda row: _rank(row[key]), reverse=order != name)
+        return replace(self, rows=filled + [row for row in self.rows if _value(row, key) is None])
+
+    def without_shared(self) -> tuple[Self, dict[str, Entry]]:
+        """What is left to show when the words that all rows share are said once, and those by their column's title."""
+        rows, shared = [dict(row) for row in self.rows], {}
+        columns = [column for column in self.columns if not column.hidden]
+        for column in columns:
+            entries = [row.get(column.name, Entry(None)) for row in rows]
+            if len(rows) < 2 or column.numeric or not (common := _common_parts(entries)):
+                continue
+            shared[column.title] = Entry(SEPARATOR.join(common), tone=entries[0].tone)
+            for row, entry in zip(rows, entries, strict=True):
+                row[column.name] = entry._replace(
+                    text=SEPARATOR.join(one for one in _parts(entry) if one not in common)
+                )
+        kept = [column for column in columns if any(column.name in row and row[column.name].shown for row in rows)]
+        if not kept:
+            return replace(self, columns=columns), {}
+        return replace(self, columns=kept, rows=[_relinked(row, kept) for row in rows]), shared
 
     def to_csv(self) -> str:
         output = io.StringIO()
@@ -96,15 +131,34 @@ class Table:
         return output.getvalue()
 
 
-def matches(words: str, text: str) -> bool:
-    """Whether every word occurs in the text, in any order and letter case."""
-    # Every row has the same parameter names, so they count only in a search such as "batch_size=4".
-    folded = (text if "=" in words else re.sub(r"\w+=", "", text)).casefold()
-    return all(word in folded for word in words.casefold().split())
+def _searchable(row: Row) -> tuple[list[str], Params]:
+    texts = [entry.shown for entry in row.values()]
+    texts += [entry.value for entry in row.values() if isinstance(entry.value, str) and entry.params is None]
+    return texts, {name: value for entry in row.values() for name, value in (entry.params or {}).items()}
 
 
-def _searchable_text(row: Row) -> str:
-    return " ".join(f"{entry.shown} {entry.value if isinstance(entry.value, str) else ''}" for entry in row.values())
+def _rank(entry: Entry) -> list[tuple[bool, Any]]:
+    """Cells go by their parameters, so that 512 tokens come before 2K."""
+    values = entry.params.values() if entry.params else [entry.value]
+    return [(False, one) if isinstance(one, int | float) else (True, str(one).casefold()) for one in values]
+
+
+def _parts(entry: Entry) -> list[str]:
+    return list(filter(None, entry.shown.split(SEPARATOR)))
+
+
+def _common_parts(entries: Sequence[Entry]) -> list[str]:
+    first, *others = map(_parts, entries)
+    return [part for part in first if all(part in one for one in others)]
+
+
+def _relinked(row: Row, columns: Sequence[Column]) -> Row:
+    """A link whose words are now said above the table moves to the first thing that the row still says."""
+    lost = next((entry.href for entry in row.values() if entry.href and not entry.shown), None)
+    said = [one.name for one in columns if one.name in row and row[one.name].shown and not row[one.name].href]
+    heir = min(said, key=lambda name: row[name].tone is not None, default=None)
+    kept = {name: entry for name, entry in row.items() if entry.shown}
+    return kept | {heir: row[heir]._replace(href=lost)} if lost and heir else kept
 
 
 def _value(row: Row, name: str) -> str | float | None:

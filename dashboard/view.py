@@ -17,8 +17,9 @@ class View:
     query: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def parse(cls, path: str, search: str) -> Self:
-        return cls(path.rpartition("/")[2], dict(parse_qsl(search.removeprefix("?"))))
+    def parse(cls, url: str) -> Self:
+        path, _, search = url.partition("?")
+        return cls(path.rpartition("/")[2], dict(parse_qsl(search)))
 
     def get(self, name: str, default: str = "") -> str:
         return self.query.get(name, default)

@@ -7,6 +7,7 @@ from longwatch.results.records import Metric, Params
 _SCALES = {
     "seconds": ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")),
     "bytes": ((2.0**40, "TiB"), (2.0**30, "GiB"), (2.0**20, "MiB"), (2.0**10, "KiB"), (1.0, "B")),
+    "fraction": ((0.01, "%"),),
 }
 
 
@@ -20,10 +21,12 @@ def display_unit(value: float, unit: str) -> tuple[float, str]:
 def format_value(value: float | None, unit: str) -> str:
     if value is None:
         return "-"
+    if unit == "ratio":
+        return f"{value:.4g}×"
     scale, unit = display_unit(value, unit)
     value /= scale
     number = f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
-    return number if unit in ("", "count") else f"{number} {unit}"
+    return number if unit in ("", "count") else f"{number}{' ' * (unit != '%')}{unit}"
 
 
 def format_duration(seconds: float) -> str:

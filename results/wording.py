@@ -9,7 +9,9 @@ from typing import Any
 from longwatch.results.params import baseline, differences, is_number
 from longwatch.results.records import Cell, Commit, Metric, Params, Series
 from longwatch.results.text import counted
+from longwatch.results.units import format_params
 
+SEPARATOR = " · "
 # In the order in which they are said.
 _PARAM_PHRASES = {
     "model": "{}",
@@ -34,7 +36,9 @@ _SPANS = ((365 * 86400, "year"), (30 * 86400, "month"), (86400, "day"), (3600, "
 
 
 def title(name: str) -> str:
-    words = re.sub(r"\bkv\b", "KV", name.replace("_", " ").replace(".", ": "))
+    words = re.sub(
+        r"\b(kv|kl|[cg]pu|rss|ttft|tpot|itl)\b", lambda one: one[0].upper(), name.replace("_", " ").replace(".", ": ")
+    )
     return _PARAM_TITLES.get(name) or words[:1].upper() + words[1:]
 
 
@@ -63,11 +67,11 @@ def param_phrases(params: Params) -> list[str]:
 
 
 def joined(*parts: str | None) -> str:
-    return " · ".join(filter(None, parts))
+    return SEPARATOR.join(filter(None, parts))
 
 
 def describe(params: Params) -> str:
-    return " · ".join(param_phrases(params))
+    return joined(*param_phrases(params))
 
 
 def size(number: float) -> str:
@@ -125,17 +129,42 @@ class Captions:
         self._main_suite = max(suites, key=lambda suite: len(suites[suite]), default="")
         self._one_model = len({str(one.params["model"]) for one in series if "model" in one.params}) == 1
         self._one_machine = len({one.machine.fingerprint for one in series}) == 1
-        self._one_environment = len({one.environment for one in series}) == 1
+        self._by_benchmark: dict[str, list[Series]] = defaultdict(list)
+        for one in series:
+            self._by_benchmark[one.benchmark].append(one)
+        self._captions: dict[int, str] = {}
 
     def of(self, series: Series) -> str:
-        suite = series.suite if _is_part_of_suite(series) and series.suite != self._main_suite else ""
-        machine = "" if self._one_machine else series.machine.name
-        environment = "" if self._one_environment else series.environment
-        return joined(suite, self.of_cell(series.cell), machine, environment)
+        if series.id not in self._captions:
+            self._captions |= self._told_apart(dict.fromkeys([series, *self._by_benchmark.get(series.benchmark, ())]))
+        return self._captions[series.id]
+
+    def _told_apart(self, series: Collection[Series]) -> dict[int, str]:
+        """Series of one benchmark. Where two would read alike, each also says what it has of its own."""
+        groups = defaultdict(list)
+        for one in series:
+            suite = one.suite if _is_part_of_suite(one) and one.suite != self._main_suite else ""
+            groups[joined(suite, self.of_cell(one.cell), "" if self._one_machine else one.machine.name)].append(one)
+        return {one.id: joined(text, *_own_traits(one, twins)) for text, twins in groups.items() for one in twins}
 
     def of_cell(self, cell: Cell) -> str:
         unusual = differences(cell.params, self._usual.get(cell.suite, {}))
         return describe({name: value for name, value in unusual.items() if name != "model" or not self._one_model})
+
+
+def _own_traits(series: Series, twins: Collection[Series]) -> list[str]:
+    if len(twins) == 1:
+        return []
+    own = {name: value for one in twins for name, value in differences(series.params, one.params).items()}
+    versions = list(dict.fromkeys(one.version for one in sorted(twins, key=lambda one: one.id)))
+    traits = {
+        format_params(own): True,
+        series.environment: any(one.environment != series.environment for one in twins),
+        f"hardware {series.machine.fingerprint[:6]}": len({one.machine.fingerprint for one in twins}) > 1,
+        f"in {series.unit or 'no unit'}": any(one.unit != series.unit for one in twins),
+        f"workload {versions.index(series.version) + 1} of {len(versions)}": len(versions) > 1,
+    }
+    return [text for text, differs in traits.items() if differs]
 
 
 def _is_part_of_suite(metric: Metric) -> bool:

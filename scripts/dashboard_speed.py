@@ -26,7 +26,7 @@ WHEN_DRAWN = """([start, heading]) => new Promise((resolve) => {
   const each = (outer, inner) => [...document.querySelectorAll(outer)].every((one) => one.querySelector(inner));
   const check = () => {
     const isNew = document.querySelector("main h1")?.textContent === heading;
-    if (isNew && each(".chart", ".trace, .hm") && each(".grid", ".ag-cell span")) {
+    if (isNew && each(".chart", ".trace, .hm")) {
       requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - start)));
     } else setTimeout(check, 15);
   };

@@ -8,7 +8,7 @@ from dash import html
 
 from longwatch.dashboard.figures.compare import heatmap_figure, phases_figure
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.table import Column, Entry, LazyRows, Table
+from longwatch.dashboard.table import ORIGIN_COLUMNS, Column, Entry, LazyRows, Table, series_entries
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.results.compare import Comparison, Row
@@ -22,23 +22,31 @@ from longwatch.results.reports.comparison import headline
 from longwatch.results.settings import EXACT_KINDS
 from longwatch.results.store.revisions import resolve
 from longwatch.results.text import counted, reason_summary
-from longwatch.results.units import format_change, format_params, format_ratio, format_value
-from longwatch.results.wording import metric_title, param_value, percent, title
+from longwatch.results.units import format_change, format_ratio, format_value
+from longwatch.results.wording import joined, metric_title, param_value, percent, title
 
 _ACROSS, _DOWN = "context_length", "batch_size"
 _MAX_COUNTERS = 8
 _UNSET = "(not set)"  # A URL drops an empty value.
 _MOVED = (Verdict.REGRESSED, Verdict.IMPROVED)
 _COLUMNS = (
-    Column("verdict", "Verdict", 134),
-    Column("benchmark", "Benchmark", 180, grow=2),
-    Column("params", "Configuration", 170, grow=2),
-    Column("base", "Base", 104, numeric=True),
-    Column("head", "Head", 104, numeric=True),
-    Column("unit", "Unit", hidden=True),
-    Column("ratio", "Head ÷ base", 168, numeric=True),
-    Column("interval", "95% interval", 118, numeric=True),
-    Column("why", "Why", 160, grow=1),
+    Column("verdict", "Verdict"),
+    Column("benchmark", "Benchmark"),
+    Column("params", "Configuration"),
+    Column("base", "Base", numeric=True),
+    Column("head", "Head", numeric=True),
+    Column("unit", hidden=True),
+    Column("ratio", "Head ÷ base", numeric=True),
+    Column("interval", "95% interval", numeric=True, sorts_by="interval_low"),
+    Column("why", "Why"),
+    *(Column(name, hidden=True) for name in ("interval_low", "interval_high")),
+    *ORIGIN_COLUMNS,
+)
+_COUNTER_COLUMNS = (
+    Column("benchmark", "Counter"),
+    Column("params", "Configuration"),
+    Column("change", "Base → head", numeric=True),
+    Column("ratio", "Change", numeric=True),
 )
 
 
@@ -54,13 +62,14 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         page += [] if subject is None else [controls.toolbar(subject)]
         return [*page, blocks.empty_state("A comparison needs two measured commits", advice, line)]
     (base, head), commits = pair, snapshot.store.commits
+    view, pinned = controls.pin(view, base=base, head=head)
     toolbar = controls.toolbar(
         subject,
         controls.commit_select("base", "Base", commits, base),
         controls.commit_select("head", "Head", commits, head),
         blocks.link_button("Swap", view.changed(base=head.short, head=base.short)),
     )
-    return [*page, toolbar, *_results(snapshot, view, snapshot.comparison(base, head), base.short, head.short)]
+    return [*page, pinned, toolbar, *_results(snapshot, view, snapshot.comparison(base, head), base.short, head.short)]
 
 
 def table(snapshot: Snapshot, view: View) -> Table:
@@ -85,6 +94,7 @@ def _two_configurations(snapshot: Snapshot, view: View) -> list[Node]:
         return [controls.toolbar(*tools), blocks.empty_state("Nothing to compare", advice)]
     labels = {value or _UNSET: _value_label(name, value) for value in (*choices[name], *between[1:])}
     base, head = between.base or _UNSET, between.head or _UNSET
+    view, pinned = controls.pin(view, head=commit, a=base, b=head)
     toolbar = controls.toolbar(
         *tools,
         controls.select("a", "Base", labels, base, resets="series"),
@@ -96,7 +106,7 @@ def _two_configurations(snapshot: Snapshot, view: View) -> list[Node]:
     except ResultsError:
         advice = "Choose two different values, with which some benchmark was measured while all else was equal."
         return [toolbar, blocks.empty_state("Nothing to compare", advice)]
-    return [toolbar, *_results(snapshot, view, comparison, commit.short, "--between", str(between))]
+    return [pinned, toolbar, *_results(snapshot, view, comparison, commit.short, "--between", str(between))]
 
 
 def _chosen_commit(snapshot: Snapshot, view: View) -> Commit | None:
@@ -172,15 +182,16 @@ def comparison_table(snapshot: Snapshot, view: View | None, rows: Sequence[Row])
         why = reason_summary(row.note) if row.verdict is Verdict.FAILED else row.note
         href = view.link("history", series=series.id, point=view.get("head")) if view else None
         reach = row.interval or (row.ratio, row.ratio) if row.ratio is not None else None
+        low, high = reach if reach and (row.interval or row.basis is Basis.EXACT) else (None, None)
         return {
             "verdict": tables.tag_entry(row.verdict),
-            "benchmark": Entry(series.benchmark, metric_title(series), href),
-            "params": Entry(format_params(series.params), snapshot.captions.of(series)),
+            **series_entries(series, snapshot.captions, href),
             "base": Entry(row.base, format_value(row.base, series.unit)),
             "head": Entry(row.head, format_value(row.head, series.unit)),
-            "unit": Entry(series.unit),
             "ratio": Entry(row.ratio, format_ratio(row.ratio), None, tone if reach else None, reach),
             "interval": Entry("exact" if row.basis is Basis.EXACT else interval),
+            "interval_low": Entry(low, ""),
+            "interval_high": Entry(high, ""),
             "why": Entry("; ".join(filter(None, [str(row.explanation or ""), why]))),
         }
 
@@ -256,12 +267,14 @@ def _counters(snapshot: Snapshot, comparison: Comparison) -> Node:
     by_counter = defaultdict(list)
     for row in moved:
         by_counter[row.series.benchmark].append(row)
-    lines = []
-    for row, *others in list(by_counter.values())[:_MAX_COUNTERS]:
-        where = snapshot.captions.of(row.series) + (f", and {counted(len(others), 'more cell')}" if others else "")
-        change = format_change(row.base, row.head, row.series.unit)
-        name = html.Th([metric_title(row.series), html.Small(where)])
-        lines.append(html.Tr([name, html.Td([change, " ", blocks.tag(row.verdict, percent(row.ratio))])]))
-    rest = " The table below has the rest." if len(by_counter) > len(lines) else ""
-    body = tables.numbers_table(html.Tbody(lines))
-    return blocks.card(body, title="Counters that changed", note=f"They are exact, so one run is proof.{rest}")
+    rows = [
+        {
+            "benchmark": Entry(metric_title(row.series)),
+            "params": Entry(joined(snapshot.captions.of(row.series), counted(len(others), "more cell") * bool(others))),
+            "change": Entry(format_change(row.base, row.head, row.series.unit)),
+            "ratio": Entry(percent(row.ratio), tone=blocks.tone_of(row.verdict)),
+        }
+        for row, *others in by_counter.values()
+    ]
+    body = tables.plain_table(Table(_COUNTER_COLUMNS, rows), _MAX_COUNTERS)
+    return blocks.card(body, title="Counters that changed", note="They are exact, so one run is proof.")

@@ -10,7 +10,7 @@ from longwatch.dashboard.figures.history import Annotation, Line, history_figure
 from longwatch.dashboard.figures.style import Figure
 from longwatch.dashboard.pages.point import point_panel
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.table import Column, Entry, LazyRows, Row, Table
+from longwatch.dashboard.table import ORIGIN_COLUMNS, Column, Entry, LazyRows, Row, Table, series_entries
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.results.errors import ResultsError
@@ -20,19 +20,20 @@ from longwatch.results.store.revisions import line_notes
 from longwatch.results.sweeps.groups import machine_label
 from longwatch.results.sweeps.history import MACHINE, find_siblings, judge_history, other_versions
 from longwatch.results.text import counted
-from longwatch.results.units import format_params, format_value
+from longwatch.results.units import format_value
 from longwatch.results.wording import day, describe, metric_title, param_phrases, percent, title
 
 _LOOKS = {"better": (style.BETTER, "▼"), "worse": (style.WORSE, "▲"), "machine": (style.NEUTRAL, "◆")}
 _KIND_ORDER = {kind: index for index, kind in enumerate(Kind)}
 _INDEX_COLUMNS = (
-    Column("benchmark", "Benchmark", 210, grow=3),
-    Column("value", "Latest", 130, numeric=True),
+    Column("benchmark", "Benchmark"),
+    Column("value", "Latest", numeric=True),
     Column("unit", "Unit", hidden=True),
-    Column("params", "Configuration", 200, grow=3),
-    Column("machine", "Machine", hidden=True),
-    Column("kind", "Kind", 130),
-    Column("alert", "Alert", 130),
+    Column("params", "Configuration"),
+    ORIGIN_COLUMNS[0],
+    Column("kind", "Kind"),
+    Column("alert", "Alert"),
+    *ORIGIN_COLUMNS[1:],
 )
 _POINT_COLUMNS = [Column(name, name) for name in ("commit", "date", "subject", "status", "value", "unit", "reason")]
 
@@ -85,7 +86,7 @@ def table(snapshot: Snapshot, view: View) -> Table:
 
 
 def series_table(snapshot: Snapshot, view: View) -> Table:
-    """Series with an open alert come first. Phases and probes are listed on request."""
+    """Series with an open alert come first. Phases and probes are listed on request, or when they are searched for."""
     latest = snapshot.latest
     states = {
         shift.series.id: shift.state
@@ -95,7 +96,7 @@ def series_table(snapshot: Snapshot, view: View) -> Table:
     }
     everything = snapshot.store.series.values()
     chosen = [one for one in everything if category(one) == view.get("show")] or [
-        one for one in everything if one.kind not in UNJUDGED_KINDS
+        one for one in everything if one.kind not in UNJUDGED_KINDS or view.get("q")
     ]
     first_seen = {one.benchmark: one.id for one in reversed(chosen)}
     chosen.sort(
@@ -139,7 +140,7 @@ def series_figure(snapshot: Snapshot, view: View, series: Series, selected: Comm
 
 def _chosen(snapshot: Snapshot, view: View) -> Series:
     if (series := snapshot.store.series.get(view.number("series") or 0)) is None:
-        raise ResultsError(f"{snapshot.store.project} has no series {view.get('series')!r}; choose one from the list")
+        raise ResultsError(f"{snapshot.store.project} has no series {view.get('series')!r}")
     return series
 
 
@@ -156,11 +157,8 @@ def _draw_index(snapshot: Snapshot, view: View) -> Node:
 
 def _index_row(snapshot: Snapshot, view: View, series: Series, point: Point | None, state: str | None) -> Row:
     return {
-        "benchmark": Entry(series.benchmark, metric_title(series), view.link("history", series=series.id)),
+        **series_entries(series, snapshot.captions, view.link("history", series=series.id)),
         "value": _point_entry(point, series.unit),
-        "unit": Entry(series.unit),
-        "params": Entry(format_params(series.params), snapshot.captions.of(series)),
-        "machine": Entry(series.machine.name),
         "kind": Entry(category(series).capitalize()),
         "alert": tables.tag_entry(state) if state else Entry(None),
     }

@@ -167,7 +167,7 @@ def _cards(snapshot: Snapshot, sweep: RateSweep, view: View, overlay: RateSweep,
 def _table(chosen: Selection, view: View) -> Table:
     curves, failures = chosen.sweep.curves, chosen.sweep.failed_rates
     remarks = {rate: f"Saturated: {share:.0f}% was not served" for rate, share in chosen.sweep.saturated_rates.items()}
-    columns = [Column(RATE, "Requests/s", 110, numeric=True)]
+    columns = [Column(RATE, "Requests/s", numeric=True)]
     rates = sorted({point.params[RATE] for curve in curves.values() for point in curve.points})
     rows = {
         rate: {RATE: Entry(rate, size(rate)), "failure": Entry(joined(failures.get(rate), remarks.get(rate)) or None)}
@@ -176,11 +176,11 @@ def _table(chosen: Selection, view: View) -> Table:
     for chart in _CHARTS:
         for label, name in ((label, name) for label, name in chart.lines.items() if name in curves):
             heading = f"{chart.title} {label}" if len(chart.lines) > 1 else chart.title
-            columns.append(Column(f"{name} ({chart.unit})", heading, 30 + 7 * len(heading), 1, numeric=True))
+            columns.append(Column(f"{name} ({chart.unit})", heading, numeric=True))
             for params, value, series_id, failure in curves[name].points:
                 href = view.link("history", series=series_id, point=chosen.commit.short)
                 rows[params[RATE]][columns[-1].name] = tables.value_entry(None if failure else value, chart.unit, href)
-    return Table([*columns, Column("failure", "Failure", 420, grow=3)], list(rows.values()))
+    return Table([*columns, Column("failure", "Failure")], list(rows.values()))
 
 
 def _toolbar(chosen: Selection, versus: Commit | None) -> Node:

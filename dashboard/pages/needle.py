@@ -155,11 +155,11 @@ def _tiles(chosen: Selection) -> Node:
 
 def _table(chosen: Selection, view: View) -> Table:
     rows: dict[Position, dict[str, Entry]] = {}
-    columns = [Column("context_length", "Context length", 140, numeric=True), Column("depth_percent", "Depth", 90)]
+    columns = [Column("context_length", "Context length", numeric=True), Column("depth_percent", "Depth")]
     for measure, squares in chosen.grids.items():
         name, base_name = f"{measure} ({_UNITS[measure]})", f"base {measure} ({_UNITS[measure]})"
-        columns.append(Column(name, _TITLES[measure], 150, 1, numeric=True))
-        columns += [Column(base_name, "Base", 110, 1, numeric=True)] if chosen.has_base else []
+        columns.append(Column(name, _TITLES[measure], numeric=True))
+        columns += [Column(base_name, "Base", numeric=True)] if chosen.has_base else []
         for position, square in squares.items():
             length = position.context_length
             row = rows.setdefault(position, {"context_length": Entry(length, size(length))})

@@ -9,14 +9,15 @@ from longwatch.dashboard.pages.alert_card import alert_card
 from longwatch.dashboard.pages.history import series_table
 from longwatch.dashboard.pages.overview import machine_notes, status
 from longwatch.dashboard.pages.scaling import cells_table, charts, choose_sweep, describe_sweep
+from longwatch.dashboard.search import Search
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.table import Column, Entry, Table, matches
+from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.results.alerts.shifts import Alert, Shift
 from longwatch.results.text import counted
-from longwatch.results.units import format_metric, format_params
-from longwatch.results.wording import metric_title
+from longwatch.results.units import format_change, format_params
+from longwatch.results.wording import metric_title, percent
 
 _ALERTS_A_PAGE = 6
 _FEW_ALERTS = 2
@@ -24,7 +25,7 @@ _STATES = ("open", "accepted", "ended", "refuted", "fixed")
 _ORDERS = {"worst": "Worst first", "newest": "Newest first"}
 _CSV_COLUMNS = (
     *("commit", "subject", "last_good", "state", "category", "benchmark", "params", "machine"),
-    *("before", "after", "unit", "ratio", "confidence", "reason", "note"),
+    *("before", "after", "unit", "ratio", "confidence", "reason", "note", "environment", "series"),
 )
 
 
@@ -61,7 +62,7 @@ def table(snapshot: Snapshot, view: View) -> Table:
             *(alert.commit.hash, alert.commit.subject, shift.last_good.hash if shift.last_good else None),
             *(shift.state, shift.category, shift.series.benchmark, format_params(shift.series.params)),
             *(shift.series.machine.name, shift.before, shift.after, shift.series.unit, shift.ratio),
-            *(shift.confidence, shift.reason, shift.note),
+            *(shift.confidence, shift.reason, shift.note, shift.series.environment, shift.series.id),
         )
         for alert, shifts in _filtered(snapshot, view)
         for shift in shifts
@@ -94,20 +95,27 @@ def _filtered(snapshot: Snapshot, view: View) -> list[tuple[Alert, list[Shift]]]
     alerts = [alert for alert in snapshot.regressions.alerts if _state_of(alert) == _state(view)]
     if view.get("order") == "newest":
         alerts.sort(key=lambda alert: -snapshot.store.line_position[alert.commit.hash])
-    kind, words = view.get("kind", "all"), view.get("q")
+    kind, search = view.get("kind", "all"), Search(view.get("q"))
 
-    def is_wanted(shift: Shift) -> bool:
-        return kind in ("all", shift.category) and (not words or matches(words, _searchable_text(snapshot, shift)))
+    def is_wanted(alert: Alert, shift: Shift) -> bool:
+        return kind in ("all", shift.category) and (
+            not search or search.finds(_searchable_texts(snapshot, alert, shift), shift.series.params)
+        )
 
-    return [(alert, shifts) for alert in alerts if (shifts := list(filter(is_wanted, alert.shifts)))]
+    return [(alert, shifts) for alert in alerts if (shifts := [one for one in alert.shifts if is_wanted(alert, one)])]
 
 
-def _searchable_text(snapshot: Snapshot, shift: Shift) -> str:
-    names = metric_title(shift.series), format_metric(shift.series), snapshot.captions.of(shift.series)
-    notes = [decision.note for decision in shift.decisions]
+def _searchable_texts(snapshot: Snapshot, alert: Alert, shift: Shift) -> list[str]:
+    """All that the card can say of this series."""
+    series, cause = shift.series, snapshot.explanations(alert).get(shift.series.id)
+    texts = [metric_title(series), series.benchmark, snapshot.captions.of(series), str(cause or "")]
+    texts += [one.hash for one in (alert.commit, alert.last_good, shift.commit, shift.last_good, shift.fixed_in) if one]
+    texts += [alert.commit.subject, shift.state, shift.category, shift.reason, *alert.package_changes]
+    texts += [percent(shift.ratio), format_change(shift.before, shift.after, series.unit)] * (shift.after is not None)
+    texts += [decision.note for decision in shift.decisions]
     if shift.proof and shift.proof.hotspots and (culprit := shift.proof.hotspots.culprit):
-        notes += [culprit.name, culprit.place]
-    return " ".join([*names, shift.commit.hash, shift.commit.subject, shift.category, shift.reason, *notes])
+        texts += [culprit.name, culprit.place]
+    return texts
 
 
 def _latest_results(snapshot: Snapshot, view: View) -> list[Node]:

@@ -8,14 +8,13 @@ import dash_mantine_components as dmc
 from dash import html
 
 from longwatch.dashboard.snapshot import Snapshot
-from longwatch.dashboard.table import Column, Entry, Table
+from longwatch.dashboard.table import Column, Entry, Table, params_entry
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.results.errors import ResultsError
 from longwatch.results.params import is_number
 from longwatch.results.records import CellOutcome, Run, RunStatus, Status
 from longwatch.results.text import reason_summary
-from longwatch.results.units import format_params
 from longwatch.results.wording import ago, day, describe, joined, minute, shorten, size, span
 
 _RUNS_A_PAGE = 8
@@ -24,10 +23,10 @@ _MAX_REASON_LENGTH = 20_000
 # The worst first, each with its colour in the progress bar.
 _STATES = {"failed": "broken", "missing": "warning", "pending": "track", "skipped": "plain", "done": "good"}
 _COLUMNS = (
-    Column("status", "Status", 116),
-    Column("benchmark", "Benchmark", 130, grow=2),
-    Column("params", "Configuration", 220, grow=3),
-    Column("reason", "Reason", 200, grow=3),
+    Column("status", "Status"),
+    Column("benchmark", "Benchmark"),
+    Column("params", "Configuration"),
+    Column("reason", "Reason"),
 )
 
 
@@ -64,9 +63,7 @@ def cells_of_run(snapshot: Snapshot, run: Run, outcomes: Sequence[CellOutcome], 
         {
             "status": tables.tag_entry(_state(run, one)),
             "benchmark": Entry(one.cell.suite),
-            "params": Entry(
-                format_params(one.cell.params), snapshot.captions.of_cell(one.cell) or describe(one.cell.params)
-            ),
+            "params": params_entry(one.cell.params, snapshot.captions.of_cell(one.cell) or describe(one.cell.params)),
             "reason": Entry(one.reason, _reason(run, one)),
         }
         for one in sorted(chosen, key=lambda one: order.index(_state(run, one)))

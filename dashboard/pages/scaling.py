@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from dash import html
-
 from longwatch.dashboard.figures.curves import Line, scaling_figure
 from longwatch.dashboard.figures.style import MAX_LINES
 from longwatch.dashboard.snapshot import Snapshot
@@ -124,17 +122,16 @@ def cells_table(sweep: Sweep, view: View | None) -> Table:
     for name, points in sweep.points.items():
         for params, value, series_id, _ in points:
             settings = {key: one for key, one in params.items() if key not in sweep.axes}
-            row = rows.setdefault(canonical_json(params), {"settings": Entry(_variant_label(settings, sweep.base))})
+            row = rows.setdefault(
+                canonical_json(params), {"settings": Entry(_variant_label(settings, sweep.base), params=params)}
+            )
             row |= {axis: Entry(params[axis], param_value(axis, params[axis])) for axis in sweep.axes if axis in params}
             href = view.link("history", series=series_id, point=sweep.commit.short) if view else None
             row[_column_name(sweep.metrics[name])] = tables.value_entry(value, sweep.metrics[name].unit, href)
     columns = [
-        *(Column(axis, title(axis), 40 + 7 * len(axis), numeric=True) for axis in sweep.axes),
-        Column("settings", "Settings", 170, grow=2),
-        *(
-            Column(_column_name(one), metric_title(one), 50 + 7 * min(len(metric_title(one)), 24), 1, numeric=True)
-            for one in sweep.metrics.values()
-        ),
+        *(Column(axis, title(axis), numeric=True) for axis in sweep.axes),
+        Column("settings", "Settings"),
+        *(Column(_column_name(one), metric_title(one), numeric=True) for one in sweep.metrics.values()),
     ]
     plain_first = sorted(rows.values(), key=lambda row: (row["settings"].shown.count("·"), row["settings"].shown))
     table = Table(columns, plain_first)
@@ -174,24 +171,20 @@ def _effect_card(sweep: Sweep, by_metric: Mapping[str, Effect]) -> Node:
     ]
     pair = " against ".join(sides)
     positions = sorted({x for effect in by_metric.values() for x in effect.ratios})[-5:]
-    header = html.Tr([html.Th(title(first.curve.axis)), *(html.Th(size(x)) for x in positions)])
+    columns = [Column("metric", title(first.curve.axis)), *(Column(str(x), size(x), numeric=True) for x in positions)]
     rows = [
-        html.Tr([html.Th(metric_title(sweep.metrics[name])), *_changes(effect, positions)])
+        {"metric": Entry(metric_title(sweep.metrics[name]))}
+        | {str(x): Entry(ratio, percent(ratio)) for x, ratio in effect.ratios.items()}
         for name, effect in by_metric.items()
     ]
     name = next(iter(by_metric))
     shared = describe(differences(first.reference.settings, sweep.base))
     remarks = [f"Both with {shared}." if shared else "", _crossover(sweep.metrics[name], first)]
     return blocks.card(
-        tables.numbers_table([html.Thead(header), html.Tbody(rows)]),
+        tables.plain_table(Table(columns, rows)),
         title=pair if pair.startswith("fp8") else pair[0].upper() + pair[1:],
         note=" ".join(filter(None, remarks)),
     )
-
-
-def _changes(effect: Effect, positions: Sequence[float]) -> list[Node]:
-    ratios = effect.ratios
-    return [html.Td(percent(ratios[x]) if x in ratios else "–") for x in positions]
 
 
 def _crossover(metric: Series, effect: Effect) -> str:

@@ -212,14 +212,14 @@ def _table(chart: Chart, view: View) -> Table:
         return entries
 
     columns = [
-        Column("number", "#", 56, numeric=True),
-        Column("configuration", "Configuration", 250, 3),
+        Column("number", "#", numeric=True),
+        Column("configuration", "Configuration"),
     ]
     for measure in measures:
-        columns.append(Column(measure, _title(shown, measure), 54 + 6 * len(_title(shown, measure)), numeric=True))
+        columns.append(Column(measure, _title(shown, measure), numeric=True))
         if chart.overlay and measure in chosen:
-            columns.append(Column(f"base {measure}", f"At {chart.overlay.commit.short}", 160, numeric=True))
-    columns.insert(4 + 2 * bool(chart.overlay), Column("frontier", "", 104))
+            columns.append(Column(f"base {measure}", f"At {chart.overlay.commit.short}", numeric=True))
+    columns.insert(4 + 2 * bool(chart.overlay), Column("frontier", ""))
     return Table(columns, list(map(row, shown.configurations))).sorted(chart.cost)
 
 

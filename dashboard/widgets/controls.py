@@ -7,12 +7,33 @@ from typing import Any
 import dash_mantine_components as dmc
 from dash import html
 
-from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import Node
+from longwatch.dashboard.view import QueryValue, View
+from longwatch.dashboard.widgets import Node, blocks
+from longwatch.dashboard.widgets.native import Native
 from longwatch.results.records import Commit
 from longwatch.results.wording import commit_label
 
 _MAX_LISTED = 60
+
+
+def pin(view: View, **chosen: QueryValue | Commit) -> tuple[View, Node]:
+    """Names in the URL what the page chose by itself, so that a saved link shows the same after later runs.
+
+    Gives the view that the page's links should start from, and a part of the page, which also says where the URL
+    asked for something that is not there. A commit may be asked for in any spelling.
+    """
+    given = {name: "" if one is None else one for name, one in chosen.items()}
+    values = {name: one.short if isinstance(one, Commit) else str(one) for name, one in given.items()}
+    pinned = View(view.page, {**view.query, **values})
+    unmet = [
+        f"{name} “{view.get(name)}”"
+        for name, value in values.items()
+        if view.get(name) not in ("", value) and not isinstance(chosen[name], Commit)
+    ]
+    if unmet:  # The URL stays as it is, so that the warning does too.
+        warning = f"This link asks for {' and '.join(unmet)}, which these results lack. The page shows what there is."
+        return pinned, blocks.notice(warning, "warning")
+    return pinned, Native("Pin", query=values)
 
 
 def toolbar(*controls: Node) -> Node:
@@ -31,6 +52,7 @@ def select(
         clearButtonProps={"aria-label": f"Clear {label}"},
         allowDeselect=bool(blank),
         searchable=len(options) > 8,
+        selectFirstOptionOnChange=True,
         limit=_MAX_LISTED,
         nothingFoundMessage="Nothing matches",
         checkIconPosition="right",
@@ -46,7 +68,9 @@ def commit_select(
     options = {commit.short: commit_label(commit) for commit in reversed(commits)}
     if value:
         options.setdefault(value.short, commit_label(value))
-    return select(param, label, options, value.short if value else "", resets=resets, blank=blank, grow=2)
+    control = select(param, label, options, value.short if value else "", resets=resets, blank=blank, grow=2)
+    control.searchable, control.filter = True, {"function": "commitsMatching"}
+    return control
 
 
 def commit_selects(commits: Sequence[Commit], commit: Commit, versus: Commit | None) -> Node:
@@ -76,12 +100,7 @@ def segments(param: str, label: str, options: Mapping[str, str], value: str) -> 
 
 def table_tools(view: View, label: str, *menus: Node) -> list[Node]:
     """A search field, the menus, and the download."""
-    icon = html.Span(className="icon search")
-    bound = _bound("q", label, view.get("q"))
-    search = dmc.TextInput(
-        placeholder=label, leftSection=icon, debounce=300, className="find", **{"aria-label": label}, **bound
-    )
-    return [search, *menus, download(view)]
+    return [Native("Search", label=label), *menus, download(view)]
 
 
 def download(view: View) -> Node:

@@ -1,21 +1,21 @@
-"""A table as an AG Grid, whose entries `assets/grid.js` draws, or as plain HTML."""
+"""The one table widget. It is plain HTML, so cells wrap and the report holds the same; `assets/table.js` adds keys."""
 
 from collections.abc import Sequence
-from typing import Any
 
-import dash_ag_grid as dag
 from dash import html
+from markupsafe import Markup
 
 from longwatch.dashboard.table import Column, Entry, Row, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node
 from longwatch.dashboard.widgets.blocks import empty_state, link_button, tone_of
 from longwatch.dashboard.widgets.controls import paginate
+from longwatch.dashboard.widgets.native import Native
 from longwatch.results.units import format_value
 
-_ROW_PX, _HEADER_PX, _SCROLLBAR_PX = 38, 38, 2
-_MAX_VISIBLE_ROWS = 13
 _ROWS_A_PAGE = 100
+# Links are left out of the tab order, so that a table is one stop however long it is.
+_LINK = Markup('<a href="{}" tabindex="-1">{}</a>')
 
 
 def tag_entry(word: str) -> Entry:
@@ -29,92 +29,70 @@ def value_entry(value: float | None, unit: str, href: str | None = None) -> Entr
 
 
 def grid(view: View, table: Table) -> Node:
-    """A page has at most one grid."""
-    found = table.filtered(view).rows
-    if not found:
+    """The table that the view searches, sorts and turns the pages of. A page has at most one."""
+    if not table.rows:
+        return empty_state("No results yet", "They appear here as soon as the first cell has been measured.")
+    if not (found := table.filtered(view).rows):
         clear = link_button("Clear the filters", view.changed(q=None, show=None))
         return empty_state("Nothing matches", "Try fewer words, or another filter.", clear)
     part, pages = paginate(view, "rows", len(found), _ROWS_A_PAGE)
     rows = found[part]
-    shown = Table(table.columns, rows).filled_columns
-    component = dag.AgGrid(
-        id={"grid": view.page},
-        columnDefs=[_definition(column, rows, view.get("sort")) for column in shown],
-        rowData=[{column.name: _packed(row[column.name]) for column in shown if column.name in row} for row in rows],
-        defaultColDef={
-            "cellRenderer": "Entry",
-            "valueGetter": {"function": "entryValue(params)"},
-            "suppressKeyboardEvent": {"function": "leavesGrid(params)"},
-            "suppressHeaderKeyboardEvent": {"function": "leavesGrid(params)"},
-            "suppressMovable": True,
-            "cellDataType": False,
-        },
-        dashGridOptions={
-            "rowHeight": _ROW_PX,
-            "headerHeight": _HEADER_PX,
-            "rowBuffer": 2,
-            "animateRows": False,
-            "suppressMultiSort": True,
-            "enableCellTextSelection": True,
-            "ensureDomOrder": True,
-        },
-        style={"height": "100%"},
-    )
-    height = _HEADER_PX + _SCROLLBAR_PX + _ROW_PX * min(len(rows), _MAX_VISIBLE_ROWS + 0.5) + 1
     count = html.Span(
         f"Rows {part.start + 1:,} to {part.start + len(rows):,} of {len(found):,}", className="muted small"
     )
     foot = html.Div([count, pages], className="grid-foot") if pages is not None else None
-    return html.Div([html.Div(component, className="grid", style={"height": f"{height}px"}), foot])
+    return html.Div([_table(Table(table.columns, rows), view), foot])
 
 
-def plain_table(table: Table, max_rows: int) -> Node:
-    """A table that needs no script, or None if it has no rows."""
+def plain_table(table: Table, max_rows: int = _ROWS_A_PAGE) -> Node:
+    """A table in a fixed order, for a card or the report. None if it has no rows."""
     if not table.rows:
         return None
-    shown = table.rows[:max_rows]
-    columns = Table(table.columns, shown).filled_columns
-    header = html.Tr([html.Th(column.title, className=_alignment(column)) for column in columns])
-    rows = [
-        html.Tr([html.Td(_content(row.get(column.name)), className=_alignment(column)) for column in columns])
-        for row in shown
-    ]
-    rest = f"The first {max_rows} of {len(table.rows):,} rows; the dashboard has them all."
-    caption = html.Caption(rest) if len(table.rows) > max_rows else None
-    return html.Div(
-        html.Table([caption, html.Thead(header), html.Tbody(rows)], className="plain"), className="card scrolls flush"
+    rest = f"These are the first {max_rows} of {len(table.rows):,} rows."
+    foot = html.P(rest, className="muted small grid-foot") if len(table.rows) > max_rows else None
+    return html.Div([_table(Table(table.columns, table.rows[:max_rows]), None), foot])
+
+
+def _table(table: Table, view: View | None) -> Node:
+    table, shared = table.without_shared()
+    facts = Markup(" ").join(Markup("<span>{}: {}</span>").format(name, _content(one)) for name, one in shared.items())
+    above = Markup('<p class="shared"><b>In these {} rows</b> {}</p>').format(len(table.rows), facts) if shared else ""
+    header = Markup().join(_header(column, view) for column in table.columns)
+    body = Markup().join(_row(table.columns, row) for row in table.rows)
+    frame = Markup(
+        '<div class="grid" tabindex="0" role="group" aria-label="Table. The arrow keys move in it.">'
+        "{}<table><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>"
     )
+    return Native("Table", frame.format(above, header, body))
 
 
-def numbers_table(content: Node) -> Node:
-    """A few rows inside a card, which are neither searched nor downloaded."""
-    return html.Div(html.Table(content, className="numbers"), className="scrolls")
+def _header(column: Column, view: View | None) -> Markup:
+    """A click sorts up, then down, then as at first."""
+    content, order = column.title, "none"
+    if view and column.title:
+        up, down = column.name, f"-{column.name}"
+        order, following = {up: ("ascending", down), down: ("descending", None)}.get(view.get("sort"), (order, up))
+        content = _LINK.format(view.changed(sort=following, rows=None), column.title)
+    return Markup('<th scope="col" class="{}" aria-sort="{}">{}</th>').format(_alignment(column), order, content)
+
+
+def _row(columns: Sequence[Column], row: Row) -> Markup:
+    cell = Markup('<td class="{}" data-column="{}" data-title="{}">{}</td>')
+    cells = (cell.format(_alignment(one), one.name, one.title, _content(row.get(one.name))) for one in columns)
+    return Markup("<tr>{}</tr>").format(Markup().join(cells))
 
 
 def _alignment(column: Column) -> str:
-    return "right" if column.numeric else "left"
+    return "number" if column.numeric else "text"
 
 
-def _content(entry: Entry | None) -> Node:
-    if entry and entry.tone and not entry.interval:
-        return html.Span(entry.shown, className=f"tag tone-{entry.tone}")
-    return entry.shown if entry else None
-
-
-def _definition(column: Column, rows: Sequence[Row], order: str) -> dict[str, Any]:
-    longest = max(len(row[column.name].shown) for row in rows if column.name in row)
-    return {
-        "colId": column.name,
-        "headerName": column.title,
-        "minWidth": column.width,
-        "sort": {column.name: "asc", f"-{column.name}": "desc"}.get(order),
-        **({"flex": column.grow * min(longest + 4, 60)} if column.grow else {"width": column.width}),
-        **({"type": "rightAligned"} if column.numeric else {}),
-    }
-
-
-def _packed(entry: Entry) -> list[Any]:
-    fields = list(entry)
-    while fields and fields[-1] is None:
-        fields.pop()
-    return fields
+def _content(entry: Entry | None) -> str:
+    if entry is None:
+        return ""
+    content = entry.shown
+    if entry.interval and isinstance(entry.value, float | int):
+        bar = Markup('<span class="interval tone-{}" style="--low:{};--high:{};--at:{}" aria-hidden="true"></span>{}')
+        content = bar.format(entry.tone, *(max(one, 1e-9) for one in (*entry.interval, entry.value)), content)
+    elif entry.tone:
+        content = Markup('<span class="tag tone-{}">{}</span>').format(entry.tone, content)
+    return _LINK.format(entry.href, content) if entry.href else content

@@ -1,12 +1,15 @@
 """Made-up histories with planted changes, and a server to show them."""
 
+import html
 import random
+import re
 import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from hashlib import sha1
 
 from dash.development.base_component import Component
+from markupsafe import Markup
 
 from longwatch.dashboard.access import Access
 from longwatch.dashboard.app import build_app
@@ -110,6 +113,8 @@ def walk(node):
     if isinstance(node, list | tuple):
         for child in node:
             yield from walk(child)
+    elif isinstance(node, Markup):
+        yield from (html.unescape(text) for text in re.split("<[^>]*>", node) if text)
     elif node is not None:
         yield node
         if isinstance(node, Component):

@@ -1,13 +1,11 @@
 """The dashboard as a reader meets it, in headless Chromium. Any console error or outside request fails a test."""
 
 import re
-import shutil
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
+from browser import choose, menu, query, visiting
 from dashboard_history import (
     BROKEN_AT,
     MACHINE,
@@ -23,7 +21,7 @@ from dashboard_history import (
     source,
     write_history,
 )
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from stored_results import LATENCY, Results, sha
 from tradeoff_history import write_tradeoffs
 
@@ -34,23 +32,6 @@ from longwatch.results.proof import Proof, ProofVerdict
 from longwatch.results.records import Cell, Kind, Measurement, Metric, Run, RunStatus
 from longwatch.results.store.database import Database
 from longwatch.results.store.writer import Writer
-
-PATIENCE_MS = 40_000
-expect.set_options(timeout=PATIENCE_MS)
-
-
-@pytest.fixture(scope="module")
-def context():
-    with sync_playwright() as playwright:
-        names = ("chromium", "chromium-browser", "google-chrome", playwright.chromium.executable_path)
-        path = next(filter(None, map(shutil.which, names)), None)
-        if path is None:
-            pytest.skip("no browser: run `apt-get install chromium` or `.venv/bin/playwright install chromium`")
-        browser = playwright.chromium.launch(executable_path=path)
-        shared = browser.new_context(viewport={"width": 1280, "height": 900}, reduced_motion="reduce")
-        shared.set_default_timeout(PATIENCE_MS)
-        yield shared
-        browser.close()
 
 
 @pytest.fixture(scope="module")
@@ -63,37 +44,6 @@ def site(database):
     # Under a prefix, so that any link which ignores it breaks a test.
     with serving(database, prefix="/team/perf/") as address:
         yield address
-
-
-@contextmanager
-def visiting(context, site, path=""):
-    """Yields the page, and a list of problems that must be empty at the end."""
-    page, problems = context.new_page(), []
-    page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-    page.on("pageerror", lambda error: problems.append(str(error)))
-    page.on("dialog", lambda dialog: (problems.append("a script opened a dialog"), dialog.dismiss()))
-    page.on("request", lambda request: request.url.startswith((site, "data:")) or problems.append(request.url))
-    try:
-        page.goto(site + path)
-        yield page, problems
-        assert page.locator("img[src='x']").count() == 0
-    finally:
-        page.close()
-    assert problems == []
-
-
-def query(page):
-    return dict(parse_qsl(urlsplit(page.evaluate("location.href")).query))
-
-
-def menu(page, name):
-    page.locator("#menu").get_by_role("link", name=name).click()
-    expect(page.locator("h1")).to_have_text(name)
-
-
-def choose(page, label, option):
-    page.locator(f'input[id*=\'"label":"{label}"\']').click()
-    page.get_by_role("option", name=option).click()
 
 
 def test_the_trade_offs_follow_the_readers_choices_and_their_link_restores_them(context, tmp_path):
@@ -177,10 +127,10 @@ def test_a_deep_link_restores_its_view_and_clicks_on_the_chart_make_new_ones(con
 @pytest.mark.slow
 def test_search_and_sort_live_in_the_url_and_back_undoes_them(context, site):
     with visiting(context, site, "history") as (page, _):
-        values = page.locator(".ag-row [col-id=value]")
+        values = page.locator(".grid [data-column=value]")
         page.get_by_label("Search benchmarks").fill("kv sparse")
         expect(values).to_have_text(["16 MiB", "64 MiB", "256 MiB"])
-        header = page.get_by_role("columnheader", name="Latest")
+        header = page.locator("th").get_by_role("link", name="Latest")
         header.click()
         page.wait_for_url("**sort=value")
         header.click()
@@ -194,7 +144,7 @@ def test_search_and_sort_live_in_the_url_and_back_undoes_them(context, site):
         expect(values).to_have_text(["16 MiB", "64 MiB", "256 MiB"])
         assert query(page) == {"q": "kv sparse", "sort": "value"}
 
-        page.locator(".ag-row [col-id=benchmark]").first.focus()
+        page.locator(".grid td a").first.focus()
         page.keyboard.press("Enter")
         expect(page.locator("h1")).to_have_text("KV bytes")
 
@@ -211,7 +161,7 @@ def test_markup_in_names_stays_text_and_every_page_fits_a_phone_in_the_dark(cont
         assert page.locator(".chart a").count() == 0
         for name in ("Regressions", "History", "Scaling", "Compare", "Runs"):
             menu(page, name)
-            expect(page.locator(".shift, .ag-cell").first).to_be_attached()
+            expect(page.locator(".shift, .grid td").first).to_be_attached()
             assert page.evaluate("document.documentElement.scrollWidth") <= 390, name
         expect(page.locator("pre")).to_contain_text(MARKUP)
         page.locator(".pages").get_by_text("3", exact=True).click()
@@ -247,9 +197,9 @@ def test_a_first_run_fills_in_while_it_goes_on_and_triage_asks_for_the_token(con
         planned = tuple(Cell("inference", params) for params in cells)
         run = writer.start_run(Run(PROJECT, commit(0), MACHINE, planned=planned))
         writer.add(run, [Measurement(metric("time_to_first_token", cells[0]), 1.0)])
-        expect(page.locator(".ag-row [col-id=status]")).to_have_text(["Pending", "Done"])
+        expect(page.locator(".grid [data-column=status]")).to_have_text(["Pending", "Done"])
         writer.finish_run(run, RunStatus.INCOMPLETE)
-        expect(page.locator(".ag-row [col-id=status]")).to_have_text(["Missing", "Done"])
+        expect(page.locator(".grid [data-column=status]")).to_have_text(["Missing", "Done"])
 
         slower = Measurement(metric("time_to_first_token", cells[0]), 2.0)
         writer.import_runs([(Run(PROJECT, commit(1), MACHINE), [slower])])

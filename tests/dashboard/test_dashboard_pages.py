@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from dataclasses import replace
 from datetime import timedelta
 
@@ -262,15 +263,16 @@ def test_a_link_to_what_is_gone_is_explained(snapshot, path, query, message):
     ],
 )
 def test_each_page_offers_its_controls(snapshot, path, params):
-    ids = [getattr(part, "id", None) for part in walk(draw(snapshot, path))]
-    assert {one["param"] for one in ids if isinstance(one, dict) and "param" in one} == params
+    parts = list(walk(draw(snapshot, path)))
+    ids = [getattr(part, "id", None) for part in parts]
+    search = {"q" for part in parts if getattr(part, "name", "") == "Search"}
+    assert {one["param"] for one in ids if isinstance(one, dict) and "param" in one} | search == params
 
 
 def test_a_long_table_is_sorted_as_a_whole_and_sent_a_page_at_a_time(tmp_path):
     found = [Measurement(Metric(f"case-{value}"), float(value)) for value in range(1, 131)]
     page = draw(stored(tmp_path, (Run(PROJECT, commit(0), MACHINE), found)), "history", sort="-value", rows=2)
-    (grid,) = (part for part in walk(page) if hasattr(part, "rowData"))
-    assert [row["value"][0] for row in grid.rowData] == list(range(30, 0, -1))
+    assert re.findall(r"case-(\d+)", text(page)) == [str(value) for value in range(30, 0, -1)]
     assert "Rows 101 to 130 of 130" in text(page)
 
 

@@ -104,7 +104,7 @@ def test_a_decision_is_stored_only_if_the_alert_is_still_as_the_dialog_listed_it
 def test_a_note_cannot_become_a_formula_in_the_download(database):
     browser = client(database)
     browser.post("/triage", json=DECISION)
-    assert browser.get("/regressions.csv?state=accepted").text.rstrip().endswith(",'=SUM(A1)")
+    assert ",'=SUM(A1)," in browser.get("/regressions.csv?state=accepted").text
 
 
 def test_everything_lies_under_the_prefix(database):

@@ -90,9 +90,9 @@ def test_a_lost_cache_explains_the_regression_and_raises_no_alarm_itself(capsys)
     code, rows = compared(capsys, "1", "2")
     assert code == 1 and not any(name.startswith("server.") for name in rows)
     for name in ("time_to_first_token_p50", "request_goodput"):
-        assert rows[name]["explanation"]["summary"] == "cache hit rate 80 % → 0 %"
+        assert rows[name]["explanation"]["summary"] == "cache hit rate 80% → 0%"
     main(["regressions"])
-    assert "cache hit rate 80 % → 0 %" in capsys.readouterr().out
+    assert "cache hit rate 80% → 0%" in capsys.readouterr().out
 
 
 def test_a_metrics_page_elsewhere_is_read_without_the_key_and_must_be_usable(capsys, monkeypatch):
