@@ -78,7 +78,7 @@ def _add_drawing(app: Dash, snapshots: SnapshotCache) -> None:
             project = shell.project_switch(snapshots.projects(), snapshot.store.project)
             content = page.draw(snapshot, view) if page else shell.problem("there is no such page", view.link(""))
         except NoResultsError as error:
-            content, is_live, stamp = shell.welcome(), True, str(error)
+            content, is_live, stamp = shell.welcome(snapshots.commands), True, str(error)
         except ResultsError as error:
             content = shell.problem(str(error), "./" if project is None else view.link(view.page))
             is_live, stamp = isinstance(error, DatabaseError), str(error)

@@ -1,5 +1,6 @@
 """The dashboard's main views, or a flame graph, as one HTML file that loads nothing."""
 
+from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
 from longwatch.results.hotspots import Hotspots
 from longwatch.results.records import Status
+from longwatch.results.reports.summaries import leading_shift
+from longwatch.results.text import counted
 from longwatch.results.wording import metric_title, minute
 
 _MAX_ALERTS = 20
@@ -60,7 +63,7 @@ def render_report(snapshot: Snapshot) -> str:
     content = [
         blocks.heading(project, f"Performance report of {minute(datetime.now(UTC))}."),
         *overview.status(snapshot, None),
-        *overview.machine_notes(snapshot),
+        *overview.notes(snapshot),
         *_alerts(snapshot),
         *_newest_comparison(snapshot),
         *_latest_results(snapshot),
@@ -86,17 +89,22 @@ def _page(title: str, content: list[Node]) -> str:
 
 def _alerts(snapshot: Snapshot) -> list[Node]:
     alerts = [alert for alert in snapshot.regressions.alerts if alert.state.is_open]
+    others = Counter(alert.state for alert in snapshot.regressions.alerts if not alert.state.is_open)
+    counts = ", ".join(counted(count, f"{state} alert") for state, count in others.items())
+    left_out = [html.P(f"Not shown: {counts}.", className="muted")] * bool(others)
     if not alerts:
-        return [regressions.all_clear(snapshot)]
+        return [regressions.all_clear(snapshot), *left_out]
     note = f"The worst {_MAX_ALERTS} of {len(alerts):,}." if len(alerts) > _MAX_ALERTS else "Worst first."
-    histories, worst = [], [alert.shifts[0] for alert in alerts[:_MAX_HISTORIES]]
+    histories, worst = [], [leading_shift(alert.shifts) for alert in alerts[:_MAX_HISTORIES]]
     for series, commit in {shift.series: shift.commit for shift in worst}.items():
         figure = history.series_figure(snapshot, View(), series, snapshot.shown_at(series.id, commit))
         figure["layout"]["dragmode"] = False
         chart = blocks.chart(str(series.id), figure, f"{metric_title(series)} over commits", 280)
         histories.append(blocks.card(chart, title=metric_title(series), note=snapshot.captions.of(series)))
     cards = [alert_card(snapshot, None, alert, alert.shifts) for alert in alerts[:_MAX_ALERTS]]
-    return [blocks.section("Open alerts", note), *cards, blocks.section("Their histories"), blocks.columns(histories)]
+    which = f"each of the worst {_MAX_HISTORIES} alerts" if len(alerts) > _MAX_HISTORIES else "each alert"
+    charts = [blocks.section("Their histories", f"The leading series of {which}."), blocks.columns(histories)]
+    return [blocks.section("Open alerts", note), *cards, *left_out, *charts]
 
 
 def _newest_comparison(snapshot: Snapshot) -> list[Node]:
@@ -105,10 +113,13 @@ def _newest_comparison(snapshot: Snapshot) -> list[Node]:
         return []
     comparison = snapshot.comparison(*pair)
     rows = [row for row in comparison.rows if row.verdict not in (Verdict.UNCHANGED, Verdict.ADDED, Verdict.REMOVED)]
+    count = len(comparison.rows) - len(rows)
+    note = (
+        f"The table leaves out {counted(count, 'series')}: unchanged, or measured on one side only." if count else None
+    )
     return [
-        blocks.section("The newest commit against the one before"),
-        compare.summary(comparison),
-        *(blocks.notice(note) for note in comparison.notes),
+        blocks.section("The newest commit against the one before", note),
+        *compare.summary(snapshot, comparison, is_live=False),
         plain_table(compare.comparison_table(snapshot, None, rows), _MAX_ROWS),
     ]
 
@@ -131,8 +142,18 @@ def _latest_results(snapshot: Snapshot) -> list[Node]:
 
 
 def _unfinished_cells(snapshot: Snapshot) -> list[Node]:
-    for run in snapshot.store.runs(limit=1):
-        if outcomes := [one for one in snapshot.cell_outcomes(run) if one.status in (Status.FAILED, None)]:
+    """Of the newest commit, and of the last run where that went wrong at another."""
+    store, health, parts = snapshot.store, overview.health_of(snapshot), []
+    groups = [
+        (run, overview.newest_cells(snapshot))
+        for tip in store.measured[-1:]
+        for run in store.runs(store.run_ids[tip.hash], limit=1)
+    ]
+    if health and ((run := health.telling_run).working_tree or [run.commit] != store.measured[-1:]):
+        groups.append((run, snapshot.cell_outcomes(run)))
+    for run, cells in groups:
+        if outcomes := [one for one in cells if one.status in (Status.FAILED, None)]:
             table = plain_table(runs.cells_of_run(snapshot, run, outcomes), _MAX_ROWS)
-            return [blocks.section("Cells that the last run did not finish"), table, *runs.error_cards(outcomes)]
-    return []
+            title = f"Cells that did not finish at {run.commit.short}" + ", with uncommitted edits" * run.working_tree
+            parts += [blocks.section(title), table, *runs.error_cards(outcomes)]
+    return parts

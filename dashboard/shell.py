@@ -11,6 +11,7 @@ from longwatch.dashboard.pages import PAGES
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls
 from longwatch.results.alerts.triage import MAX_NOTE_LENGTH
+from longwatch.results.store.commands import Commands
 
 _POLL_MS = 3000
 _OFFLINE = "The dashboard does not answer, so nothing here is up to date. This page recovers by itself when it is back."
@@ -59,9 +60,10 @@ def project_switch(projects: Sequence[str], current: str) -> Node:
     return controls.menu("project", "Project", {name: name for name in projects}, current)
 
 
-def welcome() -> Node:
+def welcome(commands: Commands) -> Node:
     advice = "Measure this project, or import another tool's results. This page fills in by itself."
-    lines = html.Div([controls.command("run"), controls.command("import", "PATH")], className="stack")
+    steps = commands.step("To measure", "run"), commands.step("To import the file or folder PATH", "import", "PATH")
+    lines = html.Div([controls.command(step) for step in steps], className="stack")
     return blocks.empty_state("No results yet", advice, lines)
 
 

@@ -14,8 +14,10 @@ from longwatch.results.compare.explain import Explanation
 from longwatch.results.compare.stored import compare_commits
 from longwatch.results.project import folder_project
 from longwatch.results.records import CellOutcome, Commit, Point, Run
+from longwatch.results.reports.summaries import AlertSummaries
 from longwatch.results.settings import Budget, Settings
 from longwatch.results.store import Store, list_projects
+from longwatch.results.store.commands import Commands
 from longwatch.results.store.database import Database
 from longwatch.results.store.revisions import on_current_branch, resolve
 from longwatch.results.wording import Captions
@@ -48,6 +50,14 @@ class Snapshot:
     @cached_property
     def captions(self) -> Captions:
         return Captions(self.store.series.values())
+
+    @cached_property
+    def commands(self) -> Commands:
+        return Commands.of(self.store)
+
+    @cached_property
+    def summaries(self) -> AlertSummaries:
+        return AlertSummaries(self.store, self.commands, self.captions)
 
     @property
     def latest(self) -> dict[int, Point]:
@@ -103,6 +113,11 @@ class SnapshotCache:
         database = Database(self._location)
         database.check()
         return database
+
+    @property
+    def commands(self) -> Commands:
+        """For a database that has no results yet."""
+        return Commands(self._location, self._project or "")
 
     def projects(self) -> list[str]:
         return list_projects(self.database)

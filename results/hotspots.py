@@ -4,11 +4,21 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+from longwatch.results.records import Kind, Metric
 from longwatch.results.units import format_change, format_params
 
 # These bound a stored record to about 100 KB.
 MAX_HOTSPOTS = 20
 MAX_FLAME_NODES = 400
+
+
+def refusal(metric: Metric) -> str:
+    """Why no profile can explain the metric, or nothing."""
+    if metric.kind not in (Kind.LATENCY, Kind.MEMORY):
+        return f"{metric.benchmark} is neither a latency nor memory"
+    if metric.benchmark.rpartition(".")[2].startswith("timeraw_"):
+        return f"{metric.benchmark} runs in a Python of its own"
+    return ""
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,11 @@ def configured_branch(folder: Path) -> str | None:
     return None if name == "HEAD" else name
 
 
+def has_local_repository() -> bool:
+    """Whether asv takes its commits from a folder, and not from a URL."""
+    return not any(re.search("[:@]", _asv_setting(folder, "repo") or "") for folder in folders_upwards())
+
+
 def nearest_pyproject(folder: Path | None = None) -> tuple[Path | None, dict[str, Any]]:
     for candidate in folders_upwards(folder):
         if (path := candidate / "pyproject.toml").is_file():

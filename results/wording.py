@@ -169,3 +169,9 @@ def _own_traits(series: Series, twins: Collection[Series]) -> list[str]:
 
 def _is_part_of_suite(metric: Metric) -> bool:
     return metric.benchmark == f"{metric.suite}.{metric.name}"
+
+
+def probe_change(machine: str, ratio: float) -> str:
+    """`ratio` is that of the probe's times."""
+    amount = f"{percent(ratio).lstrip('+')} slower" if ratio > 1 else f"{percent(1 / ratio).lstrip('+')} faster"
+    return f"{machine} was {amount} at a fixed test that no commit can affect"

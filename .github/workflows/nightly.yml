@@ -120,4 +120,6 @@ jobs:
       - name: Give the verdict
         id: verdict
         if: ${{ !cancelled() }}
-        run: longwatch regressions --format markdown | tee -a "$GITHUB_STEP_SUMMARY"
+        run: |
+          longwatch regressions --format markdown >> "$GITHUB_STEP_SUMMARY" || true
+          longwatch regressions # for the log, which it ends with the verdict, and for the exit code

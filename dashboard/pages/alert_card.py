@@ -1,6 +1,7 @@
 """One alert: the commit, the series that moved, and why."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,13 +10,13 @@ from dash import html
 from longwatch.dashboard.figures.sparkline import HEIGHT, WIDTH, sparkline
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.view import View
-from longwatch.dashboard.widgets import Node
-from longwatch.dashboard.widgets.blocks import breakable, commit_link, link_button, tag
+from longwatch.dashboard.widgets import Node, controls
+from longwatch.dashboard.widgets.blocks import breakable, commit_link, facts, link_button, tag
 from longwatch.dashboard.widgets.hotspots import flame_card
-from longwatch.results.alerts.phases import first_explanation
 from longwatch.results.alerts.shifts import Alert, Shift, State
-from longwatch.results.reports.proofs import proof_facts
+from longwatch.results.reports.headline import MAX_SUBJECT_LENGTH
 from longwatch.results.reports.regressions import describe_decision
+from longwatch.results.reports.summaries import worst_shifts
 from longwatch.results.text import counted, reason_summary
 from longwatch.results.units import format_change
 from longwatch.results.wording import day, metric_title, percent
@@ -28,13 +29,24 @@ def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequ
     """`shifts` are those of the alert that the reader's filters leave. Without a view, nothing links or acts."""
     distinct = replace(alert, shifts=tuple(shifts)).distinct_shifts
     is_unfolded = view is not None and view.get("unfold") == alert.commit.short
-    shown = distinct[:_NUM_ROWS_UNFOLDED] if is_unfolded else _sample(distinct)
+    shown = worst_shifts(distinct, _NUM_ROWS_UNFOLDED if is_unfolded else _NUM_ROWS)
+    summary = snapshot.summaries.of(alert, snapshot.explanations(alert), distinct)
     labels = [tag(alert.state), *(tag(category) for category in alert.categories)]
-    title = html.H3(alert.commit.subject or f"Commit {alert.commit.short}")
-    about = html.Div([html.Div(labels, className="tags"), title, html.P(_origin(alert), className="muted small")])
-    top = html.Header([about, html.Div(_actions(snapshot, view, alert, shifts), className="actions") if view else None])
+    title = [
+        html.Div(labels, className="tags"),
+        html.H3(summary.headline),
+        html.P(_origin(alert), className="muted small"),
+    ]
+    top = html.Header(
+        [html.Div(title), html.Div(_actions(snapshot, view, alert, shifts), className="actions") if view else None]
+    )
+    # The card has a button to accept it, so only the first step is needed.
+    steps = [controls.command(step, is_live=view is not None) for step in summary.steps[:1]]
+    lead = [facts(summary.facts)] * bool(summary.facts) + steps
     rows = [_row(snapshot, view, alert, shift) for shift in shown]
-    remarks = [html.P([html.B(name), text]) for name, text in _remarks(snapshot, alert, shown)]
+    remarks = [html.P([html.B(name), text]) for name, text in map(describe_decision, alert.decisions)]
+    if hidden := _hidden(alert, shifts):
+        remarks.append(html.P(f"Your search or filter hides more of this alert: {hidden}.", className="muted"))
     if len(shown) < len(distinct) and (view is None or is_unfolded):
         remarks.append(html.P(f"And {counted(len(distinct) - len(shown), 'more series')}.", className="muted"))
     if view and (is_unfolded or len(shown) < len(distinct)):
@@ -42,22 +54,31 @@ def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequ
         remarks.append(html.A(text, href=view.changed(unfold=None if is_unfolded else alert.commit.short)))
     hotspots = alert.hotspots if alert.state.is_open else None
     flame = flame_card(f"flame-{alert.commit.hash}", hotspots) if hotspots and hotspots.flame else None
-    return html.Article([top, *rows, html.Footer(remarks) if remarks else None, flame], className="card alert")
+    return html.Article(
+        [
+            top,
+            html.Div(lead, className="lead") if lead else None,
+            *rows,
+            html.Footer(remarks) if remarks else None,
+            flame,
+        ],
+        className="card alert",
+    )
 
 
-def _sample(shifts: Sequence[Shift]) -> list[Shift]:
-    """The worst few, and the worst of each category, so that many failures do not hide a slowdown."""
-    leaders = {shift.category: index for index, shift in reversed(list(enumerate(shifts)))}.values()
-    others = [index for index in range(len(shifts)) if index not in leaders]
-    return [shifts[index] for index in sorted([*leaders, *others[: max(_NUM_ROWS - len(leaders), 0)]])]
+def _hidden(alert: Alert, shifts: Sequence[Shift]) -> str:
+    shown = set(map(id, shifts))
+    counts = Counter(one.category for one in alert.shifts if id(one) not in shown)
+    return ", ".join(f"{kind} ({counted(count, 'series')})" for kind, count in counts.items())
 
 
 def _origin(alert: Alert) -> Node:
-    parts = [commit_link(alert.commit), f" · {day(alert.commit.date)}" if alert.commit.date else None]
+    commit = alert.commit
+    parts = [commit_link(commit), f" {commit.subject}" if len(commit.subject) > MAX_SUBJECT_LENGTH else None]
+    parts.append(f" · {day(commit.date)}" if commit.date else None)
     if alert.last_good is None:
         return [*parts, f" · {alert.never_good.lower().rstrip('.')}"]
-    suspects = f" · {counted(len(alert.unmeasured), 'unmeasured commit')} between" if alert.unmeasured else None
-    return [*parts, " · last good ", commit_link(alert.last_good), suspects]
+    return [*parts, " · last good ", commit_link(alert.last_good)]
 
 
 def _actions(snapshot: Snapshot, view: View, alert: Alert, shown: Sequence[Shift]) -> Node:
@@ -93,7 +114,8 @@ def _listing(snapshot: Snapshot, kind: str, shifts: Sequence[Shift]) -> dict[str
         "count": len(shifts),
         "size": 0 if worst.after is None else worst.size,
         "label": f"{kind.capitalize()}: {counted(len(shifts), 'series')}{size}",
-        "description": "; ".join(list(names)[:_NUM_ROWS]) + "; …" * (len(names) > _NUM_ROWS),
+        "description": "; ".join(list(names)[:_NUM_ROWS])
+        + (f"; and {rest:,} more" if (rest := len(names) - _NUM_ROWS) > 0 else ""),
     }
 
 
@@ -105,11 +127,10 @@ def _row(snapshot: Snapshot, view: View | None, alert: Alert, shift: Shift) -> N
     series, is_failure = shift.series, shift.after is None
     image = sparkline(snapshot.history(series.id), snapshot.shown_at(series.id, shift.commit).hash, shift.budget)
     change = reason_summary(shift.reason) if is_failure else format_change(shift.before, shift.after, series.unit)
-    certainty = _certainty(alert, shift)
     parts = [
         html.Span([html.B(breakable(_name(shift))), html.Small(snapshot.captions.of(series))], className="what"),
         html.Img(src=image, width=WIDTH, height=HEIGHT, alt=""),
-        html.Span([html.Span(change, title=change), html.Small(certainty, title=certainty)], className="change"),
+        html.Span([html.Span(change), html.Small(_certainty(alert, shift))], className="change"),
         html.Strong("Failed" if is_failure else percent(shift.ratio), className="size" if shift.state.is_open else ""),
     ]
     if view is None:
@@ -133,16 +154,3 @@ def _certainty(alert: Alert, shift: Shift) -> str:
     parts += [f"drifts until {shift.drift_end.short}"] if shift.drift_end else []
     parts += [f"fixed in {shift.fixed_in.short}"] if shift.fixed_in else []
     return " · ".join(parts)
-
-
-def _remarks(snapshot: Snapshot, alert: Alert, shown: Sequence[Shift]) -> list[tuple[str, str]]:
-    cause = first_explanation(shown, snapshot.explanations(alert))
-    caveat = alert.shifts[0].caveat if alert.state is State.SUSPECTED else ""
-    remarks = [
-        *proof_facts(alert),
-        ("Unconfirmed", caveat),
-        ("Why", cause),
-        ("Packages", "; ".join(alert.package_changes)),
-        *map(describe_decision, alert.decisions),
-    ]
-    return [(name, text) for name, text in remarks if text]

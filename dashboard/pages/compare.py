@@ -13,12 +13,13 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.results.compare import Comparison, Row
 from longwatch.results.compare.estimate import Basis
+from longwatch.results.compare.next_step import another_commit, with_next_step
 from longwatch.results.compare.sides import Between
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
 from longwatch.results.params import is_number
 from longwatch.results.records import Commit, Kind, Series
-from longwatch.results.reports.comparison import headline
+from longwatch.results.reports.summaries import summarise_comparison
 from longwatch.results.settings import EXACT_KINDS
 from longwatch.results.store.revisions import resolve
 from longwatch.results.text import counted, reason_summary
@@ -57,8 +58,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     pair, commit = chosen_pair(snapshot, view), _chosen_commit(snapshot, view)
     subject = _subject_select(_choices(snapshot, commit), "")
     if pair is None:
-        advice = blocks.with_code("Commit a change and `longwatch run` again, or measure the last few commits:")
-        line = controls.command("run", "HEAD~3..HEAD")
+        advice, line = "Measure or import another one.", controls.command(another_commit(snapshot.commands))
         page += [] if subject is None else [controls.toolbar(subject)]
         return [*page, blocks.empty_state("A comparison needs two measured commits", advice, line)]
     (base, head), commits = pair, snapshot.store.commits
@@ -69,7 +69,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         controls.commit_select("head", "Head", commits, head),
         blocks.link_button("Swap", view.changed(base=head.short, head=base.short)),
     )
-    return [*page, pinned, toolbar, *_results(snapshot, view, snapshot.comparison(base, head), base.short, head.short)]
+    return [*page, pinned, toolbar, *_results(snapshot, view, snapshot.comparison(base, head))]
 
 
 def table(snapshot: Snapshot, view: View) -> Table:
@@ -106,7 +106,7 @@ def _two_configurations(snapshot: Snapshot, view: View) -> list[Node]:
     except ResultsError:
         advice = "Choose two different values, with which some benchmark was measured while all else was equal."
         return [toolbar, blocks.empty_state("Nothing to compare", advice)]
-    return [pinned, toolbar, *_results(snapshot, view, comparison, commit.short, "--between", str(between))]
+    return [pinned, toolbar, *_results(snapshot, view, comparison)]
 
 
 def _chosen_commit(snapshot: Snapshot, view: View) -> Commit | None:
@@ -139,14 +139,12 @@ def _value_label(name: str, value: str) -> str:
     return param_value(name, int(value) if value.isdecimal() and len(value) < 19 else value) if value else "Not set"
 
 
-def _results(snapshot: Snapshot, view: View, comparison: Comparison, *arguments: str) -> list[Node]:
-    """`arguments` are those with which `longwatch compare` gives the same."""
-    verdicts = {one.value: f"{one.capitalize()} {count:,}" for one, count in _verdicts(comparison).items()}
+def _results(snapshot: Snapshot, view: View, comparison: Comparison) -> list[Node]:
+    verdicts = {one.value: f"{one.words.capitalize()} {count:,}" for one, count in _verdicts(comparison).items()}
     show = controls.filter_menu(view, "show", "Verdict", {"all": "All verdicts", **verdicts})
     note = "Worst first. The bar is the 95% interval, on a scale from half to double."
     return [
-        summary(comparison, controls.command("compare", *arguments, "--project", snapshot.store.project)),
-        *(blocks.notice(one) for one in comparison.notes),
+        *summary(snapshot, comparison),
         *_focus(snapshot, view, comparison),
         _counters(snapshot, comparison),
         blocks.section("All series", note, controls.table_tools(view, "Search results", show)),
@@ -165,14 +163,24 @@ def chosen_pair(snapshot: Snapshot, view: View) -> tuple[Commit, Commit] | None:
     return base, head
 
 
-def summary(comparison: Comparison, *more: Node) -> Node:
-    tags = [blocks.tag(one, f"{count:,} {one}") for one, count in _verdicts(comparison).items()]
-    base, head = comparison.base, comparison.head
-    ends = [blocks.commit_link(base), " → ", blocks.commit_link(head), " ", head.subject]
+def summary(snapshot: Snapshot, comparison: Comparison, *, is_live: bool = True) -> list[Node]:
+    """The verdict, and the notes on it."""
+    comparison = with_next_step(comparison, snapshot.store, snapshot.commands)
+    found, base, head = summarise_comparison(comparison), comparison.base, comparison.head
+    tags = [blocks.tag(one, f"{count:,} {one.words}") for one, count in _verdicts(comparison).items()]
+    ends, commits = [blocks.commit_link(base), " → ", blocks.commit_link(head), " ", head.subject], [base, head]
     if comparison.between:
-        ends[:2] = [" → ".join(comparison.sides), " at "]
-    words = [html.H2(headline(comparison)), html.P(ends, className="muted small"), html.Div(tags, className="tags")]
-    return html.Section([html.Div(words), *more], className="card verdict")
+        ends[:2], commits = [" → ".join(comparison.sides), " at "], [head]
+    between = ",".join(map(str, comparison.between))  # A page has at most one.
+    same = snapshot.commands.step(
+        "To see this in a terminal", "compare", *(one.short for one in commits), between=between
+    )
+    words = [html.H2(found.headline), html.P(ends, className="muted small"), html.Div(tags, className="tags")]
+    steps = [controls.command(step, is_live=is_live) for step in (*found.steps, *[same] * is_live)]
+    card = html.Section(
+        [html.Div(words), blocks.facts(found.facts) if found.facts else None, *steps], className="card verdict"
+    )
+    return [card, *map(blocks.notice, comparison.notes)]
 
 
 def comparison_table(snapshot: Snapshot, view: View | None, rows: Sequence[Row]) -> Table:
@@ -184,7 +192,7 @@ def comparison_table(snapshot: Snapshot, view: View | None, rows: Sequence[Row])
         reach = row.interval or (row.ratio, row.ratio) if row.ratio is not None else None
         low, high = reach if reach and (row.interval or row.basis is Basis.EXACT) else (None, None)
         return {
-            "verdict": tables.tag_entry(row.verdict),
+            "verdict": tables.tag_entry(row.verdict)._replace(text=row.verdict.words.capitalize()),
             **series_entries(series, snapshot.captions, href),
             "base": Entry(row.base, format_value(row.base, series.unit)),
             "head": Entry(row.head, format_value(row.head, series.unit)),
@@ -221,7 +229,11 @@ def _focus(snapshot: Snapshot, view: View, comparison: Comparison) -> list[Node]
         if (one.series.suite, one.series.params, one.series.machine)
         == (row.series.suite, row.series.params, row.series.machine)
     }
-    note = [blocks.tag(row.verdict), " ", format_change(row.base, row.head, row.series.unit)]
+    note = [
+        blocks.tag(row.verdict, row.verdict.words.capitalize()),
+        " ",
+        format_change(row.base, row.head, row.series.unit),
+    ]
     note += [f" · {text}" for text in (snapshot.captions.of(row.series), str(row.explanation or "")) if text]
     choose = controls.menu("series", "Metric", mates, str(row.series.id)) if len(mates) > 1 else None
     return [blocks.section(metric_title(row.series), note, choose), blocks.columns(cards)]

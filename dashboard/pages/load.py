@@ -67,9 +67,10 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     top = blocks.heading("Load", "A server's latency against request rate, counted from each request's arrival.")
     chosen = _choose(snapshot, view)
     if chosen is None:
-        example = "load http://127.0.0.1:8000 --request-rate 1,2,4 --project my-server --commit 1.0"
+        flags = {"request-rate": "1,2,4", "project": "my-server", "commit": "1.0"}
+        step = snapshot.commands.step("With a server on port 8000", "load", "http://127.0.0.1:8000", **flags)
         advice = "Sweep the rate against any OpenAI-compatible server, and its curves appear here."
-        return [top, blocks.empty_state("No request rates were measured", advice, controls.command(*example.split()))]
+        return [top, blocks.empty_state("No request rates were measured", advice, controls.command(step))]
     sweep, versus = chosen.sweep, snapshot.commit(view.get("versus"))
     page = [top, _toolbar(chosen, versus)]
     if not (sweep.curves or sweep.knee):

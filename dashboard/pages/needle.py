@@ -32,7 +32,7 @@ _NOTES = {
     "memory": "The most that the job had held by then.",
 }
 _MAX_COLUMNS_SIDE_BY_SIDE = 6
-_FIRST_COMMAND = ("needle", "--model_name", "builtin:lookup", "--max_length", "8000", "--lengths", "4", "--depths", "3")
+_FIRST_TEST = {"model_name": "builtin:lookup", "max_length": 8000, "lengths": 4, "depths": 3}
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     top = blocks.heading("Needle", "Facts are hidden in a long prompt, and the model is asked for them.")
     if (chosen := choose(snapshot, view)) is None:
         advice = "This one needs no download. The `nightly` and `million` profiles fill the page too."
-        command = controls.command(*_FIRST_COMMAND)
+        command = controls.command(snapshot.commands.step("To try one", "needle", **_FIRST_TEST))
         return [top, blocks.empty_state("No needle test yet", blocks.with_code(advice), command)]
     page = [top, _toolbar(chosen)]
     if not chosen.grids:

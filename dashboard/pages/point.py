@@ -1,6 +1,5 @@
 """One point of a history: its samples, its environment and its error text."""
 
-import re
 from collections.abc import Sequence
 
 from dash import html
@@ -10,6 +9,7 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls
 from longwatch.results.records import Commit, Observation, Point, Run, Series, cpu_wait_of, ratio_of
 from longwatch.results.reports.proofs import proof_facts
+from longwatch.results.reports.regressions import describe_decision
 from longwatch.results.text import counted
 from longwatch.results.units import format_params, format_value
 from longwatch.results.wording import day, minute, percent, shorten
@@ -111,13 +111,10 @@ def _alert(snapshot: Snapshot, series: Series, commit: Commit) -> Node:
                     "Unmeasured",
                     ", ".join(one.short for one in alert.unmeasured[:12]) + ", …" * (len(alert.unmeasured) > 12),
                 ),
-                ("Note", alert.note),
+                *map(describe_decision, alert.decisions),
             ]
-            bisect = None
-            if alert.unmeasured and alert.last_good:
-                bisect = controls.command(
-                    "bisect", alert.last_good.short, bad.short, "--bench", re.escape(series.benchmark)
-                )
+            shifts = [shift for shift in alert.shifts if shift.series.id == series.id and shift.commit == bad]
+            steps = [controls.command(step) for step in snapshot.summaries.steps(alert, shifts)[:1]]
             where = "this commit" if bad == commit else f"{bad.short}, from a branch that this commit contains"
-            return blocks.card(blocks.facts(pairs), bisect, title=f"Alert at {where}")
+            return blocks.card(blocks.facts(pairs), *steps, title=f"Alert at {where}")
     return None

@@ -7,7 +7,7 @@ from dash import html
 
 from longwatch.dashboard.pages.alert_card import alert_card
 from longwatch.dashboard.pages.history import series_table
-from longwatch.dashboard.pages.overview import machine_notes, status
+from longwatch.dashboard.pages.overview import is_all_well, notes, status
 from longwatch.dashboard.pages.scaling import cells_table, charts, choose_sweep, describe_sweep
 from longwatch.dashboard.search import Search
 from longwatch.dashboard.snapshot import Snapshot
@@ -15,7 +15,8 @@ from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.results.alerts.shifts import Alert, Shift
-from longwatch.results.text import counted
+from longwatch.results.reports.regressions import describe_decision, without_alerts
+from longwatch.results.reports.summaries import shift_headline
 from longwatch.results.units import format_change, format_params
 from longwatch.results.wording import metric_title, percent
 
@@ -25,14 +26,14 @@ _STATES = ("open", "accepted", "ended", "refuted", "fixed")
 _ORDERS = {"worst": "Worst first", "newest": "Newest first"}
 _CSV_COLUMNS = (
     *("commit", "subject", "last_good", "state", "category", "benchmark", "params", "machine"),
-    *("before", "after", "unit", "ratio", "confidence", "reason", "note", "environment", "series"),
+    *("before", "after", "unit", "ratio", "confidence", "reason", "note", "environment", "series", "decisions"),
 )
 
 
 def draw(snapshot: Snapshot, view: View) -> Node:
     alerts = snapshot.regressions.alerts
     page = [blocks.heading("Regressions", f"What got worse in {snapshot.store.project}, and at which commit.")]
-    page += [*status(snapshot, view), *machine_notes(snapshot)]
+    page += [*status(snapshot, view), *notes(snapshot)]
     if alerts:
         page.append(_toolbar(alerts, view))
     if _state(view) == "open" and not any(alert.state.is_open for alert in alerts):
@@ -49,11 +50,10 @@ def draw(snapshot: Snapshot, view: View) -> Node:
 
 def all_clear(snapshot: Snapshot) -> Node:
     regressions = snapshot.regressions
-    if regressions.num_commits < 2:
-        advice = "It takes two measured commits to find a regression. Commit a change, then `longwatch run` again."
-        return blocks.notice(blocks.with_code(advice))
-    extent = f"{counted(regressions.num_series, 'series')} over {counted(regressions.num_commits, 'commit')}"
-    return blocks.notice([html.B("No open alerts"), f" in {extent}."], "good")
+    advice = " It takes two measured commits to find a regression." * (regressions.num_commits < 2)
+    return blocks.notice(
+        [html.B(f"{without_alerts(regressions)}."), advice], "good" if is_all_well(snapshot) else "plain"
+    )
 
 
 def table(snapshot: Snapshot, view: View) -> Table:
@@ -63,6 +63,7 @@ def table(snapshot: Snapshot, view: View) -> Table:
             *(shift.state, shift.category, shift.series.benchmark, format_params(shift.series.params)),
             *(shift.series.machine.name, shift.before, shift.after, shift.series.unit, shift.ratio),
             *(shift.confidence, shift.reason, shift.note, shift.series.environment, shift.series.id),
+            " ".join(" ".join(describe_decision(one)) for one in shift.decisions),
         )
         for alert, shifts in _filtered(snapshot, view)
         for shift in shifts
@@ -112,6 +113,11 @@ def _searchable_texts(snapshot: Snapshot, alert: Alert, shift: Shift) -> list[st
     texts += [one.hash for one in (alert.commit, alert.last_good, shift.commit, shift.last_good, shift.fixed_in) if one]
     texts += [alert.commit.subject, shift.state, shift.category, shift.reason, *alert.package_changes]
     texts += [percent(shift.ratio), format_change(shift.before, shift.after, series.unit)] * (shift.after is not None)
+    texts += [
+        shift_headline(shift, snapshot.summaries.headlines),
+        shift.caveat,
+        *(one.hash for one in alert.unmeasured),
+    ]
     texts += [decision.note for decision in shift.decisions]
     if shift.proof and shift.proof.hotspots and (culprit := shift.proof.hotspots.culprit):
         texts += [culprit.name, culprit.place]

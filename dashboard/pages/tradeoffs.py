@@ -37,7 +37,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     top = blocks.heading("Trade-offs", "What sparse attention, fp8 and rounded weights save, and what they cost.")
     if (chosen := _choose(snapshot, view)) is None:
         advice = "This page needs the `inference` suite, and `quality` or a needle test, on one model and length."
-        command = controls.command("run", "--profile", "tradeoffs")
+        command = controls.command(snapshot.commands.step("To measure them", "run", profile="tradeoffs"))
         return [top, blocks.empty_state("No trade-offs yet", blocks.with_code(advice), command)]
     workload, shown, overlay = chosen
     page = [top, _toolbar(snapshot, workload, shown, overlay)]

@@ -1,7 +1,7 @@
 """Controls. Each stands for one parameter of the URL, and `assets/navigation.js` carries a change there."""
 
-import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import dash_mantine_components as dmc
@@ -11,6 +11,7 @@ from longwatch.dashboard.view import QueryValue, View
 from longwatch.dashboard.widgets import Node, blocks
 from longwatch.dashboard.widgets.native import Native
 from longwatch.results.records import Commit
+from longwatch.results.store.commands import Step
 from longwatch.results.wording import commit_label
 
 _MAX_LISTED = 60
@@ -115,11 +116,12 @@ def paginate(view: View, param: str, num_items: int, page_size: int, default: in
     return slice((page - 1) * page_size, page * page_size), control if total > 1 else None
 
 
-def command(*arguments: str) -> Node:
-    """A `longwatch` command to copy. Names come from users, so they are quoted for the shell."""
-    line = shlex.join(["longwatch", *arguments])
-    copy = dmc.CopyButton("Copy", value=line, copiedChildren="Copied", variant="default", size="compact-sm")
-    return html.Div([html.Code(line), copy], className="command")
+def command(step: Step, *, is_live: bool = True) -> Node:
+    """A command to copy. A page's reader may be in any folder, and the report can have no button."""
+    purpose = f"{step.purpose}, run this in {Path.cwd()}" if is_live else step.purpose
+    copy = dmc.CopyButton("Copy", value=step.command, copiedChildren="Copied", variant="default", size="compact-sm")
+    line = html.Div([html.Code(step.command), copy if is_live else None], className="command")
+    return html.Div([html.P(f"{purpose}:", className="muted small"), line], className="step")
 
 
 def _bound(param: str, label: str, value: Any, resets: str = "") -> dict[str, Any]:

@@ -18,7 +18,6 @@ from longwatch.measure.target import Target
 from longwatch.results.alerts.findings import MAX_REASON
 from longwatch.results.alerts.leads import Lead
 from longwatch.results.compare import Row
-from longwatch.results.compare.next_step import RUNNER_SOURCES
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
 from longwatch.results.history.git import Repository
@@ -26,6 +25,7 @@ from longwatch.results.proof import Proof, ProofVerdict
 from longwatch.results.records import Commit, Kind, Measurement
 from longwatch.results.settings import Settings
 from longwatch.results.store import Store
+from longwatch.results.store.commands import is_own
 from longwatch.results.text import one_line
 from longwatch.results.units import format_metric, format_ratio
 
@@ -42,7 +42,7 @@ class Prover:
         series, session = lead.series, self._session
         if series.machine.fingerprint != session.recorder.machine.fingerprint:
             runs = self._store.runs(self._store.run_ids.get(lead.head, ()))
-            if sources := {run.source for run in runs if run.machine == series.machine} - RUNNER_SOURCES:
+            if sources := {run.source for run in runs if run.machine == series.machine and not is_own(run)}:
                 return f"its results were imported or come from another command ({', '.join(sorted(sources))})"
             return f"it was measured on another machine, {series.machine.name}"
         for one in (lead.base, lead.head):

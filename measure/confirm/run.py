@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from longwatch.measure.confirm.prover import Prover
 from longwatch.measure.console import say
-from longwatch.measure.explain.profiling import refusal
 from longwatch.measure.recording import Recorder
 from longwatch.measure.runner.budget import Budget, OutOfTime
 from longwatch.measure.runner.checkouts.config import config_folder
@@ -18,6 +17,7 @@ from longwatch.results.alerts.leads import Lead, find_leads
 from longwatch.results.alerts.shifts import Alert, State
 from longwatch.results.compare.stored import select_series
 from longwatch.results.errors import DatabaseError, ResultsError
+from longwatch.results.hotspots import refusal
 from longwatch.results.settings import Settings
 from longwatch.results.store import Store
 

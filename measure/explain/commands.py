@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from longwatch.measure.console import say
-from longwatch.measure.explain.profiling import check_out, find_hotspots, refusal
+from longwatch.measure.explain.profiling import check_out, find_hotspots
 from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.session import open_session
 from longwatch.measure.runner.side_by_side.sides import Sides, find_pair
@@ -12,9 +13,9 @@ from longwatch.results.compare import Comparison, with_notes
 from longwatch.results.compare.estimate import relative_change
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
-from longwatch.results.hotspots import Hotspots
+from longwatch.results.hotspots import Hotspots, refusal
 from longwatch.results.records import Commit, Kind, Measurement, Metric, Status
-from longwatch.results.units import format_metric
+from longwatch.results.wording import metric_title
 
 _CHOOSING_S = 45
 _LEAST_BYTES = 16 << 20  # memory that should stay near zero has no meaningful ratio
@@ -28,14 +29,14 @@ def explain_commits(options: RunOptions, base: str, head: str | None) -> Hotspot
 
 
 def name_culprits(sides: Sides, commits: Sequence[Commit], comparison: Comparison) -> Comparison:
-    """Adds a note with the function behind the worst regression of time, and one for memory."""
+    """Adds the function behind the worst regression of time, and one for memory."""
     regressed = [row.series for row in comparison.rows if row.verdict is Verdict.REGRESSED and not refusal(row.series)]
     for series in {series.kind: series for series in reversed(regressed)}.values():
         try:
-            note = f"Profile of {format_metric(series)}: {find_hotspots(sides, commits, series)}."
+            text = f"{metric_title(series)} {find_hotspots(sides, commits, series)}."
+            comparison = replace(comparison, profiles=(*comparison.profiles, text))
         except ResultsError as error:  # the verdict stands without it
-            note = str(error)
-        comparison = with_notes(comparison, note)
+            comparison = with_notes(comparison, str(error))
     return comparison
 
 

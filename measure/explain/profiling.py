@@ -20,7 +20,7 @@ from longwatch.measure.runner.side_by_side.sides import Sides, git_repository
 from longwatch.measure.runner.worker.messages import Request
 from longwatch.process import Child, ChildFailed
 from longwatch.results.errors import ResultsError
-from longwatch.results.hotspots import Hotspots
+from longwatch.results.hotspots import Hotspots, refusal
 from longwatch.results.records import Commit, Kind, Metric, Status
 from longwatch.results.store.revisions import WORKING_TREE
 from longwatch.results.text import reason_summary
@@ -31,15 +31,6 @@ _MAX_ROUNDS = 3
 _LAST_ROUND_START_S = 12
 _SAMPLING_S = 2
 _MIN_ORDINARY_SAMPLES = 3
-
-
-def refusal(metric: Metric) -> str:
-    """Why no profile can explain the metric, or nothing."""
-    if metric.kind not in (Kind.LATENCY, Kind.MEMORY):
-        return f"{metric.benchmark} is neither a latency nor memory"
-    if metric.benchmark.rpartition(".")[2].startswith("timeraw_"):
-        return f"{metric.benchmark} runs in a Python of its own"
-    return ""
 
 
 def find_hotspots(sides: Sides, commits: Sequence[Commit], metric: Metric) -> Hotspots:

@@ -12,6 +12,7 @@ from longwatch.results.compare.student import t_quantile
 from longwatch.results.records import Point
 from longwatch.results.settings import Rule
 from longwatch.results.store import Store
+from longwatch.results.text import counted
 
 SHORT_GAIN = 15  # Points. A gain that lasts longer has become the usual level.
 _RECENT = 100  # The points before a step that show what the series does by itself.
@@ -44,7 +45,7 @@ def weigh_steps(store: Store, series_id: int, points: Sequence[Point], steps: li
         around = [one for one, at in zip(steps, starts, strict=True) if abs(at - start) <= _RECENT]
         caveat = _flips(step, values[first:start], values[start:stop]) or _swings(step, around)
         if length := _lost_gain(step, levels[first:start], max(math.log1p(rule.smallest), noise)):
-            caveat = f"a short gain was lost: back at its usual level after {length} better commit{'s' * (length > 1)}"
+            caveat = f"a short gain was lost: back at its usual level after {counted(length, 'better commit')}"
             # Nor did so short a gain fix anything.
             for earlier in range(number):
                 if starts[earlier] >= start - length and not steps[earlier].is_worse(rule):
@@ -70,9 +71,9 @@ def weigh_together(findings: Mapping[int, Findings], rules: Mapping[int, Rule]) 
         sigmas = 2 + (1 + crowd) / math.sqrt(count)
         if size >= sigmas * step.noise:
             return step
-        caveat = f"small beside its noise of {100 * step.noise:.2g}%"
+        caveat = f"small beside its noise, as it varies by {100 * step.noise:.2g}% from run to run"
         if size >= (2 + 1 / math.sqrt(count)) * step.noise:
-            caveat += f", for a step that only {count} of {len(findings):,} series show{'s' * (count == 1)}"
+            caveat += f", and only {count:,} of {len(findings):,} series show{'s' * (count == 1)} it"
         return step._replace(caveat=caveat)
 
     return {

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise, takewhile
+from itertools import chain, groupby, pairwise, takewhile
 from statistics import median
 from typing import Any
 
@@ -13,7 +13,7 @@ from longwatch.results.alerts.analysis import Progress, analyse
 from longwatch.results.alerts.budgets import with_breaches
 from longwatch.results.alerts.endings import with_endings
 from longwatch.results.alerts.findings import Findings
-from longwatch.results.alerts.health import disturbance_notes
+from longwatch.results.alerts.health import blind_spots, disturbance_notes
 from longwatch.results.alerts.phases import phase_moves
 from longwatch.results.alerts.proofs import proofs_in_force, with_proofs
 from longwatch.results.alerts.shifts import ALIKE, Alert, MachineChange, Shift, State, shifts_of
@@ -45,6 +45,7 @@ class Regressions:
     num_commits_elsewhere: int  # Measured, but on branches that the history leaves out.
     line_notes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # What could not be judged, and why.
+    blind_spots: tuple[str, ...] = ()  # The gravest of those, in a few words each.
 
     @property
     def exit_code(self) -> int:
@@ -76,6 +77,7 @@ def find_regressions(
     packages = store.packages(run_id for one in ends for run_id in store.run_ids[one])
     alerts = tuple(_alert(store, group, packages, suspects) for group in by_commit.values())
     num_commits = len(store.measured) + len(store.graph.merged)
+    unseen = list(blind_spots(store, findings, chain(*by_commit.values())))
     return Regressions(
         store.project,
         alerts,
@@ -84,7 +86,8 @@ def find_regressions(
         num_commits,
         len(store.commits) - num_commits,
         tuple(line_notes(store)),
-        tuple(disturbance_notes(store, findings)),
+        (*map(str, unseen), *disturbance_notes(store, findings)),
+        tuple(one.gist for one in unseen),
     )
 
 

@@ -1,31 +1,124 @@
 """Whether results still arrive, and whether they can be judged."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from longwatch.results.records import Machine, Run, RunStatus
+from longwatch.results.alerts.shifts import Shift
+from longwatch.results.records import Cell, CellOutcome, Commit, Kind, Machine, Run, RunStatus, Status
 from longwatch.results.store import Store
 from longwatch.results.store.database import id_list
+from longwatch.results.text import counted, reason_summary
+from longwatch.results.wording import shorten
 
 _RECENT_COMMITS = 3
 
 
 class Health(NamedTuple):
-    """`last_seen` is the newest run's end or start or, where an imported file had neither, its commit's date."""
+    """`runs` are those of the last command, newest first: it makes one for each commit, and ends with its oldest.
 
-    run: Run
+    `last_seen` is the newest run's end or start or, where an imported file had neither, its commit's date.
+    `failures` has the cells that failed in each of those runs, by its id, and `is_empty` says that none has a value.
+    """
+
+    runs: Sequence[Run]
     last_seen: datetime | None
     is_stale: bool
+    failures: dict[int, set[Cell]]
+    is_empty: bool
+
+    @property
+    def state(self) -> str:
+        """Running, failed, incomplete, empty or complete."""
+        statuses = {run.status for run in self.runs}
+        if RunStatus.RUNNING in statuses:
+            return RunStatus.RUNNING
+        if self.failures:
+            return Status.FAILED
+        return (
+            RunStatus.INCOMPLETE
+            if RunStatus.INCOMPLETE in statuses
+            else "empty"
+            if self.is_empty
+            else RunStatus.COMPLETE
+        )
+
+    @property
+    def telling_run(self) -> Run:
+        """The one that shows why the state is as it is."""
+        unfinished = [run for run in self.runs if run.status is not RunStatus.COMPLETE]
+        return ([run for run in self.runs[::-1] if run.id in self.failures] or unfinished or self.runs)[0]
+
+
+class BlindSpot(NamedTuple):
+    """`gist` goes on from "No alert is open, but"."""
+
+    gist: str
+    why: str
+
+    def __str__(self) -> str:
+        return f"{self.gist[:1].upper()}{self.gist[1:]}. {self.why}"
 
 
 def check_health(store: Store, stale_after: timedelta) -> Health | None:
     if not (runs := store.runs(limit=1)):
         return None
+    if batch := runs[0].batch:
+        runs = store.runs(
+            one for (one,) in store.database.query("SELECT id FROM runs WHERE batch = :batch", batch=batch)
+        )
     seen = runs[0].finished_at or runs[0].started_at or (store.measured or [runs[0].commit])[-1].date
     is_old = seen is not None and datetime.now(UTC) - seen > stale_after
-    return Health(runs[0], seen, is_old and runs[0].status is not RunStatus.RUNNING)
+    cells = id_list(one.id for one in store.series.values() if one.kind is not Kind.PROBE)
+    rows = f"FROM measurements WHERE run_id IN {id_list(run.id for run in runs)} AND series_id IN {cells}"
+    failures = defaultdict(set)
+    for run_id, series_id in store.database.query(
+        f"SELECT run_id, series_id {rows} AND value IS NULL AND status = 'failed'"
+    ):
+        failures[run_id].add(store.series[series_id].cell)
+    is_empty = not store.database.query(f"SELECT 1 {rows} AND value IS NOT NULL LIMIT 1")
+    return Health(runs, seen, is_old and runs[0].status is not RunStatus.RUNNING, dict(failures), is_empty)
+
+
+def commit_outcomes(store: Store, commit: Commit) -> list[CellOutcome]:
+    """Over all the commit's runs, such as its shards. A cell's newest result counts, and the worst of its machines'."""
+    cells: dict[Cell, dict[tuple[Machine, str], CellOutcome]] = defaultdict(dict)
+    for run in reversed(store.runs(store.run_ids[commit.hash])):
+        elsewhere = (CellOutcome(Cell(*cell), None) for cell in run.details.get("elsewhere", ()))
+        for one in (*store.cell_outcomes(run), *elsewhere):
+            places, place = cells[one.cell], (run.machine, run.environment)
+            if place not in places or one.status in (Status.OK, Status.FAILED) or places[place].status is None:
+                places[place] = one
+    order = [None, Status.SKIPPED, Status.OK, Status.FAILED]
+    return [max(places.values(), key=lambda one: order.index(one.status)) for places in cells.values()]
+
+
+def blind_spots(store: Store, series_ids: Collection[int], shifts: Iterable[Shift]) -> Iterator[BlindSpot]:
+    """Why having no alert does not mean that all is well at the newest commit."""
+    if not store.measured:
+        return
+    tip, told = store.measured[-1], {one.series.id for one in shifts if one.after is None and one.state.is_open}
+    points = {one: point for one, point in store.snapshot(tip.hash).items() if one in series_ids}
+    failing = {
+        store.series[one].cell: point.reason
+        for one, point in points.items()
+        if point.status is Status.FAILED and one not in told
+    }
+    if count := len(failing):
+        reasons = Counter(failing.values())
+        reason = shorten(reason_summary(reasons.most_common(1)[0][0]), 140)
+        yield BlindSpot(
+            f"{counted(count, 'benchmark')} fail{'s' * (count == 1)} at {tip.short}",
+            "A failure raises no alert if it was always there, or was accepted. "
+            f"The {'commonest ' * (len(reasons) > 1)}reason: {reason}",
+        )
+    # The first series usually answers, so hardly any history is read.
+    valued = (one for one, point in points.items() if point.quiet_value is not None)
+    has_past = any(sum(point.quiet_value is not None for point in store.history(one)) > 1 for one in valued)
+    if len(store.measured) > 1 and not has_past:
+        why = "No series has a usable value both there and at an earlier commit."
+        yield BlindSpot(f"nothing could be judged at {tip.short}", why)
 
 
 def disturbance_notes(store: Store, series_ids: Iterable[int]) -> Iterator[str]:
@@ -41,6 +134,6 @@ def disturbance_notes(store: Store, series_ids: Iterable[int]) -> Iterator[str]:
     for machine, lasting in newest.items():
         cause = " It keeps happening: look for other work, a CPU quota or too many threads." if any(lasting) else ""
         yield (
-            f"The newest times of {len(lasting)} series on {machine.name} were disturbed and can raise no alert.{cause}"
-            " `longwatch regressions --confirm` judges them."
+            f"{machine.name} was busy during the newest runs of {len(lasting):,} series, so their times count as "
+            f"disturbed and can raise no alert.{cause} Measure them again, as with `regressions --confirm`."
         )

@@ -15,6 +15,7 @@ from longwatch.results.scores import is_within_error_bars
 from longwatch.results.settings import EXACT_KINDS, Rule, category, describe_breach
 from longwatch.results.store import Store
 from longwatch.results.units import format_ratio
+from longwatch.results.wording import probe_change
 
 ALIKE = 2  # Two series show the same change if its sizes in them are within this factor.
 
@@ -206,9 +207,11 @@ class MachineChange:
     shifts: tuple[Shift, ...]
 
     def __str__(self) -> str:
+        count = len(self.shifts)
         return (
-            f"The machine changed: from the run of {self.commit.short} on, the probe took {self.ratio:.2f}× as long on "
-            f"{self.machine.name}, and {len(self.shifts)} series moved with it. No commit is blamed."
+            f"The machine changed: from the run of {self.commit.short} on, "
+            f"{probe_change(self.machine.name, self.ratio)}. That explains {count:,} slower series, which "
+            f"raise{'s' * (count == 1)} no alert. Any alert at that commit is about what the machine does not explain."
         )
 
 

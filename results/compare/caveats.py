@@ -71,7 +71,7 @@ def _with_disturbance(evidence: Evidence, estimate: Estimate) -> Estimate:
 
 
 def describe_wait(cpu_wait: float) -> str:
-    return f"the machine was busy: threads waited {cpu_wait:.2f} s a second for a core"
+    return f"the machine was busy: threads waited {cpu_wait:.2f} s of each second for a free core"
 
 
 def _seen_before(evidence: Evidence) -> str:
@@ -84,7 +84,7 @@ def _seen_before(evidence: Evidence) -> str:
     before, after = level(evidence.base), level(evidence.head)
     earlier = history[: places[-1]][-_RECENT_COMMITS:]
     is_seen = any(abs(value - after) < abs(after - before) / 2 for value in earlier)
-    return "a commit just before the base had the head's value too" if is_seen else ""
+    return "the base may have been a lucky run: a commit just before it had this value too" if is_seen else ""
 
 
 def _beside_other_times(evidence: Evidence, estimate: Estimate, times: _Times) -> Estimate:

@@ -33,8 +33,19 @@ from longwatch.results.records import (
     ratio_of,
 )
 from longwatch.results.scores import difference_interval, num_questions
-from longwatch.results.settings import NOISY_KINDS, TIMED_KINDS, UNJUDGED_KINDS, Rule, Settings, describe_breach
+from longwatch.results.settings import (
+    EXACT_KINDS,
+    NOISY_KINDS,
+    TIMED_KINDS,
+    UNJUDGED_KINDS,
+    Rule,
+    Settings,
+    describe_breach,
+)
+from longwatch.results.store.commands import Step
+from longwatch.results.text import counted
 from longwatch.results.units import format_value
+from longwatch.results.wording import probe_change
 
 FALSE_ALARM_RATE = 0.02  # For a whole comparison, however many series it has.
 _MACHINE_CHANGE = math.log(1.05)
@@ -62,6 +73,7 @@ class Row(NamedTuple):
     budget: float | None = None
     is_disturbed: bool = False  # Threads waited for a core, which leaves it inconclusive.
     may_be_worse: bool = False  # It is unchanged, but more pairs could yet show a small regression.
+    looks_worse: bool = False  # It is inconclusive, and its values alone would make it a regression.
 
     @property
     def is_alarm(self) -> bool:
@@ -81,13 +93,30 @@ class Comparison:
     rows: tuple[Row, ...]
     phases: tuple[Move, ...] = ()
     notes: tuple[str, ...] = ()
-    command: str = ""  # It settles the inconclusive rows, and the last note introduces it.
+    steps: tuple[Step, ...] = ()  # What to type next.
+    profiles: tuple[str, ...] = ()  # Which function grew, in a sentence for each series that was profiled.
     obstacle: str = ""  # Why no row has a verdict. It is one of the notes too.
     between: tuple[Between, ...] = ()  # What tells the sides apart, where they are one commit's.
 
     @property
     def sides(self) -> tuple[str, str]:
         return side_labels(self.between) if self.between else (self.base.short, self.head.short)
+
+    @property
+    def distinct_rows(self) -> list[Row]:
+        """With one failure a cell: a crash fails all its metrics for one reason."""
+        kept: dict[Hashable, Row] = {}
+        for row in self.rows:
+            series = row.series
+            failure = (series.cell, series.machine, series.environment, row.note)
+            kept.setdefault(failure if row.verdict is Verdict.FAILED else series.id, row)
+        return list(kept.values())
+
+    @property
+    def worst(self) -> Row | None:
+        """The row to tell first, if any is or may be worse. A counter is more a cause than an effect, so it waits."""
+        rows = [row for row in self.rows if row.is_alarm] or [row for row in self.rows if row.looks_worse]
+        return min(rows, key=lambda row: row.head is not None and row.series.kind in EXACT_KINDS, default=None)
 
     @property
     def counts(self) -> Counter[Verdict]:
@@ -149,7 +178,7 @@ def compare(
     for one, move in moves.items():
         if move.series.kind not in UNJUDGED_KINDS:
             estimate = known[one] if one in noisy else _exact(move)
-            rows.append(_paired_row(move, estimate, rules[one], tail, machine_changes))
+            rows.append(_with_look(_paired_row(move, estimate, rules[one], tail, machine_changes), rules[one]))
             error = estimate.error * abs(move.after + _offset(move, rules[one]))
             moves[one] = Move(*move[:3], rows[-1].verdict is Verdict.REGRESSED, error)
     explanations = explain(moves.values())
@@ -235,7 +264,7 @@ def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine
         factor = math.exp(min(half_width, 20))
         interval = (ratio / factor, ratio * factor)
     if is_near_zero:
-        note = "no estimate of noise: the floor decided" if estimate.basis is Basis.THRESHOLD else note
+        note = "too few runs to know the noise, so the floor decided" if estimate.basis is Basis.THRESHOLD else note
         difference = f"{'+' * (head > base)}{format_value(head - base, series.unit)}"
         note = "; ".join(filter(None, [f"judged by the difference, {difference}", note]))
     is_open = verdict is Verdict.UNCHANGED and may_be_worse(estimate, rule, half_width)
@@ -243,6 +272,13 @@ def _paired_row(move: Move, estimate: Estimate, rule: Rule, tail: float, machine
     if estimate.disturbance and (estimate.caveat or verdict in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE)):
         return row._replace(verdict=Verdict.INCONCLUSIVE, note=estimate.disturbance, is_disturbed=True)
     return row
+
+
+def _with_look(row: Row, rule: Rule) -> Row:
+    if row.verdict is not Verdict.INCONCLUSIVE or row.base is None or row.head is None:
+        return row
+    change = relative_change(1, row.ratio) if row.interval and row.ratio else relative_change(row.base, row.head)
+    return row._replace(looks_worse=(-change if rule.higher_is_better else change) > math.log1p(rule.tolerance))
 
 
 def _score_row(move: Move, rule: Rule, count: int) -> Row:
@@ -253,7 +289,7 @@ def _score_row(move: Move, rule: Rule, count: int) -> Row:
     row = Row(series, verdict, base, head, ratio_of(base, head), interval, Basis.EXACT)
     if verdict is Verdict.UNCHANGED or not low <= 0 <= high:
         return row
-    note = f"within the error bars of {count:,} question{'s' * (count > 1)}; more rounds would tell"
+    note = f"within the error bars of {counted(count, 'question')}; more rounds would tell"
     return row._replace(verdict=Verdict.INCONCLUSIVE, note=note)
 
 
@@ -316,8 +352,8 @@ def _machine_notes(changes: Mapping[str, float], rows: Sequence[Row]) -> tuple[s
         if row.basis is not Basis.PAIRS and row.series.kind in TIMED_KINDS
     }
     return tuple(
-        f"The machine changed: on {names[machine]} the probe took {math.exp(change):.2f}× as long at the head. "
-        "Times that moved with it are not blamed on a commit."
+        f"The machine changed: {probe_change(names[machine], math.exp(change))} when it measured the head. "
+        "Times that moved no further than that count as inconclusive."
         for machine, change in changes.items()
         if machine in names
     )

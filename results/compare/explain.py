@@ -81,7 +81,7 @@ class Explanation:
             f"{_title(move.series)} {format_change(move.before, move.after, move.series.unit)}"
             for move in self.counters
         ]
-        for trend, words in (("grows", "the cost grows with"), ("constant", "the cost is constant in")):
+        for trend, words in (("grows", "the extra cost grows with"), ("constant", "the extra cost does not depend on")):
             if axes := [axis for axis, found in self.scaling.items() if found == trend]:
                 parts.append(f"{words} {' and '.join(axes)}")
         return "; ".join(parts)
@@ -163,7 +163,11 @@ def _server_got_worse(move: Move) -> bool:
 
 
 def _title(series: Series) -> str:
-    return SERVER_FIGURES[series.name].words if is_server_figure(series) else series.name or series.benchmark
+    return (
+        SERVER_FIGURES[series.name].words
+        if is_server_figure(series)
+        else series.name.replace("_", " ") or series.benchmark
+    )
 
 
 def _explains(phase: Series, latency: Series) -> bool:

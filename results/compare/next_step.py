@@ -1,45 +1,99 @@
-"""Says how to settle what stored runs could not."""
+"""Chooses the command that takes a regression further, or settles what stored runs could not."""
 
 import re
-import shlex
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 
 from longwatch.results.compare.comparison import Comparison, with_notes
-from longwatch.results.project import folder_project, folders_upwards
+from longwatch.results.hotspots import refusal
+from longwatch.results.project import has_local_repository
+from longwatch.results.records import Commit, Run, Series
 from longwatch.results.store import Store
-from longwatch.results.store.revisions import project_repository
+from longwatch.results.store.commands import Commands, Step, bench_pattern, own_runs
+from longwatch.results.store.revisions import WORKING_TREE
 
-RUNNER_SOURCES = {"asv", "compare", "bisect", "confirm"}
 _MAX_NAMED_BENCHMARKS = 20
 
 
-def with_next_step(comparison: Comparison, store: Store, flags: Mapping[str, object]) -> Comparison:
-    """`flags` are those of this command that the next needs too."""
-    doubtful = [row.series for row in comparison.rows if row.needs_another_run]
-    if not doubtful:
-        return comparison
-    start = f"The stored runs cannot tell whether {len(doubtful)} series changed."
-    if comparison.between:
-        return with_notes(comparison, f"{start} Measure both sides again, three times each, and compare once more.")
-    runs = [run for run in store.runs(store.run_ids.get(comparison.head.hash, ())) if run.source in RUNNER_SOURCES]
-    if not runs or not _can_measure(store, comparison):
-        return with_notes(comparison, f"{start} Measure both commits again, three times each, and compare once more.")
-    names, models = sorted({one.benchmark for one in doubtful}), {one.params.get("model") for one in doubtful}
-    bench = f"^({'|'.join(map(re.escape, names))})\\b" if len(names) <= _MAX_NAMED_BENCHMARKS else None
-    options = {
-        "bench": bench,
-        "profile": runs[0].profile,
-        "model": models.pop() if runs[0].profile and len(models) == 1 else None,
-        "jobs": runs[0].jobs if len({run.jobs for run in runs}) == 1 else None,
-        **flags,
-    }
-    words = [word for name, value in options.items() if value not in (None, "") for word in (f"--{name}", str(value))]
-    command = shlex.join(["longwatch", "compare", comparison.base.short, comparison.head.short, "--run", *words])
-    return replace(with_notes(comparison, f"{start} To find out, measure both commits side by side:"), command=command)
+class Remeasuring:
+    """The commands that measure some series at two commits. It is false where they could not be measured here."""
+
+    def __init__(self, store: Store, commands: Commands, series: Sequence[Series], good: Commit, bad: Commit) -> None:
+        self._commands, self._series, self._good, self._bad = commands, series, good, bad
+        self._store = store
+        stored = [one for one in (good, bad) if one.hash != WORKING_TREE]
+        self.runs: list[Run] = own_runs(store, bad, series) if commands.can_measure(stored) else []
+
+    def __bool__(self) -> bool:
+        return bool(self.runs)
+
+    def step(self, purpose: str, verb: str, *arguments: str, **flags: object) -> Step:
+        profile, models = self.runs[0].profile, {one.params.get("model") for one in self._series}
+        flags |= {
+            "bench": flags.get("bench", self._bench()),
+            "profile": None if profile == "default" else profile,
+            "model": models.pop() if profile and len(models) == 1 else None,
+        }
+        where = ", in a clone with the whole history" * self._commands.is_shallow
+        return self._commands.step(purpose + where, verb, *arguments, **flags)
+
+    def side_by_side(self, aim: str, **flags: object) -> Step:
+        purpose = f"{aim}, measure both commits side by side"
+        return self.step(purpose, "compare", self._good.short, self._bad.short, run=True, **flags)
+
+    def towards_a_fix(self, *, has_gap: bool, can_profile: bool) -> Step:
+        """First the commit, then the function, then the fix."""
+        ends = self._good.short, self._bad.short
+        if has_gap:
+            return self.step("To find the commit", "bisect", *ends)
+        if can_profile and not refusal(self._series[0]):
+            return self.step("To see which function grew", "explain", *ends)
+        if has_local_repository():
+            return self.step("To check a fix in your working tree", "compare", ends[0], WORKING_TREE, run=True)
+        return self.step("To check a fix, once it is pushed", "compare", ends[0], "HEAD", run=True)
+
+    def _bench(self) -> str:
+        return bench_pattern(self._series[0], [*self._store.series.values()], names_params=bool(self.runs[0].profile))
 
 
-def _can_measure(store: Store, comparison: Comparison) -> bool:
-    has_suite = any(any(folder.glob("asv.conf.json*")) for folder in folders_upwards())
-    repository = project_repository(store) if has_suite and folder_project() == store.project else None
-    return repository is not None and all(repository.resolve(one.hash) for one in (comparison.base, comparison.head))
+def with_next_step(
+    comparison: Comparison, store: Store, commands: Commands, *, is_measured: bool = False, is_profiled: bool = False
+) -> Comparison:
+    """`is_measured` if the commits have just been measured side by side, and `is_profiled` if profiled too."""
+    base, head, steps = comparison.base, comparison.head, []
+    row = None if comparison.between or base.hash == WORKING_TREE else comparison.worst
+    if row and row.is_alarm and (again := Remeasuring(store, commands, [row.series], base, head)):
+        has_changed = row.budget is None and row.base is not None
+        can_profile = has_changed and not row.is_new_failure and not is_profiled
+        steps.append(
+            again.towards_a_fix(has_gap=has_changed and _has_gap(commands, base, head), can_profile=can_profile)
+        )
+    if is_measured or not (doubtful := [row.series for row in comparison.rows if row.needs_another_run]):
+        return replace(comparison, steps=tuple(steps))
+    note = f"The stored runs cannot tell whether {len(doubtful):,} series changed."
+    if not comparison.between and (again := Remeasuring(store, commands, doubtful, base, head)):
+        names, jobs = sorted({one.benchmark for one in doubtful}), {run.jobs for run in again.runs}
+        bench = f"^({'|'.join(map(re.escape, names))})\\b" if len(names) <= _MAX_NAMED_BENCHMARKS else None
+        only_jobs = jobs.pop() if len(jobs) == 1 else None
+        steps.append(again.side_by_side("To settle what is inconclusive", bench=bench, jobs=only_jobs))
+    else:
+        sides = "sides" if comparison.between else "commits"
+        note += f" Measure both {sides} again, three times each, and compare once more."
+    return replace(with_notes(comparison, note), steps=tuple(steps))
+
+
+def another_commit(commands: Commands) -> Step:
+    """For a project with too few measured commits."""
+    if (repository := commands.repository) is None:
+        return commands.step("To import the file or folder PATH", "import", "PATH")
+    if count := next((count for count in (3, 2) if repository.resolve(f"HEAD~{count}")), 0):
+        return commands.step("To measure the last few commits", "run", f"HEAD~{count}..HEAD")
+    return commands.step("After your next commit", "run")
+
+
+def _has_gap(commands: Commands, base: Commit, head: Commit) -> bool:
+    """Whether `bisect` has commits to choose from."""
+    repository = commands.repository
+    if repository is None or head.hash == WORKING_TREE or base.hash in head.parents[:1]:
+        return False
+    return base.hash != head.hash and repository.merge_base(base.hash, head.hash) == base.hash

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from longwatch.results.compare.comparison import Comparison, compare, with_budgets, with_notes
-from longwatch.results.compare.next_step import RUNNER_SOURCES
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit, Run, RunStatus, Series
 from longwatch.results.settings import EXACT_KINDS, UNJUDGED_KINDS, Settings
 from longwatch.results.store import Store
+from longwatch.results.store.commands import RUNNER_SOURCES, Commands
 from longwatch.results.store.revisions import WORKING_TREE
 from longwatch.results.units import format_metric
 
@@ -101,9 +101,15 @@ def runs_of(store: Store, commit: Commit) -> list[Run]:
 
 def _how_to_measure(store: Store, commit: Commit) -> str:
     """In the way that the project's other commits were."""
-    sources = {run.source for run in store.runs()}
+    runs, commands = store.runs(), Commands.of(store)
+    sources = {run.source for run in runs}
     if not sources or sources & RUNNER_SOURCES:
-        return f"measure it with `longwatch run {commit.short}^!`, or pass --run"
+        if not commands.can_measure([commit]):
+            return (
+                "measure it with `longwatch run` in the project's clone, or store its results with `longwatch import`"
+            )
+        profile = next((run.profile for run in runs if run.profile), "")
+        return f"measure it with `{commands.line('run', commit.short, profile=profile)}`, or pass --run"
     if verb := min(sources & {"load", "needle", "peers"}, default=None):
         return f"measure it with `longwatch {verb}` and --commit {commit.short}"
     return "store its results with `longwatch import`"

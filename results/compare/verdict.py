@@ -30,6 +30,11 @@ class Verdict(StrEnum):
     REMOVED = "removed"
     UNCHANGED = "unchanged"
 
+    @property
+    def words(self) -> str:
+        """For people. A series that one side lacks was seldom removed or added: it just was not measured there."""
+        return {Verdict.REMOVED: "not measured", Verdict.ADDED: "not measured before"}.get(self, self.value)
+
 
 class Judgement(NamedTuple):
     """`half_width` is that of the 95% interval around the change."""
@@ -57,12 +62,16 @@ def judge(estimate: Estimate, rule: Rule, tail: float, machine_change: float = 0
         if is_blind:
             return Judgement(Verdict.UNCHANGED, half_width, _blind_note(rule))
         if _exceeds(change + half_width, rule.tolerance) or _exceeds(change - half_width, rule.tolerance):
-            return Judgement(Verdict.INCONCLUSIVE, half_width, f"too noisy to rule out {100 * rule.tolerance:g}%")
+            return Judgement(
+                Verdict.INCONCLUSIVE, half_width, f"too noisy to rule out a change of {100 * rule.tolerance:g}%"
+            )
         if _exceeds(change - machine_change, rule.tolerance) and size < abs(machine_change):
-            return Judgement(Verdict.INCONCLUSIVE, half_width, "the machine changed, and this series did not follow")
+            return Judgement(
+                Verdict.INCONCLUSIVE, half_width, "the machine's speed changed, which may hide a change here"
+            )
         return Judgement(Verdict.UNCHANGED, half_width)
     if change * machine_change > 0 and size <= _PROBE_LEVERAGE * abs(machine_change) + margin / 2:
-        return Judgement(Verdict.INCONCLUSIVE, half_width, "the machine changed too")
+        return Judgement(Verdict.INCONCLUSIVE, half_width, "the machine's own speed changed about as much")
     if is_blind:
         return Judgement(moved, half_width, _blind_note(rule))
     if estimate.caveat and size > margin:
@@ -70,12 +79,13 @@ def judge(estimate: Estimate, rule: Rule, tail: float, machine_change: float = 0
     if estimate.basis is Basis.SAMPLES:
         if size > margin and _exceeds(change, rule.blind):
             return Judgement(moved, half_width)
-        return Judgement(Verdict.INCONCLUSIVE, half_width, "runs may differ by this much; measure again")
+        return Judgement(Verdict.INCONCLUSIVE, half_width, "too few runs to know how much they vary; measure again")
     if size > margin:
         return Judgement(moved, half_width)
     if half_width < size <= estimate.outlier_limit:
         return Judgement(Verdict.INCONCLUSIVE, half_width, "earlier runs have spiked this far; measure again")
-    return Judgement(Verdict.INCONCLUSIVE, half_width, "may be chance" if size > half_width else "within the noise")
+    doubt = "likely, but these runs are too few to prove it" if size > half_width else "its runs vary by as much"
+    return Judgement(Verdict.INCONCLUSIVE, half_width, f"{doubt}; measure again")
 
 
 def may_be_worse(estimate: Estimate, rule: Rule, half_width: float) -> bool:
@@ -102,4 +112,4 @@ def _exceeds(change: float, fraction: float) -> bool:
 
 
 def _blind_note(rule: Rule) -> str:
-    return f"no estimate of noise: the {100 * rule.blind:g}% threshold decided"
+    return f"too few runs to know the noise, so the {100 * rule.blind:g}% threshold decided"

@@ -21,6 +21,7 @@ from longwatch.results.store.backend import LOCK_TIMEOUT_S, explained_errors, op
 from longwatch.results.store.backup import back_up
 from longwatch.results.store.database import Database, open_copy
 from longwatch.results.store.sqlite import SqliteFile
+from longwatch.results.text import counted
 
 PART_BYTES = 40 << 20  # GitHub warns of a file over 50 MiB, and refuses one over 100
 _PART_NAME = re.compile(r"longwatch\.db\.[0-9]{4}")
@@ -73,7 +74,7 @@ class DataBranch:
                         return False
                 copy = Path(folder, "ours.db")
                 back_up(open_backend(database.path), os.fspath(copy))
-                commit = _commit(copy, head, f"Store {_contents(database)[0]:,} measurements")
+                commit = _commit(copy, head, f"Store {counted(_contents(database)[0], 'measurement')}")
             try:
                 run_git("push", "--quiet", "--no-verify", "--", self.remote, f"{commit}:{self._ref}")
                 return True

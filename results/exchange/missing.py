@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from longwatch.results.records import Cell, Commit, Run
 from longwatch.results.store import Store
 from longwatch.results.store.database import id_list
-from longwatch.results.text import one_line
+from longwatch.results.text import counted, one_line
 from longwatch.results.units import format_params
 
 _MAX_COMMITS = 10
@@ -41,9 +41,11 @@ def find_gaps(store: Store, runs: Iterable[Run]) -> list[Gap]:
 def render_gaps(gaps: list[Gap]) -> str:
     lines = []
     for gap in gaps[:_MAX_COMMITS]:
-        count = f"{len(gap.cells)} of {gap.num_expected} cells"
+        count = f"{len(gap.cells)} of {counted(gap.num_expected, 'cell')}"
         lines.append(one_line(f"Missing: {count} at {gap.commit.short} {gap.commit.subject}"))
         lines += [f"  {one_line(f'{cell.suite}({format_params(cell.params)})')}" for cell in gap.cells[:_MAX_CELLS]]
         lines += [f"  and {len(gap.cells) - _MAX_CELLS} more"] * (len(gap.cells) > _MAX_CELLS)
-    lines += [f"Cells are missing at {len(gaps) - _MAX_COMMITS} older commits too."] * (len(gaps) > _MAX_COMMITS)
+    lines += [f"Cells are missing at {counted(len(gaps) - _MAX_COMMITS, 'older commit')} too."] * (
+        len(gaps) > _MAX_COMMITS
+    )
     return "\n".join([*lines, "Import the other shards, or measure the rest with `longwatch run COMMIT --resume`."])

@@ -10,6 +10,7 @@ from typing import Any
 
 from longwatch.results.importers.fields import wrong
 from longwatch.results.importers.source import MAX_RECORD_CHARACTERS, BrokenFile, Source
+from longwatch.results.text import counted
 
 HEADER_WITHIN_LINES = 50
 _LOOK_AHEAD_LINES = 1000
@@ -73,7 +74,7 @@ class Table:
             return False
         if len(row) < needed or filled[-1] >= needed:
             hint = f"put quotes around a value that holds {self.separator!r}" if len(row) > needed else "complete it"
-            raise BrokenFile(f"this row has {len(row)} fields and the header {needed}; {hint}")
+            raise BrokenFile(f"this row has {counted(len(row), 'field')} and the header {needed}; {hint}")
         row += [""] * (len(self.columns) - len(row))
         return True
 

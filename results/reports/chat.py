@@ -3,40 +3,48 @@
 import html
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
-from longwatch.results.alerts.phases import first_explanation
 from longwatch.results.alerts.shifts import Alert, Shift
-from longwatch.results.compare.explain import Explanation
-from longwatch.results.reports.proofs import proof_lines
-from longwatch.results.reports.regressions import gap_and_packages
-from longwatch.results.text import one_line, reason_summary
-from longwatch.results.units import format_change, format_metric, format_ratio
+from longwatch.results.reports.headline import Headlines, Summary
+from longwatch.results.reports.summaries import shift_headline, worst_shifts
+from longwatch.results.text import counted, one_line, reason_summary
+from longwatch.results.units import format_change
 
 Payload = dict[str, Any]
 
 _MAX_SERIES = 5
+_MAX_COMMAND_LENGTH = 400
 _DISCORD_MAX_LENGTH = 2000
 _DISCORD_SUPPRESS_EMBEDS = 1 << 2
 _TEAMS_MAX_BYTES = 28_000
 
 
+class Line(NamedTuple):
+    text: str
+    is_command: bool = False
+
+
 def alert_lines(
-    project: str, alert: Alert, shifts: Sequence[Shift], explanations: Mapping[int, Explanation], has_grown: bool
-) -> list[str]:
-    what = f"{alert.state} regression in {', '.join(alert.categories)}"
-    why = first_explanation(shifts, explanations)
-    lines = [
-        f"{project}: {'grown, ' * has_grown}{what} at {alert.commit.short} {alert.commit.subject}".rstrip(),
-        *proof_lines(alert),
-        *(f"• {format_metric(shift.series)}: {_change(shift)}" for shift in shifts[:_MAX_SERIES]),
-        *[f"and {len(shifts) - _MAX_SERIES} more"] * (len(shifts) > _MAX_SERIES),
-        *[f"Why: {why}"] * bool(why),
-        *gap_and_packages(alert),
-    ]
-    # A zero-width space keeps a commit's subject from becoming a link, or calling a whole channel.
-    return [re.sub(r"(?i)@|:(?=//)|\bwww(?=\.)|\](?=\()|\{(?=\{)", "\\g<0>\u200b", one_line(line)) for line in lines]
+    project: str, summary: Summary, shifts: Sequence[Shift], headlines: Headlines, has_grown: bool
+) -> list[Line]:
+    shown = worst_shifts(shifts, _MAX_SERIES)
+    texts = [f"{project}{', worse than reported before' * has_grown}: {summary.headline}"]
+    lines = list(map(_defused, texts + [f"{name}: {text}" for name, text in summary.facts[:2]]))
+    for purpose, command in summary.steps:
+        # A command is sent exactly or not at all, so none may hold what a chat reads as a link or as the end of code.
+        if len(command) <= _MAX_COMMAND_LENGTH and not re.search(r"(?i)`|https?://|www\.|\{\{", command):
+            lines += [Line(f"{purpose}:"), Line(command, is_command=True)]
+    texts = [f"{name}: {text}" for name, text in summary.facts[2:]]
+    texts += [f"• {shift_headline(shift, headlines)}: {_details(shift)}" for shift in shown]
+    texts += [f"and {counted(len(shifts) - len(shown), 'more series')}"] * (len(shifts) > len(shown))
+    return lines + list(map(_defused, texts))
+
+
+def _defused(text: str) -> Line:
+    """A zero-width space keeps a commit's subject from becoming a link, or calling a whole channel."""
+    return Line(re.sub(r"(?i)@|:(?=//)|\bwww(?=\.)|\](?=\()|\{(?=\{)", "\\g<0>\u200b", one_line(text)))
 
 
 def commit_link(alert: Alert) -> str:
@@ -44,20 +52,23 @@ def commit_link(alert: Alert) -> str:
     return alert.commit.url if re.fullmatch(r"https?://[\w.~:/?#&=%+-]{1,400}", alert.commit.url, re.ASCII) else ""
 
 
-def _change(shift: Shift) -> str:
+def _details(shift: Shift) -> str:
     if shift.after is None:
-        return f"fails: {reason_summary(shift.reason)}"
-    change = f"{format_change(shift.before, shift.after, shift.series.unit)} ({format_ratio(shift.ratio)})"
+        return reason_summary(shift.reason)
     late = f"not measured until {shift.commit.short}" if shift.cause else ""
-    return "; ".join(filter(None, [shift.breach or change, *shift.past, shift.caveat, late]))
+    change = format_change(shift.before, shift.after, shift.series.unit)
+    return "; ".join(filter(None, [change, *shift.past, shift.caveat, late]))
 
 
-def _slack(lines: Sequence[str], link: str, fields: Payload) -> Payload:
-    return {**fields, "text": html.escape("\n".join([*lines, link]).rstrip(), quote=False)}
+def _slack(lines: Sequence[Line], link: str, fields: Payload) -> Payload:
+    texts = [f"`{text}`" if is_command else text for text, is_command in lines]
+    return {**fields, "text": html.escape("\n".join([*texts, link]).rstrip(), quote=False)}
 
 
-def _discord(lines: Sequence[str], link: str, fields: Payload) -> Payload:
-    text = re.sub(r"[\\*_~`|<>\[\]#]", r"\\\g<0>", "\n".join(lines))
+def _discord(lines: Sequence[Line], link: str, fields: Payload) -> Payload:
+    text = "\n".join(
+        f"`{one}`" if is_command else re.sub(r"[\\*_~`|<>\[\]#]", r"\\\g<0>", one) for one, is_command in lines
+    )
     # In UTF-16 units, which is the stricter way to count characters.
     room = _DISCORD_MAX_LENGTH - len(link) - 2
     if len(units := text.encode("utf-16-le")) > 2 * room:
@@ -65,9 +76,13 @@ def _discord(lines: Sequence[str], link: str, fields: Payload) -> Payload:
     return {"content": f"{text}\n{link}".rstrip(), "allowed_mentions": {"parse": []}, "flags": _DISCORD_SUPPRESS_EMBEDS}
 
 
-def _teams(lines: Sequence[str], link: str, fields: Payload) -> Payload:
+def _teams(lines: Sequence[Line], link: str, fields: Payload) -> Payload:
     """An Adaptive Card, whose text runs are not read as Markdown. A flow of one's own can use the other fields."""
-    runs = [{"type": "TextRun", "text": line, "weight": "Default" if i else "Bolder"} for i, line in enumerate(lines)]
+    runs = [
+        {"type": "TextRun", "text": text, "fontType": "Monospace" if is_command else "Default"}
+        for text, is_command in lines
+    ]
+    runs[0]["weight"] = "Bolder"
     body = [{"type": "RichTextBlock", "inlines": [run]} for run in runs]
     card = {"type": "AdaptiveCard", "version": "1.2", "body": body}
     card["$schema"] = "http://adaptivecards.io/schemas/adaptive-card.json"
@@ -85,7 +100,7 @@ def encode(payload: Payload) -> bytes:
     return json.dumps(payload, ensure_ascii=False).encode(errors="replace")
 
 
-SERVICES: dict[str, Callable[[Sequence[str], str, Payload], Payload]] = {
+SERVICES: dict[str, Callable[[Sequence[Line], str, Payload], Payload]] = {
     "slack": _slack,
     "teams": _teams,
     "discord": _discord,

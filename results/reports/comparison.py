@@ -3,21 +3,22 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
 
 from longwatch.results.compare import Comparison, Row
 from longwatch.results.compare.estimate import Basis
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.reports.data import explanation_fields, series_fields
+from longwatch.results.reports.headline import Summary
+from longwatch.results.reports.summaries import summarise_comparison
 from longwatch.results.settings import category
 from longwatch.results.text import (
     Labels,
+    counted,
     escape_markdown,
     fit_markdown,
     markdown_table,
     one_line,
     plain_table,
-    printable,
     reason_summary,
 )
 from longwatch.results.units import format_ratio, format_value
@@ -29,9 +30,10 @@ _MAX_QUIET_ROWS = 40
 
 
 def render_comparison(comparison: Comparison, output_format: str = "table", *, show_all: bool = False) -> str:
+    summary = summarise_comparison(comparison)
     if output_format == "json":
-        return _json(comparison)
-    rows = _one_failure_a_cell(comparison.rows)
+        return _json(comparison, summary)
+    rows = comparison.distinct_rows
     notable = [row for row in rows if row.verdict in _NOTABLE]
     quiet = [row for row in rows if row.verdict not in _NOTABLE]
     if not show_all:
@@ -48,17 +50,17 @@ def render_comparison(comparison: Comparison, output_format: str = "table", *, s
             "So it differs from head ÷ base, the two medians."
         )
     if num_hidden := len(rows) - len(notable) - len(quiet):
-        notes.append(f"{num_hidden} more rows are not shown; --all lists them.")
-    notes += comparison.notes
+        notes.append(f"Not shown: {counted(num_hidden, 'more row')}; --all lists every row.")
+    notes += [note for note in comparison.notes if note != comparison.obstacle]
+    is_told = summary.gives_every_reason(row.note for row in notable if row.verdict is Verdict.FAILED)
+    first, rest = ([_cells(row, labels, is_told) for row in group] for group in (notable, quiet))
     title = " → ".join(comparison.sides) + f" at {comparison.head.short}" * bool(comparison.between)
+    tally = f"{title}: {headline(comparison)}. {_tally(comparison)}"
     if output_format == "markdown":
-        return _markdown(
-            comparison, title, [_cells(row, labels) for row in notable], [_cells(row, labels) for row in quiet], notes
-        )
-    table = plain_table(_HEADER, [_cells(row, labels) for row in notable + quiet]) if notable or quiet else []
-    heading = one_line(f"{title}  {comparison.head.subject}".rstrip())
-    remarks = [*map(one_line, notes), *[f"  {printable(comparison.command)}"] * bool(comparison.command)]
-    return "\n".join([heading, "", *table, "", *remarks, f"{headline(comparison)}. {_tally(comparison)}"])
+        return _markdown(summary, tally, first, rest, notes)
+    table = [*plain_table(_HEADER, first + rest), ""] if first or rest else []
+    lines = [*summary.terminal("Verdict"), "", *table, *map(one_line, [*notes, tally])]
+    return "\n".join([*lines, *summary.reminder(lines)])
 
 
 def headline(comparison: Comparison) -> str:
@@ -68,9 +70,9 @@ def headline(comparison: Comparison) -> str:
         for row in comparison.rows
         if row.verdict is Verdict.REGRESSED
     )
-    parts = [_counted(count, what) for what, count in regressed.items()]
-    if num_failures := sum(row.is_new_failure for row in _one_failure_a_cell(comparison.rows)):
-        parts.append(_counted(num_failures, "new failure"))
+    parts = [counted(count, what) for what, count in regressed.items()]
+    if num_failures := sum(row.is_new_failure for row in comparison.distinct_rows):
+        parts.append(counted(num_failures, "new failure"))
     if parts:
         return ", ".join(parts)
     if comparison.exit_code == 2:
@@ -79,26 +81,23 @@ def headline(comparison: Comparison) -> str:
     return f"No regression found, but {num_inconclusive} inconclusive" if num_inconclusive else "No regression"
 
 
-def _markdown(
-    comparison: Comparison, title: str, notable: list[list[str]], quiet: list[list[str]], notes: list[str]
-) -> str:
-    lines = [f"### Longwatch: {headline(comparison)}", "", f"{escape_markdown(title)}. {_tally(comparison)}", ""]
+def _markdown(summary: Summary, tally: str, notable: list[list[str]], quiet: list[list[str]], notes: list[str]) -> str:
+    lines = [*summary.markdown("### Longwatch:"), escape_markdown(tally), ""]
     lines += [f"- {escape_markdown(note)}" for note in notes] + [""] * bool(notes)
-    if comparison.command:
-        lines += [f"      {printable(comparison.command)}", ""]  # So far in, it is a code block of the last note.
     if notable:
         lines += [*markdown_table(_HEADER, notable), ""]
     if quiet:
-        summary = f"<details><summary>{_counted(len(quiet), 'other row')}</summary>"
-        lines += [summary, "", *markdown_table(_HEADER, quiet), "", "</details>"]
+        start = f"<details><summary>{counted(len(quiet), 'other row')}</summary>"
+        lines += [start, "", *markdown_table(_HEADER, quiet), "", "</details>"]
     return fit_markdown(lines).rstrip()
 
 
-def _cells(row: Row, labels: Labels) -> list[str]:
-    series, verdict = row.series, row.verdict.value
+def _cells(row: Row, labels: Labels, is_reason_told: bool) -> list[str]:
+    series, verdict = row.series, row.verdict.words
     if row.verdict is Verdict.FAILED:
-        verdict = "failed" if row.is_new_failure else "still failed"
-        return [verdict, "", series.cell.suite, labels.of(series), "", "", "", "", reason_summary(row.note)]
+        verdict = "failed" if row.is_new_failure else "still fails"
+        reason = "" if is_reason_told else reason_summary(row.note)
+        return [verdict, "", series.cell.suite, labels.of(series), "", "", "", "", reason]
     interval = f"{row.interval[0]:.2f} – {row.interval[1]:.2f}" if row.interval else ""
     return [
         verdict,
@@ -119,28 +118,12 @@ def _ratio_departs_from_medians(row: Row) -> bool:
     return not math.isclose(row.ratio, row.head / row.base, rel_tol=0.02)
 
 
-def _one_failure_a_cell(rows: Sequence[Row]) -> list[Row]:
-    """A cell that crashes fails all its metrics for one reason."""
-    kept: dict[Hashable, Row] = {}
-    for row in rows:
-        series = row.series
-        key = (
-            (series.cell, series.machine, series.environment, row.note) if row.verdict is Verdict.FAILED else series.id
-        )
-        kept.setdefault(key, row)
-    return list(kept.values())
-
-
 def _tally(comparison: Comparison) -> str:
     counts = comparison.counts
-    return f"Series: {', '.join(f'{counts[verdict]} {verdict}' for verdict in Verdict if counts[verdict]) or 'none'}."
+    return f"Series: {', '.join(f'{counts[one]:,} {one.words}' for one in Verdict if counts[one]) or 'none'}."
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-def _json(comparison: Comparison) -> str:
+def _json(comparison: Comparison, summary: Summary) -> str:
     rows = [
         series_fields(row.series)
         | {
@@ -158,7 +141,7 @@ def _json(comparison: Comparison) -> str:
         }
         for row in comparison.rows
     ]
-    summary = {"summary": headline(comparison), "counts": comparison.counts, "notes": comparison.notes}
+    counts = {"summary": headline(comparison), "counts": comparison.counts, "notes": comparison.notes}
     ends = {"base": comparison.base.hash, "head": comparison.head.hash}
     between = {"between": {one.name: [one.base, one.head] for one in comparison.between}} if comparison.between else {}
-    return json.dumps({**ends, **between, **summary, "command": comparison.command or None, "rows": rows})
+    return json.dumps({**ends, **between, **counts, **summary.fields, "rows": rows})

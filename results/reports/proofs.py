@@ -29,10 +29,6 @@ def proof_facts(alert: Alert) -> list[tuple[str, str]]:
     return facts + ([("Profiled", f"{hotspots}.")] if (hotspots := alert.hotspots) else [])
 
 
-def proof_lines(alert: Alert) -> list[str]:
-    return [f"{heading}: {text}" for heading, text in proof_facts(alert)]
-
-
 def proof_fields(proof: Proof | None) -> dict[str, Any] | None:
     if proof is None:
         return None

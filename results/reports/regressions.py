@@ -10,9 +10,12 @@ from longwatch.results.alerts.shifts import Alert, Shift, State, ratio_or_none, 
 from longwatch.results.compare.explain import Explanation
 from longwatch.results.records import Commit, Seen, Triage
 from longwatch.results.reports.data import explanation_fields, series_fields
-from longwatch.results.reports.proofs import proof_fields, proof_lines
+from longwatch.results.reports.headline import Headlines, Summary
+from longwatch.results.reports.proofs import proof_fields
+from longwatch.results.reports.summaries import AlertSummaries, summarise_alert, worst_shifts
 from longwatch.results.text import (
     Labels,
+    counted,
     escape_markdown,
     fit_markdown,
     markdown_table,
@@ -30,39 +33,64 @@ _MAX_SHIFTS = 10
 
 
 def render_regressions(
-    regressions: Regressions, explainer: Explainer, output_format: str = "table", *, show_all: bool = False
+    regressions: Regressions,
+    explainer: Explainer,
+    output_format: str = "table",
+    *,
+    show_all: bool = False,
+    summaries: AlertSummaries | None = None,
 ) -> str:
-    """JSON holds every alert. The others show the fixed ones only with `show_all`."""
+    """JSON holds every alert. The others show the fixed ones only with `show_all`. Commands need `summaries`."""
+    alerts = regressions.alerts
+    headlines = (
+        summaries.headlines if summaries else Headlines([one.series for alert in alerts for one in alert.shifts])
+    )
+    shown = list(alerts) if show_all else [alert for alert in alerts if alert.state is not State.FIXED][:_MAX_ALERTS]
+    explanations = {alert.commit.hash: explainer(alert) for alert in shown}
+
+    def summary_of(alert: Alert) -> Summary:
+        steps = summaries.steps(alert) if summaries and alert.commit.hash in explanations else ()
+        return summarise_alert(alert, explanations.get(alert.commit.hash, {}), headlines, steps=steps)
+
+    has_open = bool(alerts) and alerts[0].state.is_open
+    verdict = summary_of(alerts[0]) if has_open else Summary(without_alerts(regressions))
     if output_format == "json":
-        return _json(regressions, explainer, show_all)
-    shown = [alert for alert in regressions.alerts if show_all or alert.state is not State.FIXED]
-    shown = shown if show_all else shown[:_MAX_ALERTS]
+        return _json(regressions, verdict, explanations, map(summary_of, alerts))
     notes = _notes(regressions)
-    if num_hidden := len(regressions.alerts) - len(shown):
-        notes.append(f"Not shown: {num_hidden} of the alerts; --all lists them.")
-    is_markdown = output_format == "markdown"
-    lines = [f"### Longwatch: {escape_markdown(_headline(regressions))}", ""] if is_markdown else []
-    for alert in shown:
-        title, facts, rows = _describe(alert, explainer(alert), show_all)
-        if is_markdown:
-            lines += [f"#### {escape_markdown(title)}", "", *(f"- {escape_markdown(fact)}" for fact in facts), ""]
-            lines += [*markdown_table(_HEADER, rows), ""]
-        else:
-            lines += [
-                one_line(title),
-                *(f"  {one_line(fact)}" for fact in facts),
-                *plain_table(_HEADER, rows, "  "),
-                "",
-            ]
-    if is_markdown:
-        return fit_markdown(lines + [f"- {escape_markdown(note)}" for note in notes]).rstrip()
-    return "\n".join([*lines, *map(one_line, notes), one_line(_headline(regressions))])
+    if num_hidden := len(alerts) - len(shown):
+        notes.append(f"Not shown: {counted(num_hidden, 'more alert')}, fixed or ranked lower; --all lists every alert.")
+    parts = [
+        (alert, *_describe(alert, summary_of(alert), explanations[alert.commit.hash], show_all)) for alert in shown
+    ]
+    if output_format == "markdown":
+        lines = [] if has_open else verdict.markdown("### Longwatch:")
+        for alert, summary, remarks, rows in parts:
+            lines += summary.markdown(f"#### {alert.state.capitalize()}:" if lines else "### Longwatch:")
+            lines += [escape_markdown(remark) for remark in remarks] + ["", *markdown_table(_HEADER, rows), ""]
+        return fit_markdown(lines + [f"- {escape_markdown(note)}" for note in (*notes, _tally(regressions))])
+    lines = [] if has_open else [*verdict.terminal("Verdict"), ""]
+    for alert, summary, remarks, rows in parts:
+        lines += [*summary.terminal(alert.state.capitalize()), "", *(f"  {one_line(one)}" for one in remarks)]
+        lines += [*plain_table(_HEADER, rows, "  "), ""]
+    lines += map(one_line, [*notes, _tally(regressions)])
+    return "\n".join([*lines, *verdict.reminder(lines)])
 
 
-def _headline(regressions: Regressions) -> str:
+def without_alerts(regressions: Regressions) -> str:
+    """The verdict where none is open."""
+    if regressions.notes:
+        return f"No alert is open, but {', and '.join(regressions.blind_spots) or 'not everything could be judged'}"
+    if regressions.num_commits < 2:
+        return "Nothing can be judged yet"
+    extent = f"{counted(regressions.num_series, 'series')} over {counted(regressions.num_commits, 'commit')}"
+    return f"No open alerts in {extent}"
+
+
+def _tally(regressions: Regressions) -> str:
     counts = Counter(alert.state for alert in regressions.alerts)
-    found = "Alerts: " + ", ".join(f"{count} {state}" for state, count in counts.items()) if counts else "No alerts"
-    return f"{found} ({regressions.project}: {regressions.num_series} series, {regressions.num_commits} commits)"
+    found = "Alerts: " + ", ".join(f"{count:,} {state}" for state, count in counts.items()) if counts else "No alerts"
+    extent = f"{counted(regressions.num_series, 'series')}, {counted(regressions.num_commits, 'commit')}"
+    return f"{found} ({regressions.project}: {extent})"
 
 
 def _notes(regressions: Regressions) -> list[str]:
@@ -73,34 +101,23 @@ def _notes(regressions: Regressions) -> list[str]:
 
 
 def _describe(
-    alert: Alert, explanations: Mapping[int, Explanation], show_all: bool
-) -> tuple[str, list[str], list[list[str]]]:
-    title = f"{alert.state}: {', '.join(alert.categories)} at {alert.commit.short} {alert.commit.subject}".rstrip()
-    facts = [f"Last good: {alert.last_good.short}." if alert.last_good else alert.never_good]
-    facts += [*proof_lines(alert), *gap_and_packages(alert)]
+    alert: Alert, summary: Summary, explanations: Mapping[int, Explanation], show_all: bool
+) -> tuple[Summary, list[str], list[list[str]]]:
+    """The summary, what else there is to say, and the table's rows."""
+    good = f"Last good: {alert.last_good.short}." if alert.last_good else alert.never_good
+    remarks = [f"Kinds: {', '.join(alert.categories)}. {good}"]
     if alert.last_measured:
-        facts.append(f"No longer measured since {alert.last_measured.short}, so it fails nothing.")
-    facts += [" ".join(describe_decision(decision)) for decision in alert.decisions]
+        remarks.append(f"No longer measured since {alert.last_measured.short}, so it fails nothing.")
+    remarks += [" ".join(describe_decision(decision)) for decision in alert.decisions]
     distinct = alert.distinct_shifts
-    shifts = distinct if show_all else distinct[:_MAX_SHIFTS]
+    shifts = distinct if show_all else worst_shifts(distinct, _MAX_SHIFTS)
     labels = Labels([shift.series for shift in shifts])
     if labels.shared:
-        facts.append(f"In every row: {labels.shared}.")
+        remarks.append(f"In every row: {labels.shared}.")
     if len(distinct) > len(shifts):
-        facts.append(f"These are the worst {len(shifts)} of {len(distinct)}; --all lists the rest.")
-    return title, facts, [_cells(shift, labels, explanations.get(shift.series.id)) for shift in shifts]
-
-
-def gap_and_packages(alert: Alert) -> list[str]:
-    facts = []
-    if alert.unmeasured:
-        names = ", ".join(commit.short for commit in alert.unmeasured[:8]) + ", …" * (len(alert.unmeasured) > 8)
-        # A drift may have begun at a measured commit too.
-        which = "" if any(shift.drift_end for shift in alert.shifts) else " unmeasured"
-        facts.append(f"The cause may also be in the {len(alert.unmeasured)}{which} between: {names}.")
-    if alert.package_changes:
-        facts.append(f"Package versions changed: {'; '.join(alert.package_changes)}.")
-    return facts
+        remarks.append(f"These are {len(shifts)} of its {len(distinct):,} rows; --all lists the rest.")
+    is_told = summary.gives_every_reason(shift.reason for shift in shifts if shift.after is None)
+    return summary, remarks, [_cells(shift, labels, explanations.get(shift.series.id), is_told) for shift in shifts]
 
 
 def describe_decision(decision: Triage) -> tuple[str, str]:
@@ -127,13 +144,13 @@ def _kind_fields(sizes: Iterable[Seen]) -> list[dict[str, Any]]:
     return list(kinds.values())
 
 
-def _cells(shift: Shift, labels: Labels, explanation: Explanation | None) -> list[str]:
+def _cells(shift: Shift, labels: Labels, explanation: Explanation | None, is_reason_told: bool) -> list[str]:
     series, is_failure = shift.series, shift.after is None
     remarks = [
         shift.breach or shift.caveat,
         f"measured again: {format_ratio(shift.proof.ratio)}" if shift.proof and shift.proof.ratio else "",
         *shift.past,
-        reason_summary(shift.reason) if is_failure else str(explanation or ""),
+        reason_summary(shift.reason) if is_failure and not is_reason_told else str(explanation or ""),
         f"not measured until {shift.commit.short}" if shift.cause else "",
         f"a slow drift, up to {shift.drift_end.short}" if shift.drift_end else "",
         f"fixed in {shift.fixed_in.short}" if shift.fixed_in else "",
@@ -150,14 +167,20 @@ def _cells(shift: Shift, labels: Labels, explanation: Explanation | None) -> lis
     ]
 
 
-def _json(regressions: Regressions, explainer: Explainer, show_all: bool) -> str:
-    rows = []
-    for index, alert in enumerate(regressions.alerts):
-        explanations = explainer(alert) if show_all or (alert.state.is_open and index < _MAX_ALERTS) else {}
-        rows += [shift_fields(shift, explanations.get(shift.series.id)) for shift in alert.shifts]
-    alerts = [alert_fields(alert) for alert in regressions.alerts]
-    summary = {"project": regressions.project, "summary": _headline(regressions), "notes": _notes(regressions)}
-    return json.dumps({**summary, "alerts": alerts, "rows": rows})
+def _json(
+    regressions: Regressions,
+    verdict: Summary,
+    explanations: Mapping[str, Mapping[int, Explanation]],
+    summaries: Iterable[Summary],
+) -> str:
+    rows = [
+        shift_fields(shift, explanations.get(alert.commit.hash, {}).get(shift.series.id))
+        for alert in regressions.alerts
+        for shift in alert.shifts
+    ]
+    alerts = [alert_fields(alert) | one.fields for alert, one in zip(regressions.alerts, summaries, strict=True)]
+    about = {"project": regressions.project, "summary": _tally(regressions), "notes": _notes(regressions)}
+    return json.dumps({**about, **verdict.fields, "alerts": alerts, "rows": rows})
 
 
 def alert_fields(alert: Alert) -> dict[str, Any]:

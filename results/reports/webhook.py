@@ -20,6 +20,7 @@ from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.errors import ResultsError
 from longwatch.results.reports.chat import SERVICES, Payload, alert_lines, commit_link, encode
 from longwatch.results.reports.regressions import alert_fields, shift_fields
+from longwatch.results.reports.summaries import AlertSummaries
 from longwatch.results.settings import Settings
 from longwatch.results.store import Store
 
@@ -143,6 +144,7 @@ class _Outbox:
     def __init__(self, store: Store, suspected: bool) -> None:
         self._store, self._alerts = store, find_regressions(store, Settings.load()).alerts
         self._states = (State.CONFIRMED, State.SUSPECTED) if suspected else (State.CONFIRMED,)
+        self._summaries = AlertSummaries(store)
         self._deliveries = stored_deliveries(store.database, store.project)
         self._news = undelivered(store, self._alerts, self._deliveries)
 
@@ -177,7 +179,9 @@ class _Outbox:
         fields: Payload = {"id": sha256(name.encode()).hexdigest()[:32], "project": project, "grown": has_grown}
         fields |= alert_fields(alert)
         fields["rows"] = [shift_fields(shift, explanations.get(shift.series.id)) for shift in shifts[:_MAX_ROWS]]
-        lines = alert_lines(project, alert, shifts, explanations, has_grown)
+        summary = self._summaries.of(alert, explanations, [one for one in shifts if id(one) in new])
+        fields |= summary.fields
+        lines = alert_lines(project, summary, shifts, self._summaries.headlines, has_grown)
         return SERVICES[service](lines, commit_link(alert), fields), fields["id"]
 
     def _news_in(self, alert: Alert) -> Sequence[Shift]:

@@ -20,6 +20,7 @@ from longwatch.results.store.backend import (
     open_backend,
     stored_version,
 )
+from longwatch.results.store.location import chosen_location
 from longwatch.results.store.sqlite import SqliteFile
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ class Database:
         create: bool = False,
         lock_timeout_s: float = LOCK_TIMEOUT_S,
     ) -> None:
+        self.location = chosen_location(location)  # It may hold a password.
         self._backend = open_backend(location, lock_timeout_s)
         self._lock_timeout_s = lock_timeout_s
         self._is_checked = False

@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from longwatch.results.errors import DatabaseError
 
@@ -36,6 +37,13 @@ def bad_url() -> DatabaseError:
         "--db is neither a path nor a URL of SQLite or PostgreSQL; write postgresql://USER@HOST:PORT/DATABASE, "
         "with any password after USER and a colon, and any @ in it as %40"
     )
+
+
+def without_password(url: str) -> str:
+    """A URL that still connects, where PGPASSWORD or ~/.pgpass has the password."""
+    address, _, query = re.sub(r"(://[^:/]*):[^@]*@", r"\1@", url, count=1).partition("?")
+    kept = [part for part in query.split("&") if part and "password" not in unquote(part.partition("=")[0]).lower()]
+    return address + f"?{'&'.join(kept)}" * bool(kept)
 
 
 def hide_passwords(text: str) -> str:

@@ -1,7 +1,7 @@
 """Finds the first commit at which a benchmark got worse."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from longwatch.measure.console import say
 from longwatch.measure.runner.options import RunOptions
@@ -16,10 +16,15 @@ from longwatch.measure.runner.side_by_side.rounds import (
 from longwatch.measure.runner.side_by_side.sides import Sides, find_commit, git_repository
 from longwatch.results.compare import Row
 from longwatch.results.compare.estimate import Basis, relative_change
+from longwatch.results.compare.next_step import Remeasuring
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Commit
+from longwatch.results.reports.headline import Headlines, Summary, since
+from longwatch.results.reports.summaries import summarise_row
 from longwatch.results.settings import TIMED_KINDS, Settings
+from longwatch.results.store import Store
+from longwatch.results.store.commands import Commands
 from longwatch.results.units import format_metric
 
 
@@ -36,11 +41,27 @@ class Culprit:
     unmeasured: tuple[Commit, ...] = ()
     row: Row | None = None
     note: str = ""
+    summary: Summary = field(default_factory=lambda: Summary(""))
 
 
 def find_culprit(options: RunOptions, good_name: str, bad_name: str, settings: Settings) -> Culprit:
     with open_session(options, "bisect") as session:
-        return _bisect(session, good_name, bad_name, settings)
+        culprit, store = _bisect(session, good_name, bad_name, settings), session.store()
+        assert store
+        return replace(culprit, summary=_summary(culprit, store, settings))
+
+
+def _summary(culprit: Culprit, store: Store, settings: Settings) -> Summary:
+    row, good, bad = culprit.row, culprit.last_good, culprit.commit
+    if row is None:
+        return Summary(culprit.note)
+    headlines = Headlines(store.series.values())
+    if good is None or bad is None:
+        found = summarise_row(row, headlines, "but no single commit is to blame")
+        return replace(found, facts=[("Note", culprit.note), *found.facts])
+    again = Remeasuring(store, Commands.of(store, threshold=settings.forced_threshold), [row.series], good, bad)
+    steps = [again.towards_a_fix(has_gap=False, can_profile=not row.is_new_failure)] if again else []
+    return replace(summarise_row(row, headlines, since(bad, len(culprit.unmeasured))), steps=steps)
 
 
 def _bisect(session: Session, good_name: str, bad_name: str, settings: Settings) -> Culprit:
@@ -97,7 +118,7 @@ def follow(sides: Sides, good: Commit, bad: Commit, target: Row, settings: Setti
     if row is None and sides.unjudgeable:
         raise ResultsError(f"The regression lies in {last_good.short}..{commit.short}. {sides.unjudgeable}")
     if row is None or not row.is_alarm:
-        note = f"The regression is half grown by {commit.short}, but that commit alone shows none: it may be a drift."
+        note = f"Half of the change is there by {commit.short}, but that commit alone shows none, so it may be gradual."
         return Culprit(None, row=target, note=note)
     return Culprit(commit, last_good, tuple(unmeasured), row)
 

@@ -3,8 +3,8 @@
 import json
 
 from longwatch.measure.runner.side_by_side.bisection import Culprit
-from longwatch.results.text import one_line, reason_summary
-from longwatch.results.units import format_change, format_metric, format_ratio
+from longwatch.results.text import one_line
+from longwatch.results.units import format_metric
 
 
 def culprit_json(culprit: Culprit) -> str:
@@ -19,20 +19,17 @@ def culprit_json(culprit: Culprit) -> str:
         "ratio": row and row.ratio,
         "note": culprit.note,
     }
-    return json.dumps(fields, indent=2)
+    return json.dumps(fields | culprit.summary.fields, indent=2)
 
 
 def culprit_text(culprit: Culprit) -> str:
+    verdict = culprit.summary.terminal("Verdict")
     if culprit.commit is None or culprit.last_good is None or culprit.row is None:
-        return culprit.note
-    row = culprit.row
-    change = f"{format_change(row.base, row.head, row.series.unit)} ({format_ratio(row.ratio)})"
+        return "\n".join(verdict)
     lines = [
         f"First bad commit: {culprit.commit.hash} {culprit.commit.subject}",
         f"Last good commit: {culprit.last_good.hash} {culprit.last_good.subject}",
         *(f"Could not run, so may be the cause: {commit.hash} {commit.subject}" for commit in culprit.unmeasured),
-        f"Benchmark: {format_metric(row.series)}",
-        f"Failed: {reason_summary(row.note)}" if row.is_new_failure else f"Change: {change}",
-        *([f"Cause: {row.explanation}"] if row.explanation else []),
+        f"Benchmark: {format_metric(culprit.row.series)}",
     ]
-    return "\n".join(map(one_line, lines))
+    return "\n".join([*verdict, "", *map(one_line, lines)])

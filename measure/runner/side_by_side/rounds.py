@@ -12,10 +12,12 @@ from longwatch.measure.runner.session import Session, open_session, say_if_not_o
 from longwatch.measure.runner.side_by_side.sides import Sides, find_pair
 from longwatch.results.compare import FALSE_ALARM_RATE, Comparison, Row, compare, unjudged, with_budgets, with_notes
 from longwatch.results.compare.estimate import Basis, level, raised
+from longwatch.results.compare.next_step import with_next_step
 from longwatch.results.compare.pairs import paired_estimate
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.records import Commit, Kind, Observation, Run
 from longwatch.results.settings import EXACT_KINDS, TIMED_KINDS, Settings
+from longwatch.results.store.commands import Commands
 from longwatch.results.store.revisions import WORKING_TREE
 
 # One process can be unlucky as a whole, in where its memory lies, say. So a change must show in several.
@@ -55,7 +57,11 @@ def _compare(
     if sides.unjudgeable:
         return comparison
     comparison = with_budgets(comparison, settings)
-    return annotate(sides, commits, comparison) if annotate else comparison
+    comparison = annotate(sides, commits, comparison) if annotate else comparison
+    store = session.store()
+    assert store
+    commands = Commands.of(store, threshold=settings.forced_threshold)
+    return with_next_step(comparison, store, commands, is_measured=True, is_profiled=annotate is not None)
 
 
 def needs_another_round(row: Row, num_rounds: int) -> bool:

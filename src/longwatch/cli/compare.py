@@ -1,6 +1,5 @@
 """`longwatch compare`."""
 
-import os
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -22,7 +21,6 @@ from longwatch.cli.options import (
 )
 from longwatch.cli.settings import warn_of_patterns
 from longwatch.results.errors import ResultsError
-from longwatch.results.store.location import hide_passwords
 
 
 def compare(
@@ -65,6 +63,7 @@ def compare(
     from longwatch.results.reports.comparison import render_comparison
     from longwatch.results.settings import Settings
     from longwatch.results.store import Store
+    from longwatch.results.store.commands import Commands
     from longwatch.results.store.revisions import project_repository, resolve, resolve_pair
 
     settings = Settings.load(threshold=threshold)
@@ -73,7 +72,8 @@ def compare(
             raise ResultsError("--between compares the stored results of one commit; name just that one, without --run")
         store = Store.open(db, project)
         measured = Configurations(store, resolve(store, base, project_repository(store)))
-        comparison = with_next_step(measured.compare(list(map(measured.parse, between)), settings, bench), store, {})
+        comparison = measured.compare(list(map(measured.parse, between)), settings, bench)
+        comparison = with_next_step(comparison, store, Commands.of(store))
     elif run:
         from longwatch.measure.explain.commands import name_culprits
         from longwatch.measure.runner.options import RunOptions
@@ -86,12 +86,8 @@ def compare(
     else:
         store = Store.open(db, project)
         commits = resolve_pair(store, base, head, project_repository(store))
-        # A report may be posted, so it holds no password, and no URL that the environment gives anyway.
-        flags = {
-            "threshold": threshold,
-            "db": None if db == os.environ.get("LONGWATCH_DB") else hide_passwords(db or ""),
-        }
-        comparison = with_next_step(compare_commits(store, *commits, settings, bench), store, flags)
+        commands = Commands.of(store, threshold=threshold)
+        comparison = with_next_step(compare_commits(store, *commits, settings, bench), store, commands)
     warn_of_patterns(db if run else store.database)
     print(render_comparison(comparison, output_format, show_all=show_all))
     if comparison.exit_code == 2:

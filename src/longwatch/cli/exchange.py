@@ -101,7 +101,7 @@ def pull(remote: Remote = "origin", branch: Branch = DEFAULT_BRANCH, db: Db = No
     from longwatch.results.exchange.branch import DataBranch
 
     num_added = DataBranch(remote, branch).pull(db)
-    done = "has no history yet" if num_added is None else f"had {num_added:,} new measurements"
+    done = "has no history yet" if num_added is None else f"had {counted(num_added, 'new measurement')}"
     print(f"The branch {branch} {done}.", file=sys.stderr)
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from longwatch.cli.options import Model
+from longwatch.results.text import counted
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # All but tab and newline. A model can write anything, terminal escape codes included.
@@ -49,7 +50,9 @@ def generate(
         print(_CONTROL_CODES.sub("", piece), end="", flush=True)
     print()
     if answer.finish_reason == "length":
-        print(f"Stopped at the limit, after {len(answer.token_ids)} tokens: see --max-tokens.", file=sys.stderr)
+        print(
+            f"Stopped at the limit, after {counted(len(answer.token_ids), 'token')}: see --max-tokens.", file=sys.stderr
+        )
     if answer.finish_reason == "error":
         print(f"longwatch: {answer.error}", file=sys.stderr)
         raise Exit(1)

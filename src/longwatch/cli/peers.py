@@ -11,6 +11,7 @@ from longwatch.measure.console import say
 from longwatch.measure.peers.cases import CASES, LLAMA_CPP, OPENVINO, PEERS, choose_cases
 from longwatch.results.errors import ResultsError
 from longwatch.results.extras import require
+from longwatch.results.text import counted
 
 _CASES_HELP = f"With commas: table, all, or any of {', '.join(case.name for case in CASES)}."
 _AGAINST_HELP = f"With commas. Default: {', '.join(PEERS)}; the last only where it is installed."
@@ -35,7 +36,7 @@ def peers(
         if any(peer in case.peers for case in chosen):
             require("peers", library, "gguf")
     if threads > (num_cores := os.cpu_count() or 1):
-        raise ResultsError(f"--threads {threads} is more than this machine's {num_cores} cores; lower it")
+        raise ResultsError(f"--threads {threads} is more than this machine's {counted(num_cores, 'core')}; lower it")
 
     from longwatch.measure.peers.run import run_peers
     from longwatch.measure.peers.worker import PeerFailure

@@ -71,7 +71,9 @@ def regressions(
     """List the regressions in the history. Exits 1 while a confirmed one is open."""
     from longwatch.results.alerts import explain_alert, find_regressions
     from longwatch.results.reports.regressions import render_regressions
+    from longwatch.results.reports.summaries import AlertSummaries
     from longwatch.results.settings import Settings
+    from longwatch.results.store.commands import Commands
     from longwatch.results.store.revisions import open_branch
 
     if time_budget and not confirm:
@@ -92,7 +94,11 @@ def regressions(
         store = store.reopened()
         found = find_regressions(store, settings, bench=bench)
         found = replace(found, notes=(*found.notes, *notes))
-    print(render_regressions(found, partial(explain_alert, store), output_format, show_all=show_all))
+    commands = Commands.of(store, threshold=threshold, branch=branch)
+    summaries = AlertSummaries(store, commands, is_whole=not bench and threshold is None)
+    print(
+        render_regressions(found, partial(explain_alert, store), output_format, show_all=show_all, summaries=summaries)
+    )
     raise Exit(found.exit_code)
 
 
