@@ -59,7 +59,7 @@ def param_phrases(params: Params) -> list[str]:
     known = [
         phrase.format(param_value(name, params[name])) for name, phrase in _PARAM_PHRASES.items() if name in params
     ]
-    return known + [
+    return [re.sub(r"^1 (token|rank)s$", r"1 \1", phrase) for phrase in known] + [
         f"{name.removeprefix('sparse_config.')}={param_value(name, value)}"
         for name, value in params.items()
         if name not in _PARAM_PHRASES

@@ -25,7 +25,7 @@ from longwatch.results.proof import Proof, ProofVerdict
 from longwatch.results.records import Commit, Kind, Measurement
 from longwatch.results.settings import Settings
 from longwatch.results.store import Store
-from longwatch.results.store.commands import is_own
+from longwatch.results.store.commands import RUNNER_SOURCES
 from longwatch.results.text import one_line
 from longwatch.results.units import format_metric, format_ratio
 
@@ -42,7 +42,7 @@ class Prover:
         series, session = lead.series, self._session
         if series.machine.fingerprint != session.recorder.machine.fingerprint:
             runs = self._store.runs(self._store.run_ids.get(lead.head, ()))
-            if sources := {run.source for run in runs if run.machine == series.machine and not is_own(run)}:
+            if sources := {run.source for run in runs if run.machine == series.machine} - RUNNER_SOURCES:
                 return f"its results were imported or come from another command ({', '.join(sorted(sources))})"
             return f"it was measured on another machine, {series.machine.name}"
         for one in (lead.base, lead.head):

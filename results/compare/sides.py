@@ -1,7 +1,10 @@
 """What tells the two sides of a comparison apart, where both are of one commit."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
+
+from longwatch.results.records import Params
+from longwatch.results.units import format_params
 
 
 class Between(NamedTuple):
@@ -15,8 +18,8 @@ class Between(NamedTuple):
         return f"{self.name}={self.base},{self.head}"
 
 
-def side_labels(between: Sequence[Between]) -> tuple[str, str]:
+def side_labels(between: Sequence[Between], describe: Callable[[Params], str] = format_params) -> tuple[str, str]:
     def label(values: Iterable[tuple[str, str]]) -> str:
-        return ", ".join(f"{name}={value}" if value else f"no {name}" for name, value in values)
+        return ", ".join(describe({name: value}) if value else f"no {name}" for name, value in values)
 
     return label((one.name, one.base) for one in between), label((one.name, one.head) for one in between)

@@ -11,7 +11,7 @@ from longwatch.results.settings import describe_breach
 from longwatch.results.store.commands import Step
 from longwatch.results.text import counted, escape_markdown, one_line, reason_summary
 from longwatch.results.units import format_value
-from longwatch.results.wording import SEPARATOR, Captions, metric_title, param_phrases, percent, shorten, size
+from longwatch.results.wording import SEPARATOR, Captions, describe, metric_title, param_phrases, percent, shorten
 
 MAX_SUBJECT_LENGTH = 72
 _MAX_NAME_LENGTH = 80
@@ -97,7 +97,9 @@ class Headlines:
         needless += [series.machine.name] * all(one.machine == series.machine for one in siblings)
         parts = [part for part in self._captions.of(series).split(SEPARATOR) if part and part not in needless]
         caption = shorten(", ".join(parts), _MAX_NAME_LENGTH)
-        return (f" at {size(length)} tokens" if is_number(length) else "") + (f" ({caption})" if caption else "")
+        return (f" at {describe({_LENGTH: length})}" if is_number(length) else "") + (
+            f" ({caption})" if caption else ""
+        )
 
 
 def named(commit: Commit) -> str:

@@ -49,13 +49,13 @@ def render_regressions(
     explanations = {alert.commit.hash: explainer(alert) for alert in shown}
 
     def summary_of(alert: Alert) -> Summary:
-        steps = summaries.steps(alert) if summaries and alert.commit.hash in explanations else ()
-        return summarise_alert(alert, explanations.get(alert.commit.hash, {}), headlines, steps=steps)
+        steps = summaries.steps(alert) if summaries else ()
+        return summarise_alert(alert, explanations[alert.commit.hash], headlines, steps=steps)
 
     has_open = bool(alerts) and alerts[0].state.is_open
     verdict = summary_of(alerts[0]) if has_open else Summary(without_alerts(regressions))
     if output_format == "json":
-        return _json(regressions, verdict, explanations, map(summary_of, alerts))
+        return _json(regressions, verdict, explanations, headlines)
     notes = _notes(regressions)
     if num_hidden := len(alerts) - len(shown):
         notes.append(f"Not shown: {counted(num_hidden, 'more alert')}, fixed or ranked lower; --all lists every alert.")
@@ -171,14 +171,17 @@ def _json(
     regressions: Regressions,
     verdict: Summary,
     explanations: Mapping[str, Mapping[int, Explanation]],
-    summaries: Iterable[Summary],
+    headlines: Headlines,
 ) -> str:
     rows = [
         shift_fields(shift, explanations.get(alert.commit.hash, {}).get(shift.series.id))
         for alert in regressions.alerts
         for shift in alert.shifts
     ]
-    alerts = [alert_fields(alert) | one.fields for alert, one in zip(regressions.alerts, summaries, strict=True)]
+    alerts = [
+        alert_fields(alert) | {"headline": summarise_alert(alert, {}, headlines).headline}
+        for alert in regressions.alerts
+    ]
     about = {"project": regressions.project, "summary": _tally(regressions), "notes": _notes(regressions)}
     return json.dumps({**about, **verdict.fields, "alerts": alerts, "rows": rows})
 

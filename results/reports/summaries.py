@@ -9,6 +9,7 @@ from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.compare import Comparison, Row
 from longwatch.results.compare.explain import Explanation
 from longwatch.results.compare.next_step import Remeasuring
+from longwatch.results.compare.sides import side_labels
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.reports.headline import Change, Headlines, Summary, named, since
 from longwatch.results.reports.proofs import proof_facts
@@ -18,7 +19,7 @@ from longwatch.results.store.commands import Commands, Step, bench_pattern
 from longwatch.results.store.revisions import WORKING_TREE
 from longwatch.results.text import counted, reason_summary
 from longwatch.results.units import format_change
-from longwatch.results.wording import Captions
+from longwatch.results.wording import Captions, describe
 
 _VERBS = {State.SUSPECTED: "may be", State.REFUTED: "seemed to be", State.FIXED: "was", State.ENDED: "was"}
 _MAX_NAMED_COMMITS = 8
@@ -151,7 +152,8 @@ def _sides(comparison: Comparison) -> str:
     """Only a commit that follows the base, and changed something, can be said to have begun it."""
     base, head, row = comparison.base, comparison.head, comparison.worst
     if comparison.between:
-        return f"with {comparison.sides[1]} against {comparison.sides[0]}, at {named(head)}"
+        first, second = side_labels(comparison.between, describe)
+        return f"with {second} against {first}, at {named(head)}"
     if row and row.budget is None and row.base is not None and base.hash in head.parents[:1]:
         return since(head)
     return f"in {head.subject if head.hash == WORKING_TREE else named(head)} against {base.short}"

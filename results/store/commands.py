@@ -117,11 +117,7 @@ def own_runs(store: Store, commit: Commit, series: Sequence[Series]) -> list[Run
         store.run_ids.get(commit.hash, ()) if commit.hash in store.ancestry.commits else store.working_tree_run_ids
     )
     held = {one.run_id for one in store.observations(run_ids=run_ids, series_ids=[one.id for one in series])}
-    return [run for run in store.runs(held) if is_own(run)]
-
-
-def is_own(run: Run) -> bool:
-    return run.source in RUNNER_SOURCES and bool(run.batch or run.profile)
+    return [run for run in store.runs(held) if run.source in RUNNER_SOURCES and (run.batch or run.profile)]
 
 
 def bench_pattern(series: Series, others: Sequence[Series], *, names_params: bool) -> str:

@@ -1,6 +1,11 @@
-"""`regressions --confirm` on a toy suite."""
+"""`regressions --confirm` on a toy suite, and the commands that lead from an alert to its fix."""
 
 import json
+import os
+import re
+import shlex
+import subprocess
+import sys
 
 import pytest
 from toy_project import Project
@@ -122,3 +127,49 @@ def test_an_alert_that_cannot_be_measured_here_says_why_and_keeps_its_state(toy,
     monkeypatch.chdir(tmp_path)
     assert "no asv.conf.json" in confirm(longwatch, *database)[2]
     assert longwatch("regressions", "--confirm", "--time-budget", "soon", *database)[0] == 2
+
+
+def commands_in(output):
+    return [shlex.split(line)[1:] for line in re.findall(r"(?m)^ +(longwatch .*)$", output)]
+
+
+def test_each_verdict_gives_a_command_that_works_and_takes_the_regression_a_step_further(toy, longwatch, tmp_path):
+    toy.write({"my cells.toml": "[[toy]]\ncontext_length = [1, 10]\n"})
+    code = (
+        "import time\nNAME = 'toy'\ndef latency(length, _):\n    time.sleep({})\n    return 10 + {} * (length == 1)\n"
+    )
+    plan = [(0, 0), (0.02, 3.1), (0.021, 3.1)]
+    good, guilty, newest = (toy.commit({"src/longwatch/toy.py": code.format(*one)}, "Wait") for one in plan)
+    database = ("--db", str(tmp_path / "it's here.db"))
+    for commit in (good, newest):
+        longwatch("run", commit, "--profile", "my cells.toml", *database)
+    num_long_samples = sum(sample[0] == "10" for sample in toy.samples_taken())
+    verdict = f"Latency is 31% slower at 1 token, since {guilty[:8]} (Wait)"
+
+    (bisect,) = commands_in(longwatch("compare", good, newest, *database)[1])
+    code, out, _ = longwatch(*bisect)
+    assert (bisect[0], code, out.splitlines()[0]) == ("bisect", 1, f"Verdict: {verdict}")
+    (explain,) = commands_in(out)
+    code, out, _ = longwatch(*explain)
+    assert code == 0 and "grew most in latency (src/longwatch/toy.py:4)" in out
+
+    assert sum(sample[0] == "10" for sample in toy.samples_taken()) == num_long_samples
+    assert not (toy.root / "longwatch.db").exists()
+
+
+@pytest.mark.slow
+def test_the_commands_of_an_alert_prove_it_and_check_its_fix_also_from_a_subfolder(toy, longwatch, monkeypatch):
+    def paste(output):
+        line = re.search(r"(?m)^ +(.*longwatch .*)$", output)[1]
+        variables = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
+        return subprocess.run(line, shell=True, env=variables, capture_output=True, text=True)
+
+    good, bad = toy.commit_toy("10"), toy.commit_toy("20", before="time.sleep(0.02)")
+    measure(longwatch, good, bad)
+    monkeypatch.chdir(toy.root / "src")
+
+    proven = paste(longwatch("regressions", "--db", "../longwatch.db")[1])
+    assert "--confirm" in proven.args and proven.stdout.startswith("Confirmed: Latency is 100% slower"), proven.stderr
+    toy.git("checkout", good, "--", "src")
+    fixed = subprocess.run([sys.executable, "-m", "longwatch.cli", *commands_in(proven.stdout)[0]], cwd=toy.root)
+    assert "WORKTREE" in fixed.args and fixed.returncode == 0

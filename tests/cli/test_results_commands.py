@@ -120,7 +120,7 @@ def test_regressions_exits_one_until_the_alert_is_accepted(stored, longwatch):
     assert row["ratio"] == pytest.approx(1.5, rel=0.02)
     assert longwatch("accept", sha(8)[:7], "--note", "Safer, and slower")[0] == 0
     code, out, _ = longwatch("regressions")
-    assert (code, "accepted: latency" in out, "Safer, and slower" in out) == (0, True, True)
+    assert (code, "Accepted: TTFT is 5" in out, "Safer, and slower" in out) == (0, True, True)
     assert [longwatch("reopen", sha(8))[0], longwatch("regressions")[0]] == [0, 1]
 
 
@@ -139,7 +139,7 @@ def test_the_markdown_of_thousands_of_regressions_fits_a_comment(stored, longwat
     stored.history({metric("長" * 200, n=n): [1.0, 2.0] for n in range(1200)})
     out = longwatch("compare", "HEAD~1", "--format", "markdown")[1]
     assert len(out.encode()) < 65_536
-    assert out.startswith("### Longwatch: 1200 latency regressions")
+    assert out.startswith("### Longwatch: 長長") and "1,200 latency regressions" in out
 
 
 def test_export_prints_every_project_with_samples_and_failures(stored, longwatch):

@@ -33,7 +33,7 @@ def test_what_was_varied_is_on_offer_and_the_usual_value_is_the_base(snapshot):
     assert drawn(snapshot)[1]["between"] == varied
     text, options = drawn(snapshot, between="kv_cache_dtype")
     assert options["a"] == options["b"] == ["auto", "fp8"]
-    assert f"longwatch compare {commit(11).short} --between kv_cache_dtype=auto,fp8 --project demo" in text
+    assert f"longwatch compare {commit(11).short} --between kv_cache_dtype=auto,fp8 --db " in text
 
 
 def test_the_table_has_the_ratios_of_the_chosen_values_at_the_chosen_commit(snapshot):

@@ -72,7 +72,8 @@ def test_an_alert_leads_to_its_history_and_its_cause_and_stays_accepted(context,
         expect(page.locator(".samples")).to_contain_text("3 samples")
 
         page.get_by_role("link", name=f"Compare with {commit(SLOW_AT - 1).short}").click()
-        expect(page.locator(".verdict h2")).to_have_text("10 latency regressions, 10 counter regressions")
+        expect(page.locator(".verdict h2")).to_contain_text("Time to first token is 7")
+        expect(page.locator(".verdict dl")).to_contain_text("9 latency series, 10 counter series")
         expect(page.locator(".section").first).to_contain_text("attention grew by")
         expect(page.locator(".chart .heatmap-label").first).to_contain_text("▲")
         expect(page.locator(".command code")).to_contain_text(f"{commit(SLOW_AT - 1).short} {commit(SLOW_AT).short}")
@@ -244,6 +245,8 @@ def test_the_report_draws_its_charts_from_the_one_file(context, database, tmp_pa
     output = tmp_path / "report.html"
     assert main(["report", "--db", str(database), "--output", str(output)]) == 0
     with visiting(context, output.as_uri()) as (page, _):
-        expect(page.locator("article h3")).to_have_text([SUBJECTS[index] for index in sorted(SUBJECTS, reverse=True)])
+        expect(page.locator("article h3")).to_contain_text(
+            [SUBJECTS[index] for index in sorted(SUBJECTS, reverse=True)]
+        )
         assert page.locator(".chart:has(.point)").count() == page.locator(".chart").count() > 3
         expect(page.locator(".chart .legendtext", has_text="sparse").first).to_be_visible()

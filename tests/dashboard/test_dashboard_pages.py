@@ -93,7 +93,7 @@ def test_home_lists_the_same_alerts_as_the_command_line(snapshot, database, caps
 def test_compare_gives_the_same_verdicts_as_the_command_that_it_shows(snapshot, database, capsys):
     pair = {"base": commit(HEAVY_AT - 1).short, "head": commit(HEAVY_AT).short}
     shown = next(part for part in walk(draw(snapshot, "compare", **pair)) if str(part).startswith("longwatch compare"))
-    assert main([*shown.split()[1:], "--db", str(database), "--format", "json"]) == 1
+    assert main([*shown.split()[1:], "--format", "json"]) == 1
     printed = [(row["verdict"], row["ratio"]) for row in json.loads(capsys.readouterr().out)["rows"]]
     assert [(row["verdict"], float(row["ratio"])) for row in rows(snapshot, "compare", **pair)] == printed
 

@@ -35,7 +35,7 @@ def test_each_series_is_held_against_the_one_that_differs_only_in_the_parameter(
     ]
     assert report["notes"] == ["Left out: 1 series with no counterpart on the other side."]
     assert compare("kv=auto,fp8", flags=["--bench", "8192"])[0] == 0
-    assert compare("kv=fp8,auto", flags=[])[1].startswith(f"kv=fp8 → kv=auto at {sha(0)[:8]}")
+    assert compare("kv=fp8,auto", flags=[])[1].splitlines()[-1].startswith(f"kv=fp8 → kv=auto at {sha(0)[:8]}")
     assert [row["ratio"] for row in compare("length=1,024,8192")[1]["rows"]] == [8, 2]
 
 

@@ -122,8 +122,12 @@ def test_without_a_url_nothing_counts_as_sent_and_a_subject_stays_text(stored, m
     assert [main(["notify"]), main(["notify", "--dry-run"])] == [0, 0]
 
     assert json.loads(capsys.readouterr().out)["text"].splitlines() == [
-        f"demo: confirmed regression in counter at {sha(1)[:8]} &lt;!channel&gt; @\u200ball",
-        "• suite.steps: 1 → 2 (2.00×)",
+        f"demo: The number of steps is up 100%, since {sha(1)[:8]} (&lt;!channel&gt; @\u200ball)",
+        "To compare the stored results:",
+        f"`longwatch compare {sha(0)[:8]} {sha(1)[:8]} --bench suite.steps`",
+        "If the change is intended:",
+        f"`longwatch accept {sha(1)[:8]}`",
+        "• The number of steps is up 100%: 1 → 2",
     ]
 
 
@@ -169,7 +173,9 @@ def test_a_second_regression_that_joins_from_a_shard_is_news(stored, hook):
 
     assert (main(["notify"]), commits_sent(hook)) == (0, [sha(1), sha(1)])
 
-    assert hook.messages[1]["text"].splitlines()[1].endswith(f"(2.10×); not measured until {sha(3)[:8]}")
+    lines = hook.messages[1]["text"].splitlines()
+    assert lines[0].startswith("demo, worse than reported before: The number of steps is up 110% (size=2)")
+    assert lines[-2].endswith(f"100 → 210; not measured until {sha(3)[:8]}")
 
 
 def test_the_text_gives_the_cause_and_makes_no_link_but_the_commits(stored, hook):
@@ -183,7 +189,7 @@ def test_the_text_gives_the_cause_and_makes_no_link_but_the_commits(stored, hook
     assert main(["notify", "--suspected"]) == 0
 
     [message] = hook.messages
-    for part in ("attention grew by 1 s", f"between: {sha(1)[:8]}", "torch 2.0"):
+    for part in ("attention grew by 1 s", f"May also be the cause: {sha(1)[:8]}", "torch 2.0"):
         assert part in message["text"]
     assert re.findall(r"\w+://\S+|www\.|\]\(|<", message["text"]) == [slow.url]
     assert (message["subject"], message["rows"][0]["explanation"]["phase"]) == (subject, "attention")
@@ -191,7 +197,7 @@ def test_the_text_gives_the_cause_and_makes_no_link_but_the_commits(stored, hook
 
 def send_a_huge_alert(stored, monkeypatch, path):
     monkeypatch.setenv("LONGWATCH_WEBHOOK_URL", os.environ["LONGWATCH_WEBHOOK_URL"].removesuffix(f"/{SECRET}") + path)
-    cells = [metric("steps", Kind.COUNTER, "count", name_=f"{index}" + "*😀" * 400) for index in range(60)]
+    cells = [metric("*😀" * 400, Kind.COUNTER, "count", name_=f"{index}" + "*😀" * 400) for index in range(60)]
     stored.run(0, dict.fromkeys(cells, 1))
     subject = "@everyone **now** <@123>"
     stored.run(replace(commit(1), subject=subject, url="https://forge.example/1"), dict.fromkeys(cells, 2))
@@ -204,7 +210,7 @@ def test_discord_gets_its_own_payload_within_its_limit(stored, hook, monkeypatch
     [message] = hook.messages
     assert hook.paths == ["/api/webhooks/123/token?thread_id=4&wait=true"]
     assert 1900 < len(message["content"].encode("utf-16-le")) / 2 <= 2000
-    assert message["content"].splitlines()[0].endswith("@\u200beveryone \\*\\*now\\*\\* \\<@\u200b123\\>")
+    assert message["content"].splitlines()[0].endswith("@\u200beveryone \\*\\*now\\*\\* \\<@\u200b123\\>)")
     assert message["content"].endswith("…\nhttps://forge.example/1")
     assert message["allowed_mentions"] == {"parse": []}
 
