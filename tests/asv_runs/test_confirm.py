@@ -138,15 +138,15 @@ def test_each_verdict_gives_a_command_that_works_and_takes_the_regression_a_step
     code = (
         "import time\nNAME = 'toy'\ndef latency(length, _):\n    time.sleep({})\n    return 10 + {} * (length == 1)\n"
     )
-    plan = [(0, 0), (0.02, 3.1), (0.021, 3.1)]
+    plan = [(0, 0), (0.02, 30), (0.021, 30)]
     good, guilty, newest = (toy.commit({"src/longwatch/toy.py": code.format(*one)}, "Wait") for one in plan)
     database = ("--db", str(tmp_path / "it's here.db"))
     for commit in (good, newest):
         longwatch("run", commit, "--profile", "my cells.toml", *database)
     num_long_samples = sum(sample[0] == "10" for sample in toy.samples_taken())
-    verdict = f"Latency is 31% slower at 1 token, since {guilty[:8]} (Wait)"
+    verdict = f"Latency is 4.0× slower at 1 token, since {guilty[:8]} (Wait)"
 
-    (bisect,) = commands_in(longwatch("compare", good, newest, *database)[1])
+    bisect = commands_in(longwatch("compare", good, newest, *database)[1])[0]
     code, out, _ = longwatch(*bisect)
     assert (bisect[0], code, out.splitlines()[0]) == ("bisect", 1, f"Verdict: {verdict}")
     (explain,) = commands_in(out)

@@ -64,7 +64,8 @@ def test_the_page_and_the_report_give_the_health_of_the_whole_command_and_of_the
     with serving(stored.path) as site, visiting(context, site) as (page, _):
         check(page)
         page.locator(".tile", has_text="Last run").click()
-        expect(page.locator("pre")).to_contain_text("killed by SIGSEGV")
+        expect(page.locator("h1")).to_have_text("Runs")
+        expect(page.locator("table").last).to_contain_text("killed by SIGSEGV")
 
 
 def test_a_later_run_of_an_old_commit_does_not_hide_the_tip_and_a_rerun_of_the_tip_clears_it(stored):
