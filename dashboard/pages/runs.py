@@ -1,5 +1,6 @@
 """Each run, and how its cells fared."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -27,32 +28,44 @@ _COLUMNS = (
     Column("benchmark", "Benchmark"),
     Column("params", "Configuration"),
     Column("reason", "Reason"),
+    *(Column(name, hidden=True) for name in ("commit", "machine", "environment")),
 )
 
 
 def draw(snapshot: Snapshot, view: View) -> Node:
     top = blocks.heading("Runs", "What each run measured, and what it did not.")
-    ids = _run_ids(snapshot, view)
+    ids, commit = _run_ids(snapshot, view), snapshot.commit(view.get("commit"))
+    if not ids and commit:
+        everything = blocks.link_button("All runs", view.link("runs"))
+        return [top, blocks.empty_state(f"{commit.short} was never measured", "Other commits were.", everything)]
     if not ids:
         return [top, blocks.empty_state("No runs yet", blocks.with_code("Start one with `longwatch run`."))]
-    run = _chosen(snapshot, view, ids)
-    shown, pages = controls.paginate(view, "page", len(ids), _RUNS_A_PAGE, ids.index(run.id) // _RUNS_A_PAGE + 1)
-    runs = snapshot.store.runs(ids[shown])
-    counts = snapshot.store.run_counts(ids[shown])
-    items = [_item(view, one, counts[one.id][Status.FAILED] > 0, one.id == run.id) for one in runs]
-    commits, commit = snapshot.store.commits, snapshot.commit(view.get("commit"))
-    choose = controls.commit_select("commit", "Commit", commits, commit, resets="run", blank="All commits")
+    chosen = _chosen_id(view, ids)
+    shown, pages = controls.paginate(
+        view, "page", len(ids), _RUNS_A_PAGE, ids.index(chosen or ids[0]) // _RUNS_A_PAGE + 1
+    )
+    items = [_item(snapshot, view, one, one.id == chosen) for one in snapshot.store.runs(ids[shown])]
+    choose = controls.commit_select(
+        "commit", "Commit", snapshot.store.commits, commit, resets="run", blank="All commits"
+    )
     side = html.Div(
         [choose, html.Nav(items, className="card run-list", **{"aria-label": "Runs"}), pages], className="stack"
     )
-    return [top, html.Div([side, html.Div(_details(snapshot, view, run), className="stack")], className="split")]
+    if chosen is None:
+        details = [
+            blocks.empty_state(f"There is no run {view.get('run')}", "Choose one from the list.", tone="warning")
+        ]
+    else:
+        details = _details(snapshot, view, snapshot.store.runs([chosen])[0])
+    return [top, html.Div([side, html.Div(details, className="stack")], className="split")]
 
 
 def table(snapshot: Snapshot, view: View) -> Table:
-    ids = _run_ids(snapshot, view)
-    if not ids:
+    if not (ids := _run_ids(snapshot, view)):
         return Table(_COLUMNS, ())
-    run = _chosen(snapshot, view, ids)
+    if (chosen := _chosen_id(view, ids)) is None:
+        raise ResultsError(f"there is no run {view.get('run')!r}; the Runs page lists them")
+    run = snapshot.store.runs([chosen])[0]
     return cells_of_run(snapshot, run, snapshot.cell_outcomes(run), view.get("show"))
 
 
@@ -65,6 +78,9 @@ def cells_of_run(snapshot: Snapshot, run: Run, outcomes: Sequence[CellOutcome], 
             "benchmark": Entry(one.cell.suite),
             "params": params_entry(one.cell.params, snapshot.captions.of_cell(one.cell) or describe(one.cell.params)),
             "reason": Entry(one.reason, _reason(run, one)),
+            "commit": Entry(run.commit.hash),
+            "machine": Entry(run.machine.name),
+            "environment": Entry(run.environment),
         }
         for one in sorted(chosen, key=lambda one: order.index(_state(run, one)))
     ]
@@ -78,11 +94,9 @@ def _run_ids(snapshot: Snapshot, view: View) -> list[int]:
     return list(snapshot.store.run_machines)[::-1]
 
 
-def _chosen(snapshot: Snapshot, view: View, ids: Sequence[int]) -> Run:
+def _chosen_id(view: View, ids: Sequence[int]) -> int | None:
     wanted = view.number("run") if view.get("run") else ids[0]
-    if wanted is None or wanted not in ids:
-        raise ResultsError(f"there is no run {view.get('run')!r} here; choose one from the list")
-    return snapshot.store.runs([wanted])[0]
+    return wanted if wanted in ids else None
 
 
 def _state(run: Run, outcome: CellOutcome) -> str:
@@ -97,17 +111,29 @@ def _reason(run: Run, outcome: CellOutcome) -> str:
     return reason_summary(outcome.reason) if outcome.reason else ""
 
 
-def _item(view: View, run: Run, has_failures: bool, is_chosen: bool) -> Node:
+def _item(snapshot: Snapshot, view: View, run: Run, is_chosen: bool) -> Node:
     when = ago(run.started_at, datetime.now(UTC)) if run.started_at else day(run.commit.date)
     about = joined(when, run.profile, run.jobs and f"jobs {run.jobs}", run.shard)
-    state = (
-        blocks.tag("failed", "Failures")
-        if has_failures and run.status is RunStatus.COMPLETE
-        else blocks.tag(run.status)
-    )
-    parts = [html.Span(run.commit.short, className="hash"), state, html.B(run.commit.subject), html.Small(about)]
+    parts = [
+        html.Span(run.commit.short, className="hash"),
+        _run_tag(snapshot, run),
+        html.B(run.commit.subject),
+        html.Small(about),
+    ]
     href = view.changed(run=run.id, show=None, q=None, page=None, rows=None)
     return html.A(parts, href=href, **{"aria-current": "true" if is_chosen else "false"})
+
+
+def _run_tag(snapshot: Snapshot, run: Run) -> Node:
+    """A run that came to its end is green only if its results are."""
+    if run.status is not RunStatus.COMPLETE:
+        return blocks.tag(run.status)
+    counts = Counter(one.status for one in snapshot.cell_outcomes(run))
+    if counts[Status.FAILED]:
+        return blocks.tag("failed", "Failures")
+    if counts[None]:
+        return blocks.tag("missing", "Cells missing")
+    return blocks.tag(run.status) if counts[Status.OK] else blocks.tag("missing", "Nothing measured")
 
 
 def _details(snapshot: Snapshot, view: View, run: Run) -> list[Node]:
@@ -124,7 +150,7 @@ def _details(snapshot: Snapshot, view: View, run: Run) -> list[Node]:
         size="md",
     )
     tags = html.Div([blocks.tag(state, f"{counts[state]:,} {state}") for state in reversed(states)], className="tags")
-    about = [blocks.commit_link(run.commit), " ", blocks.tag(run.status)]
+    about = [blocks.commit_link(run.commit), " ", _run_tag(snapshot, run)]
     show = controls.filter_menu(
         view, "show", "Status", {"all": "All cells"} | {one: one.capitalize() for one in states}
     )
@@ -140,7 +166,7 @@ def _details(snapshot: Snapshot, view: View, run: Run) -> list[Node]:
 def error_cards(outcomes: Sequence[CellOutcome]) -> list[Node]:
     """The whole text of the first few distinct failures."""
     failures = {one.reason: one.cell for one in outcomes if one.status is Status.FAILED and "\n" in one.reason.strip()}
-    return [
+    cards = [
         blocks.card(
             html.Pre(shorten(reason, _MAX_REASON_LENGTH), tabIndex=0),
             title=f"{cell.suite} failed",
@@ -148,6 +174,8 @@ def error_cards(outcomes: Sequence[CellOutcome]) -> list[Node]:
         )
         for reason, cell in list(failures.items())[:_MAX_REASONS]
     ]
+    rest = f"The whole text is shown for {_MAX_REASONS} of {len(failures):,} errors. The CSV of the run has them all."
+    return cards + [html.P(rest, className="muted small")] * (len(failures) > _MAX_REASONS)
 
 
 def _facts(run: Run) -> Node:
@@ -174,15 +202,17 @@ def _jobs(run: Run, outcomes: Sequence[CellOutcome]) -> Node:
             lengths[length][_state(run, one)] += 1
     if not lengths:
         return None
-    start = run.jobs.partition("-")[0]
+    # Only a run of a whole range tells their numbers: any other may have left lengths out.
+    ends = re.fullmatch(r"\s*(\d+)\s*-\s*(\d+)\s*", run.jobs)
+    first = int(ends[1]) if ends and int(ends[2]) - int(ends[1]) == len(lengths) else None
     jobs = [
         html.Div(
             [
-                html.Small(f"Job {number}"),
+                None if first is None else html.Small(f"Job {first + index}"),
                 html.B(f"{size(length)} tokens"),
                 *(blocks.tag(state, f"{counts[state]} {state}") for state in _STATES if counts[state]),
             ]
         )
-        for number, (length, counts) in enumerate(sorted(lengths.items()), int(start) if start.isdecimal() else 0)
+        for index, (length, counts) in enumerate(sorted(lengths.items()))
     ]
-    return blocks.card(html.Div(jobs, className="jobs"), title=f"Jobs {run.jobs}".strip())
+    return blocks.card(html.Div(jobs, className="jobs"), title=f"Jobs {run.jobs}" if run.jobs else "By length")

@@ -122,9 +122,9 @@ def walk(node):
 
 
 @contextmanager
-def serving(path, access=None, prefix="/"):
+def serving(path, access=None, prefix="/", port=0):
     """The real server, on a free port. Yields its address."""
-    listener = listen("127.0.0.1", 0)
+    listener = listen("127.0.0.1", port)
     server = build_server(build_app(source(path), access or Access(), prefix), listener)
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()

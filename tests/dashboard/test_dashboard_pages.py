@@ -245,7 +245,6 @@ def test_awkward_results_draw_on_every_page(tmp_path, name, working_tree):
         ("history", {"series": "9" * 30}, "has no series"),
         ("compare", {"base": "nonsense"}, "unknown commit 'nonsense'"),
         ("scaling", {"versus": "nonsense"}, "unknown commit 'nonsense'"),
-        ("runs", {"run": "²"}, "there is no run"),
     ],
 )
 def test_a_link_to_what_is_gone_is_explained(snapshot, path, query, message):
