@@ -1,6 +1,6 @@
-"""Times each dashboard page in headless Chromium, until its last chart and grid are painted.
+"""Times each dashboard page in headless Chromium, until its last chart and table are painted.
 
-python scripts/results_scale.py /tmp/scale.db --series 2000 --commits 1000
+python scripts/results_scale.py /tmp/scale.db --series 2000 --commits 1000 --every-page
 python scripts/dashboard_speed.py /tmp/scale.db
 """
 
@@ -69,6 +69,9 @@ def make_views(store: Store, count: int) -> list[dict[str, tuple[str, str]]]:
                 "History": (f"history?series={series.id}&point={commit.short}", metric_title(series)),
                 "All series": ("history", "History"),
                 "Scaling": (f"scaling?commit={commit.short}", "Scaling"),
+                "Load": (f"load?commit={commit.short}", "Load"),
+                "Needle": (f"needle?commit={commit.short}", "Needle"),
+                "Trade-offs": (f"tradeoffs?commit={commit.short}", "Trade-offs"),
                 "Compare": (f"compare?base={alert.last_good.short}&head={commit.short}", "Compare"),
                 "Runs": (f"runs?run={store.run_ids[commit.hash][0]}", "Runs"),
             }
@@ -114,7 +117,7 @@ def main() -> int:
     for name in warm_up:
         click, load = (f"{median(times[name]):.2f} ({max(times[name]):.2f})" for times in (clicks, loads))
         print(f"| {name} | {click} | {first[name]:.2f} | {load} |")
-    return int(any(median(times) > LIMIT_S for times in clicks.values()))
+    return int(any(median(times) > LIMIT_S for times in (*clicks.values(), *loads.values())))
 
 
 if __name__ == "__main__":
