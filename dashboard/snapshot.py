@@ -7,6 +7,7 @@ from datetime import timedelta
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
+from longwatch.dashboard.figures.palette import Palette
 from longwatch.results.alerts import Regressions, explain_alert, find_regressions
 from longwatch.results.alerts.shifts import Alert
 from longwatch.results.compare.between import Configurations
@@ -58,6 +59,10 @@ class Snapshot:
     @cached_property
     def summaries(self) -> AlertSummaries:
         return AlertSummaries(self.store, self.commands, self.captions)
+
+    @cached_property
+    def palette(self) -> Palette:
+        return Palette(self.store.series.values())
 
     @property
     def latest(self) -> dict[int, Point]:

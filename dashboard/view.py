@@ -1,12 +1,11 @@
 """What is on screen. The URL holds all of it, so links, reloading and Back need no other state."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Self
 from urllib.parse import parse_qsl, urlencode
 
 QueryValue = str | int | None
-Key = TypeVar("Key")
 
 
 @dataclass(frozen=True)
@@ -27,13 +26,6 @@ class View:
     def choice(self, name: str, options: Collection[str]) -> str:
         """The parameter's value if it is on offer, or else the first option: an old link may name what is gone."""
         return self.query[name] if self.query.get(name) in options else next(iter(options))
-
-    def narrowed(self, keys: Iterable[Key], names: Iterable[str]) -> list[Key]:
-        """The keys whose fields of these names match the query. A name that would leave none is passed over."""
-        found = list(keys)
-        for name in names:
-            found = [key for key in found if str(getattr(key, name)) == self.get(name)] or found
-        return found
 
     def number(self, name: str) -> int | None:
         text = self.get(name)

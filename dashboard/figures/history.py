@@ -6,6 +6,7 @@ from typing import Any
 
 from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.budgets import budget_lines, near_limits
+from longwatch.dashboard.figures.palette import Look
 from longwatch.dashboard.figures.style import Figure
 from longwatch.results.detect import Level
 from longwatch.results.records import Commit, Point, Status
@@ -14,7 +15,7 @@ from longwatch.results.text import reason_summary
 from longwatch.results.units import format_value
 from longwatch.results.wording import day
 
-_NUM_TICKS = 4  # As many as fit on a phone.
+_NUM_TICKS = 3  # As many as fit on a phone.
 _MAX_LABELS = 3
 _LOG_BEYOND_RATIO = 20
 
@@ -23,13 +24,13 @@ Positions = Mapping[str, int]
 
 @dataclass(frozen=True)
 class Line:
-    """One line. The indices of `levels` refer to `points`."""
+    """One line. The indices of `levels` refer to `points`. Lines of one label share an entry in the legend."""
 
     label: str
     series_id: int
     points: Sequence[Point]
+    look: Look
     levels: Sequence[Level] = ()
-    style_index: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,10 @@ def history_figure(
     labelled = sorted(visible, key=lambda one: bool(selected and one.commit == selected[1]))[-_MAX_LABELS:]
     yaxis["range"][1] += 0.06 * len(labelled) * (yaxis["range"][1] - yaxis["range"][0])
     floor = yaxis["range"][0] + 0.03 * (yaxis["range"][1] - yaxis["range"][0])
+    firsts = {line.label: line for line in reversed(lines)}
     data = [
         *_levels(lines, positions),
-        *(_line(line, positions, unit, link) for line in lines),
+        *(_line(line, positions, unit, link) | {"showlegend": firsts[line.label] is line} for line in lines),
         *_disturbed(lines, positions, unit, link),
         *_failures(lines, positions, 10**floor if yaxis["type"] == "log" else floor, link),
         *budget_lines(budgets, limits, unit, len(commits)),
@@ -102,14 +104,15 @@ def history_figure(
 
 def _line(line: Line, positions: Positions, unit: str, link: Callable[[int, Commit], str]) -> dict[str, Any]:
     points = [point for point in line.points if point.commit.hash in positions and point.value is not None]
-    look = style.line_style(line.style_index, 7 if len(positions) < 40 else 5 if len(positions) < 200 else 3)
+    look = line.look.trace(7 if len(positions) < 40 else 5 if len(positions) < 200 else 3)
     look["line"]["width"] = 1.5 if len(positions) < 200 else 0.75
     return look | {
-        "name": style.plain(line.label, 40),
+        "name": style.legend_name(line.label),
+        "legendgroup": style.legend_name(line.label),
         "x": [positions[point.commit.hash] for point in points],
         "y": [point.value for point in points],
         "hovertext": [
-            _hover(format_value(point.value, unit) + ", disturbed" * point.is_disturbed, point.commit)
+            _hover(format_value(point.value, unit) + ", disturbed" * point.is_disturbed, line, point.commit)
             for point in points
         ],
         "customdata": [link(line.series_id, point.commit) for point in points],
@@ -131,7 +134,7 @@ def _failures(
     lines: Sequence[Line], positions: Positions, height: float, link: Callable[[int, Commit], str]
 ) -> list[dict[str, Any]]:
     failed = [
-        (line.series_id, point)
+        (line, point)
         for line in lines
         for point in line.points
         if point.status is Status.FAILED and point.commit.hash in positions
@@ -143,8 +146,8 @@ def _failures(
         "x": [positions[point.commit.hash] for _, point in failed],
         "y": [height] * len(failed),
         "hoverinfo": "text",
-        "hovertext": [_hover(f"Failed: {reason_summary(point.reason)}", point.commit) for _, point in failed],
-        "customdata": [link(series_id, point.commit) for series_id, point in failed],
+        "hovertext": [_hover(f"Failed: {reason_summary(point.reason)}", line, point.commit) for line, point in failed],
+        "customdata": [link(line.series_id, point.commit) for line, point in failed],
     }
     return [trace] if failed else []
 
@@ -166,8 +169,9 @@ def _levels(lines: Sequence[Line], positions: Positions) -> list[dict[str, Any]]
                 steps += [(left_x, first), (right_x, last), (None, None)]
                 corners = [(left_x, first - noise), (right_x, last - noise), (right_x, last + noise)]
                 band += [*corners, (left_x, first + noise), corners[0], (None, None)] if noise else []
+    colour = next((line.look.colour for line in lines if line.levels), style.MAIN)
     looks = (
-        ("Noise band", band, {"fill": "toself", "fillcolor": style.faded(style.MAIN, 0.14), "line": {"width": 0}}),
+        ("Noise band", band, {"fill": "toself", "fillcolor": style.faded(colour, 0.14), "line": {"width": 0}}),
         ("Detected level", steps, {"line": {"color": style.NEUTRAL, "width": 2}, "zorder": 1}),
     )
     return [
@@ -179,10 +183,10 @@ def _levels(lines: Sequence[Line], positions: Positions) -> list[dict[str, Any]]
 
 
 def _selection(lines: Sequence[Line], positions: Positions, selected: tuple[int, str] | None) -> list[dict[str, Any]]:
-    ring = {"symbol": "circle-open", "size": 16, "color": style.MAIN, "line": {"width": 2}}
+    ring = {"symbol": "circle-open", "size": 16, "line": {"width": 2}}
     return [
-        {"x": [positions[point.commit.hash]], "y": [point.value], "mode": "markers", "marker": ring}
-        | {"hoverinfo": "skip", "showlegend": False}
+        {"x": [positions[point.commit.hash]], "y": [point.value], "mode": "markers"}
+        | {"marker": ring | {"color": line.look.colour}, "hoverinfo": "skip", "showlegend": False}
         for line in lines
         for point in line.points
         if (line.series_id, point.commit.hash) == selected
@@ -212,5 +216,5 @@ def _sign(annotation: Annotation, positions: Positions) -> dict[str, Any]:
     return _label(annotation, positions, 0) | above | text
 
 
-def _hover(heading: str, commit: Commit) -> str:
-    return style.hover(heading, f"{commit.short}  {day(commit.date)}", commit.subject)
+def _hover(heading: str, line: Line, commit: Commit) -> str:
+    return style.hover(heading, line.label, f"{commit.short}  {day(commit.date)}", commit.subject)

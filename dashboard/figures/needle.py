@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from longwatch.dashboard.figures import style
 from longwatch.dashboard.figures.style import Figure, HeatmapSquare
-from longwatch.results.records import Kind, Series, ratio_of
+from longwatch.results.records import Kind, Series
 from longwatch.results.sweeps.needle import Grid, Position, Square, depths_of, lengths_of
 from longwatch.results.units import format_value
-from longwatch.results.wording import percent, size
+from longwatch.results.wording import size
 
 _MAX_LABELLED_COLUMNS = 20
 _WORSE, _BETTER = style.faded(style.WORSE, 0.7), style.faded(style.BETTER, 0.5)
@@ -58,11 +58,8 @@ def format_square(square: Square) -> str:
 
 def _format_difference(square: Square) -> str:
     if square.value is None or square.base is None:
-        return "Failed" if square.value is None else "–"
-    if square.series.kind is not Kind.ACCURACY:
-        return percent(ratio_of(square.base, square.value))
-    points = round(100 * (square.value - square.base))
-    return f"{points:+} pts".replace("-", "−") if points else "same"
+        return "Failed" if square.value is None else "Base failed" if square.has_base_failed else "–"
+    return style.format_difference(square.base, square.value, square.series.unit)
 
 
 def _gain(square: Square) -> float:

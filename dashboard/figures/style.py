@@ -2,23 +2,22 @@
 
 import html
 import math
+import textwrap
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from longwatch.results.records import ratio_of
 from longwatch.results.units import display_unit, format_value
-from longwatch.results.wording import shorten
+from longwatch.results.wording import percent, shorten
 
 Figure = dict[str, Any]
 
 FONT = "Inter, -apple-system, BlinkMacSystemFont, 'Segoe UI', Roboto, Helvetica, Arial, sans-serif"
 MAIN, WORSE, BETTER, NEUTRAL = "#3d7fe0", "#e0620d", "#12a187", "#8a93a3"
-# After Okabe and Ito's palette for colour-blind readers. Each colour also has its own marker and dash.
-_COLOURS = (MAIN, "#e69f00", BETTER, "#cc79a7", NEUTRAL, "#56b4e9", WORSE, "#8f6fe0")
-_SYMBOLS = ("circle", "square", "diamond", "triangle-up", "cross", "triangle-down", "star", "hexagon")
-_DASHES = ("solid", "solid", "dash", "dot", "dashdot", "longdash", "dash", "dot")
-MAX_LINES = len(_COLOURS)
 # The change, as a logarithm, at which a heatmap's colour is at its strongest.
 FULL_CHANGE = math.log(1.5)
+_LEGEND_LETTERS, _LEGEND_LINE_PX = 34, 16
+_POINTS_IN = {"fraction": 100, "%": 1}
 
 
 class HeatmapSquare(NamedTuple):
@@ -35,23 +34,32 @@ def plain(text: str, limit: int = 80) -> str:
     return html.escape(shorten(text, limit), quote=False)
 
 
+def legend_name(text: str) -> str:
+    """Wrapped to a phone's width. Labels that were cut could read alike."""
+    return "<br>".join(map(plain, textwrap.wrap(text, _LEGEND_LETTERS, break_on_hyphens=False)))
+
+
+def height(figure: Figure, least: int = 320) -> int:
+    """In pixels, with room for a legend that has a line an entry, as on a phone."""
+    names = [trace["name"] for trace in figure["data"] if "name" in trace and trace.get("showlegend", True)]
+    return least + _LEGEND_LINE_PX * max(sum(1 + name.count("<br>") for name in names) - 4, 0)
+
+
 def hover(heading: str, *lines: str) -> str:
     return "<br>".join([f"<b>{plain(heading)}</b>", *(plain(line) for line in lines if line)])
+
+
+def format_difference(before: float, after: float, unit: str) -> str:
+    """Shares differ in points, which unlike a ratio also holds for a share of 0."""
+    if unit not in _POINTS_IN:
+        return percent(ratio) if (ratio := ratio_of(before, after)) is not None else "up" if after > 0 else "down"
+    points = round(_POINTS_IN[unit] * (after - before))
+    return f"{points:+} pts".replace("-", "−") if points else "same"
 
 
 def faded(colour: str, opacity: float) -> str:
     red, green, blue = bytes.fromhex(colour[1:])
     return f"rgba({red},{green},{blue},{opacity})"
-
-
-def line_style(index: int, marker_size: float = 7) -> dict[str, Any]:
-    colour, symbol, dash = (choices[index % MAX_LINES] for choices in (_COLOURS, _SYMBOLS, _DASHES))
-    return {
-        "mode": "lines+markers",
-        "line": {"color": colour, "width": 2, "dash": dash},
-        "marker": {"color": colour, "symbol": symbol, "size": marker_size},
-        "hoverinfo": "text",
-    }
 
 
 def vertical_line(x: float, **line: Any) -> dict[str, Any]:
@@ -98,7 +106,7 @@ def value_axis(values: Collection[float], unit: str, *, log: bool = False, from_
         low, high = min(low, 0) if from_zero else low - margin, high + margin
         scale, name = display_unit(max(abs(low), abs(high)), unit)
         steps = _round_steps(low / scale, high / scale)
-        suffix = f" {plain(name, 12)}" if name not in ("", "count") else ""
+        suffix = {"": "", "count": "", "%": "%"}.get(name, f" {plain(name, 12)}")
         ticks, texts = [step * scale for step in steps], [f"{step:,.10g}{suffix}" for step in steps]
     ends = (math.log10(low), math.log10(high)) if log else (low, high)
     room = (ends[1] - ends[0]) * 0.08
@@ -118,7 +126,7 @@ def figure(data: list[dict[str, Any]], xaxis: dict[str, Any], yaxis: dict[str, A
         "paper_bgcolor": "rgba(0,0,0,0)",
         "plot_bgcolor": "rgba(0,0,0,0)",
         "margin": {"l": left, "r": 14, "t": 42 if settings.get("showlegend") else 4, "b": 46},
-        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom"},
+        "legend": {"orientation": "h", "x": 0, "y": 1.02, "yanchor": "bottom", "tracegroupgap": 0},
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "#1b2230", "bordercolor": "#465063", "font": {"color": "#fff", "family": FONT}},
         "dragmode": False,

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from longwatch.dashboard.figures import style
+from longwatch.dashboard.figures.palette import Look, Palette
 from longwatch.dashboard.figures.style import Figure
+from longwatch.results.records import Params
 from longwatch.results.scores import format_score, interval, num_questions
 from longwatch.results.sweeps.tradeoffs import COSTS, KL, OF_REFERENCE, Configuration, TradeOffs
 from longwatch.results.units import format_value
+from longwatch.results.wording import describe
 
-# Each keeps its colour, whichever others are there.
-_ATTN_TYPES = ("dense", "sparse", "adaptive", "minference", "a_shape")
 _LOSS_TICKS = (0, 0.001, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 _DOTTED = {"color": style.NEUTRAL, "width": 1.25, "dash": "dot"}
 
@@ -45,12 +46,16 @@ def format_figure(source: TradeOffs, measure: str, value: float | None) -> str:
     return format_score(value, num_questions(source.measures[measure]))
 
 
-def tradeoffs_figure(chart: Chart, titles: tuple[str, str], link: Callable[[Configuration], str | None]) -> Figure:
+def tradeoffs_figure(
+    chart: Chart, titles: tuple[str, str], palette: Palette, link: Callable[[Configuration], str | None]
+) -> Figure:
     """`titles` are those of the cost and the quality."""
     sources = [one for one in (chart.overlay, chart.shown) if one and one.placed(chart.cost, chart.quality)]
     data = [*_moves(chart), *(_frontier(chart, one) for one in sources)]
-    data += [trace for one in sources for trace in _points(chart, one, link)]
     placed = [point for one in sources for point in one.placed(chart.cost, chart.quality)]
+    kinds = dict(sorted({describe(_kind(one)): _kind(one) for _, _, one in placed}.items()))
+    looks = dict(zip(kinds, palette.looks(kinds.values()), strict=True))
+    data += [trace for one in sources for trace in _points(chart, one, looks, link)]
     xaxis = style.value_axis([x for x, _, _ in placed], chart.shown.measures[chart.cost].unit)
     yaxis = _quality_axis(chart, [y for _, y, _ in placed] + ([] if chart.limit is None else [chart.limit]))
     for axis, title in zip((xaxis, yaxis), titles, strict=True):
@@ -58,18 +63,27 @@ def tradeoffs_figure(chart: Chart, titles: tuple[str, str], link: Callable[[Conf
     return style.figure(data, xaxis, yaxis, showlegend=True, shapes=_accepted_band(chart, yaxis["range"]))
 
 
-def _points(chart: Chart, source: TradeOffs, link: Callable[[Configuration], str | None]) -> list[dict[str, Any]]:
+def _kind(one: Configuration) -> Params:
+    """What a point's colour stands for."""
+    kv_type = one.settings.get("kv_cache_dtype", "auto")
+    return {"attn_type": one.settings.get("attn_type", "dense")} | (
+        {} if kv_type == "auto" else {"kv_cache_dtype": kv_type}
+    )
+
+
+def _points(
+    chart: Chart, source: TradeOffs, looks: Mapping[str, Look], link: Callable[[Configuration], str | None]
+) -> list[dict[str, Any]]:
     placed, is_overlay = source.placed(chart.cost, chart.quality), source is not chart.shown
-    kinds = dict.fromkeys([*_ATTN_TYPES, *(str(one.settings.get("attn_type", "dense")) for _, _, one in placed)])
     # Neighbours in cost take turns, so that their numbers do not collide.
     sides = {one.key: ("bottom left", "top right")[number % 2] for number, (_, _, one) in enumerate(placed)}
     count, traces = num_questions(source.measures[chart.quality]), []
-    for index, kind in enumerate(kinds):
-        if not (own := [point for point in placed if str(point[2].settings.get("attn_type", "dense")) == kind]):
+    for kind, look in looks.items():
+        if not (own := [point for point in placed if describe(_kind(point[2])) == kind]):
             continue
-        trace: dict[str, Any] = style.line_style(index, 11)
+        trace = look.trace(11)
         trace |= {
-            "name": style.plain(kind),
+            "name": style.legend_name(kind),
             "legendgroup": style.plain(kind),
             "showlegend": not is_overlay,
             "mode": "markers" if is_overlay else "markers+text",

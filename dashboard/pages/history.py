@@ -1,27 +1,36 @@
 """A series over commits, or the list of all series."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import quote
 
 from dash import html
 
 from longwatch.dashboard.figures import style
-from longwatch.dashboard.figures.history import Annotation, Line, history_figure
+from longwatch.dashboard.figures.history import Annotation, history_figure
 from longwatch.dashboard.figures.style import Figure
+from longwatch.dashboard.pages.overlay import (
+    Overlay,
+    choose_overlay,
+    overlay_lines,
+    overlay_section,
+    point_entry,
+    points_table,
+    trait_title,
+)
 from longwatch.dashboard.pages.point import point_panel
+from longwatch.dashboard.pages.selection import in_other_projects
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import ORIGIN_COLUMNS, Column, Entry, LazyRows, Row, Table, series_entries
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.results.errors import ResultsError
-from longwatch.results.records import Commit, Kind, Point, Series
+from longwatch.results.params import told_apart
+from longwatch.results.records import Commit, Kind, Point, Series, Status
 from longwatch.results.settings import UNJUDGED_KINDS, category
 from longwatch.results.store.revisions import line_notes
-from longwatch.results.sweeps.groups import machine_label
-from longwatch.results.sweeps.history import MACHINE, find_siblings, judge_history, other_versions
+from longwatch.results.sweeps.history import MACHINE, JudgedChange, Span, find_siblings, judge_history
 from longwatch.results.text import counted
-from longwatch.results.units import format_value
-from longwatch.results.wording import day, describe, metric_title, param_phrases, percent, title
+from longwatch.results.wording import SEPARATOR, describe, joined, metric_title, percent
 
 _LOOKS = {"better": (style.BETTER, "▼"), "worse": (style.WORSE, "▲"), "machine": (style.NEUTRAL, "◆")}
 _KIND_ORDER = {kind: index for index, kind in enumerate(Kind)}
@@ -35,54 +44,49 @@ _INDEX_COLUMNS = (
     Column("alert", "Alert"),
     *ORIGIN_COLUMNS[1:],
 )
-_POINT_COLUMNS = [Column(name, name) for name in ("commit", "date", "subject", "status", "value", "unit", "reason")]
 
 
 def draw(snapshot: Snapshot, view: View) -> Node:
     if not view.get("series"):
         return _draw_index(snapshot, view)
+    number = view.number("series")
+    if number not in snapshot.store.series and (
+        elsewhere := in_other_projects(snapshot, view, lambda store: number in store.revisions)
+    ):
+        return [blocks.heading("History", f"{snapshot.store.project} has no series {number}."), *elsewhere]
     series = _chosen(snapshot, view)
-    points = snapshot.history(series.id)
-    about = [series.benchmark] if series.benchmark != metric_title(series) else []
-    about += [*param_phrases(series.params), series.machine.name]
-    actions = [blocks.link_button("All series", view.link("history")), controls.download(view)]
-    top = [blocks.heading(metric_title(series), " · ".join(about), actions), _toolbar(snapshot, view, series)]
-    if not points:
-        advice = "It was measured only on other branches, merged or not, or from a working tree."
-        return [
-            *top,
-            blocks.empty_state("No points on this branch", advice, blocks.link_button("Runs", view.link("runs"))),
-        ]
+    points, overlay, span = snapshot.history(series.id), choose_overlay(snapshot, view, series), _span(snapshot, view)
     wanted = snapshot.commit(view.get("point"))
-    wanted = wanted and snapshot.shown_at(series.id, wanted)
-    point = next((one for one in points if one.commit == wanted), points[-1])
+    point = _point(snapshot, series, wanted, span) if points else None
+    chosen = {
+        "overlay": overlay.trait,
+        "point": wanted or (point and point.commit),
+        "from": span.first,
+        "to": span.last,
+    }
+    view, pinned = controls.pin(view, project=snapshot.store.project, **chosen)
+    top = [_heading(snapshot, view, series), _toolbar(snapshot, overlay), pinned]
+    if point is None:
+        advice = "It was measured only on other branches, merged or not, or from a working tree."
+        runs = blocks.link_button("Runs", view.link("runs"))
+        return [*top, blocks.empty_state("No points on this branch", advice, runs)]
     figure = series_figure(snapshot, view, series, point.commit)
-    direction = "Higher" if snapshot.settings.rule(series).higher_is_better else "Lower"
-    hint = [f"{direction} is better. Click a point for its details, or drag to zoom. "]
-    hint += [f"{note} " for note in line_notes(snapshot.store)]
-    if view.get("from"):
-        hint.append(html.A("Show all commits", href=view.changed(**{"from": None, "to": None})))
-    chart = blocks.chart("history", figure, f"{metric_title(series)} over commits", 380)
-    return [*top, blocks.card(chart, html.P(hint, className="muted small")), point_panel(snapshot, view, series, point)]
+    chart = blocks.chart("history", figure, f"{metric_title(series)} over commits", style.height(figure, 380))
+    unmet = [*_span_notes(snapshot, span, overlay), *_point_notes(snapshot, series, wanted, point)]
+    return [
+        *top,
+        *(blocks.notice(text, "warning") for text in unmet),
+        blocks.card(chart, html.P(_hint(snapshot, view, series, span), className="muted small")),
+        *overlay_section(snapshot, view, overlay, point.commit),
+        point_panel(snapshot, view, series, point),
+    ]
 
 
 def table(snapshot: Snapshot, view: View) -> Table:
     if not view.get("series"):
         return series_table(snapshot, view)
-    series = _chosen(snapshot, view)
-    rows = [
-        {
-            "commit": Entry(point.commit.hash),
-            "date": Entry(point.commit.date.isoformat() if point.commit.date else None, day(point.commit.date)),
-            "subject": Entry(point.commit.subject),
-            "status": Entry(point.status),
-            "value": _point_entry(point, series.unit),
-            "unit": Entry(series.unit),
-            "reason": Entry(point.reason),
-        }
-        for point in snapshot.history(series.id)
-    ]
-    return Table(_POINT_COLUMNS, rows)
+    overlay = choose_overlay(snapshot, view, _chosen(snapshot, view))
+    return points_table(snapshot, overlay, set(_span(snapshot, view).narrow(_commits(snapshot, overlay.members))))
 
 
 def series_table(snapshot: Snapshot, view: View) -> Table:
@@ -107,28 +111,18 @@ def series_table(snapshot: Snapshot, view: View) -> Table:
 
 
 def series_figure(snapshot: Snapshot, view: View, series: Series, selected: Commit | None) -> Figure:
-    points, overlay = snapshot.history(series.id), view.get("overlay")
+    points, overlay = snapshot.history(series.id), choose_overlay(snapshot, view, series)
     levels, changes = judge_history(
         series, points, snapshot.settings.rule(series), snapshot.regressions, snapshot.store
     )
-    annotations = [Annotation(commit, f"{percent(ratio)} {word}", *_LOOKS[word]) for commit, ratio, word in changes]
-    if others := find_siblings(snapshot.store, series).get(overlay):
-        name = machine_label if overlay == MACHINE else lambda one: describe({overlay: one.params[overlay]})
-        lines = [Line(name(series), series.id, points, levels)]
-        lines += [
-            Line(name(one), one.id, snapshot.history(one.id), (), index)
-            for index, one in enumerate(others[: style.MAX_LINES - 1], 1)
-        ]
-    else:
-        lines = [Line("Measured", series.id, points, levels)]
-        for one in other_versions(snapshot.store, series):
-            if other_points := snapshot.history(one.id):
-                lines.append(Line("Other workload", one.id, other_points, (), 4))
+    annotations = [Annotation(one.commit, _change_label(one), *_LOOKS[one.verdict]) for one in changes]
+    lines = overlay_lines(snapshot, overlay, levels)
+    if not overlay.trait:
         starts = sorted((line.points[0].commit.hash for line in lines), key=snapshot.store.line_position.__getitem__)
         annotations += [Annotation(commit, "Workload changed", style.NEUTRAL) for commit in starts[1:]]
     stems = {line.series_id: view.changed(series=line.series_id, point=None) for line in lines}
     return history_figure(
-        _visible_commits(snapshot, view, lines),
+        _span(snapshot, view).narrow(_commits(snapshot, overlay.drawn)),
         lines,
         annotations,
         series.unit,
@@ -136,6 +130,14 @@ def series_figure(snapshot: Snapshot, view: View, series: Series, selected: Comm
         lambda series_id, commit: f"{stems[series_id]}&point={quote(commit.short)}",
         [snapshot.budget(line.series_id) for line in lines],
     )
+
+
+def _change_label(change: JudgedChange) -> str:
+    if change.verdict == "machine":
+        return f"Machine changed: {percent(change.ratio)}"
+    if change.ratio is None:
+        return f"No longer 0: {change.verdict}"
+    return f"{percent(change.ratio).lstrip('+−')} {change.verdict}"
 
 
 def _chosen(snapshot: Snapshot, view: View) -> Series:
@@ -148,9 +150,16 @@ def _draw_index(snapshot: Snapshot, view: View) -> Node:
     series = snapshot.store.series.values()
     kinds = {name: name.capitalize() for name in sorted(set(map(category, series)))}
     show = controls.filter_menu(view, "show", "Kind", {"main": "Main metrics", **kinds})
+    about = "Choose a series to see it over time."
+    if newest := snapshot.store.measured[-1:]:
+        about += f" The latest values are those of {newest[0].short}. A dash marks a series that it did not measure."
+    if view.get("show") not in kinds and (count := sum(one.kind in UNJUDGED_KINDS for one in series)):
+        about += f" A search or the menu also finds {counted(count, 'series')} of phases and probes."
+    is_known = view.get("show") in ("", "main", *kinds)
     return [
-        blocks.heading("History", f"Choose one of {counted(len(series), 'series')} to see it over time."),
+        blocks.heading("History", about),
         controls.toolbar(*controls.table_tools(view, "Search benchmarks", show)),
+        None if is_known else controls.pin(view, show="")[1],
         tables.grid(view, series_table(snapshot, view)),
     ]
 
@@ -158,46 +167,94 @@ def _draw_index(snapshot: Snapshot, view: View) -> Node:
 def _index_row(snapshot: Snapshot, view: View, series: Series, point: Point | None, state: str | None) -> Row:
     return {
         **series_entries(series, snapshot.captions, view.link("history", series=series.id)),
-        "value": _point_entry(point, series.unit),
+        "value": point_entry(point, series.unit) if point else Entry(None, "–"),
         "kind": Entry(category(series).capitalize()),
         "alert": tables.tag_entry(state) if state else Entry(None),
     }
 
 
-def _point_entry(point: Point | None, unit: str) -> Entry:
-    if point is None:
-        return Entry(None, "–")
-    if point.value is None:
-        return Entry(None, point.status.capitalize(), tone=blocks.tone_of(point.status))
-    return Entry(point.value, format_value(point.value, unit))
+def _span(snapshot: Snapshot, view: View) -> Span:
+    return Span(snapshot.store.line_position, snapshot.commit(view.get("from")), snapshot.commit(view.get("to")))
 
 
-def _visible_commits(snapshot: Snapshot, view: View, lines: Sequence[Line]) -> list[Commit]:
-    position = snapshot.store.line_position
-    commits = sorted({point.commit for line in lines for point in line.points}, key=lambda one: position[one.hash])
-    names = [commit.short for commit in commits]
-    first = names.index(view.get("from")) if view.get("from") in names else 0
-    last = names.index(view.get("to")) if view.get("to") in names else len(names) - 1
-    return commits[first : last + 1] or commits
+def _commits(snapshot: Snapshot, series: Sequence[Series]) -> list[Commit]:
+    found = {point.commit for one in series for point in snapshot.history(one.id)}
+    return sorted(found, key=lambda commit: snapshot.store.line_position[commit.hash])
 
 
-def _toolbar(snapshot: Snapshot, view: View, series: Series) -> Node:
-    nearby = [one for one in snapshot.store.series.values() if machine_label(one) == machine_label(series)]
+def _point(snapshot: Snapshot, series: Series, wanted: Commit | None, span: Span) -> Point:
+    """The first that holds the wanted commit, or else the newest on the chart."""
+    points = {point.commit: point for point in snapshot.history(series.id)}
+    if wanted:
+        return points.get(snapshot.shown_at(series.id, wanted)) or list(points.values())[-1]
+    return points[span.narrow(list(points))[-1]]
+
+
+def _span_notes(snapshot: Snapshot, span: Span, overlay: Overlay) -> Iterable[str]:
+    for end in filter(None, (span.first, span.last)):
+        if end.hash not in span.places:
+            yield f"{end.short} is not on this branch, so it does not limit the chart."
+    if not any(map(span.holds, _commits(snapshot, overlay.drawn))):
+        yield "There are no results among the commits that this link asks for, so the chart shows all."
+
+
+def _point_notes(snapshot: Snapshot, series: Series, wanted: Commit | None, point: Point) -> Iterable[str]:
+    if wanted is None or wanted.hash == point.commit.hash:
+        return
+    which = "the first after it" if snapshot.shown_at(series.id, wanted) == point.commit else "the newest"
+    instead = f"The panel shows {point.commit.short}, {which} with a result."
+    if own := snapshot.points_at(wanted.hash).get(series.id):
+        branch = "a merged" if wanted.hash in snapshot.store.line_position else "another"
+        result = point_entry(own, series.unit).shown
+        yield f"{wanted.short} is on {branch} branch, so its result ({result}) is not on the chart. {instead}"
+    else:
+        yield f"This series was not measured at {wanted.short}. {instead}"
+
+
+def _heading(snapshot: Snapshot, view: View, series: Series) -> Node:
+    name = series.benchmark if series.benchmark != metric_title(series) else ""
+    elsewhere = find_siblings(snapshot.store, series).get(MACHINE, ())
+    has_twin = any(one.environment != series.environment for one in elsewhere)
+    about = joined(name, describe(series.params), series.machine.name, series.environment if has_twin else "")
+    actions = [blocks.link_button("All series", view.link("history")), controls.download(view)]
+    return blocks.heading(metric_title(series), about, actions)
+
+
+def _hint(snapshot: Snapshot, view: View, series: Series, span: Span) -> list[Node]:
+    points = snapshot.history(series.id)
+    direction = "Higher" if snapshot.settings.rule(series).higher_is_better else "Lower"
+    notes = [f"{direction} is better. Click a point for its details, or drag to zoom.", *line_notes(snapshot.store)]
+    if count := sum(point.status is Status.SKIPPED for point in points):
+        notes.append(f"It was skipped at {counted(count, 'commit')}, where it has no point.")
+    if not (span.first or span.last):
+        return [" ".join(notes)]
+    num_shown = len(span.narrow([point.commit for point in points]))
+    notes.append(f"The chart shows {num_shown:,} of its {counted(len(points), 'commit')}. ")
+    return [" ".join(notes), html.A("Show all commits", href=view.changed(**{"from": None, "to": None}))]
+
+
+def _toolbar(snapshot: Snapshot, overlay: Overlay) -> Node:
+    series, everything = overlay.series, snapshot.store.series.values()
+    nearby = [one for one in everything if (one.machine, one.environment) == (series.machine, series.environment)]
     current = [one for one in nearby if one.version == series.version]
     metrics = {
         str(one.id): metric_title(one)
         for one in current
         if one.params == series.params and one.cell.suite == series.cell.suite
     }
-    cells = {
-        str(one.id): snapshot.captions.of(one) or describe(one.params)
-        for one in current
-        if one.benchmark == series.benchmark
-    }
-    overlays = {name: "Machine" if name == MACHINE else title(name) for name in find_siblings(snapshot.store, series)}
-    overlay = view.choice("overlay", ("", *overlays))
+    alike = [one for one in current if one.benchmark == series.benchmark]
+    cells = _without_shared({str(one.id): snapshot.captions.of(one) or describe(one.params) for one in alike})
+    metrics = told_apart(metrics, {key: {"unit": snapshot.store.series[int(key)].unit} for key in metrics})
+    overlays = {trait: trait_title(trait) for trait in find_siblings(snapshot.store, series)}
     return controls.toolbar(
         controls.select("series", "Metric", metrics, str(series.id)) if len(metrics) > 1 else None,
         controls.select("series", "Configuration", cells, str(series.id), grow=2) if len(cells) > 1 else None,
-        controls.select("overlay", "Overlay", overlays, overlay, blank="Nothing") if overlays else None,
+        controls.select("overlay", "Overlay", overlays, overlay.trait, blank="Nothing") if overlays else None,
     )
+
+
+def _without_shared(captions: Mapping[str, str]) -> dict[str, str]:
+    """A select has little room, and the heading says the rest."""
+    parts = {key: caption.split(SEPARATOR) for key, caption in captions.items()}
+    shared = set.intersection(*map(set, parts.values()))
+    return {key: joined(*(one for one in own if one not in shared)) or captions[key] for key, own in parts.items()}

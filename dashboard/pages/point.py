@@ -27,7 +27,7 @@ def point_panel(snapshot: Snapshot, view: View, series: Series, point: Point) ->
     run = snapshot.store.runs([observations[-1].run_id])[0]
     steps = [
         html.A(text, href=view.changed(point=points[at].commit.short), className="button", id=f"point-{text.lower()}")
-        for text, at in (("Older", index - 1), ("Newer", index + 1))
+        for text, at in (("Older", index - 1), ("Newer", index + 1), ("Newest", max(len(points) - 1, index + 2)))
         if 0 <= at < len(points)
     ]
     if earlier:

@@ -233,6 +233,15 @@ class Store:
     def observations_at(self, commit_hash: str, series_ids: Iterable[int] | None = None) -> list[Observation]:
         return self.observations(run_ids=self.run_ids.get(commit_hash, ()), series_ids=series_ids)
 
+    def runs_measuring(self, series_ids: Iterable[int]) -> set[int]:
+        """The runs in which any of these series has a value or a failure, working-tree runs aside."""
+        rows = self._query(
+            "SELECT id FROM runs WHERE project_id = :project AND NOT working_tree AND EXISTS (SELECT 1 FROM"
+            f" measurements m WHERE run_id = runs.id AND series_id IN {id_list(series_ids)} AND m.status != :skipped)",
+            skipped=Status.SKIPPED.value,
+        )
+        return {run_id for (run_id,) in rows}
+
     def values(
         self, *, run_ids: Iterable[int] | None = None, series_ids: Iterable[int] | None = None
     ) -> list[tuple[int, int, float]]:

@@ -1,11 +1,14 @@
-"""Gathers the series that one sweep measured."""
+"""Gathers the series that one sweep measured, and finds where they have results."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from hashlib import sha256
+from typing import NamedTuple
 
-from longwatch.results.records import Commit, Params, Series, canonical_json
+from longwatch.results.goals import GOALS
+from longwatch.results.records import Commit, Params, Point, Series, Status, canonical_json
 from longwatch.results.store import Store
+from longwatch.results.wording import joined
 
 
 def group_series(series: Iterable[Series], settings: Callable[[Series], Params]) -> dict[str, list[Series]]:
@@ -17,10 +20,49 @@ def group_series(series: Iterable[Series], settings: Callable[[Series], Params])
     return dict(groups)
 
 
-def commits_of(store: Store, run_ids: Collection[int]) -> list[Commit]:
-    """Oldest first."""
-    return [commit for commit in store.commits if any(one in run_ids for one in store.run_ids[commit.hash])]
+def commits_of(store: Store, series: Iterable[Series]) -> list[Commit]:
+    """Those at which any of the series has a value or a failure, oldest first."""
+    run_ids = store.runs_measuring(one.id for one in series)
+    return [commit for commit in store.commits if not run_ids.isdisjoint(store.run_ids[commit.hash])]
 
 
-def machine_label(series: Series) -> str:
-    return " · ".join(filter(None, [series.machine.name, series.environment]))
+def machine_labels(store: Store) -> dict[int, str]:
+    """By series, its machine and environment. The first hardware to have a name keeps it bare, for the sake of URLs."""
+    owners: dict[str, str] = {}
+
+    def label(series: Series) -> str:
+        name, fingerprint = series.machine.name, series.machine.fingerprint
+        hardware = "" if owners.setdefault(name, fingerprint) == fingerprint else f"hardware {fingerprint[:6]}"
+        return joined(name, hardware, series.environment)
+
+    return {one.id: label(one) for one in store.series.values()}
+
+
+class Gaps(NamedTuple):
+    """The cells of a group that have no result at one commit. `skipped` has each one's reason."""
+
+    num_cells: int
+    skipped: list[str]
+    unmeasured: list[Series]
+
+    @property
+    def num_unmeasured(self) -> int:
+        return len(set(map(_cell_of, self.unmeasured)))
+
+
+def find_gaps(series: Iterable[Series], points: Mapping[int, Point]) -> Gaps:
+    cells = defaultdict(list)
+    for one in series:
+        cells[_cell_of(one)].append(one)
+    skipped, unmeasured = [], []
+    for own in cells.values():
+        if not (found := [points[one.id] for one in own if one.id in points]):
+            unmeasured += own
+        elif all(point.status is Status.SKIPPED for point in found):
+            skipped.append(found[0].reason)
+    return Gaps(len(cells), skipped, unmeasured)
+
+
+def _cell_of(series: Series) -> Hashable:
+    """A load test's figures name its goals only where they depend on them."""
+    return series.cell.suite, frozenset(pair for pair in series.param_set if pair[0] != GOALS)

@@ -1,12 +1,14 @@
 """One series along the commits: where it changed, and which series it can be held against."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from longwatch.results.alerts import Regressions
 from longwatch.results.alerts.analysis import POINTS_TO_DETECT, fit_history
 from longwatch.results.detect import History, Level
-from longwatch.results.records import Point, Series, ratio_of
+from longwatch.results.params import differences
+from longwatch.results.records import Commit, Params, Point, Series, ratio_of
 from longwatch.results.settings import EXACT_KINDS, Rule
 from longwatch.results.store import Store
 
@@ -17,6 +19,23 @@ class JudgedChange(NamedTuple):
     commit: str
     ratio: float | None
     verdict: Literal["better", "worse", "machine"]
+
+
+class Span(NamedTuple):
+    """The commits between two, in either order. An end that is None, or has no place on the line, is open."""
+
+    places: Mapping[str, int]
+    first: Commit | None
+    last: Commit | None
+
+    def holds(self, commit: Commit) -> bool:
+        low = self.places.get(self.first.hash, -math.inf) if self.first else -math.inf
+        high = self.places.get(self.last.hash, math.inf) if self.last else math.inf
+        return min(low, high) <= self.places[commit.hash] <= max(low, high)
+
+    def narrow(self, commits: list[Commit]) -> list[Commit]:
+        """Those that it holds, or all if that leaves none."""
+        return list(filter(self.holds, commits)) or commits
 
 
 def judge_history(
@@ -46,16 +65,21 @@ def judge_history(
     return fit.levels, [judge(one.commit.hash, *steps[one.commit.hash]) for one in points if one.commit.hash in steps]
 
 
+def traits_of(series: Series) -> Params:
+    """What a history can be overlaid by: the parameters, and `MACHINE`."""
+    return {**series.params, MACHINE: (series.machine.fingerprint, series.environment)}
+
+
 def find_siblings(store: Store, series: Series) -> dict[str, list[Series]]:
-    """For each parameter, and for `MACHINE`, the series that differ from this one in that alone."""
+    """For each trait, the series that differ from this one in that alone."""
     found: dict[str, list[Series]] = {}
+    traits = traits_of(series)
     for one in store.series.values():
         if (one.benchmark, one.unit, one.params.keys()) != (series.benchmark, series.unit, series.params.keys()):
             continue
-        differences = [name for name, value in one.params.items() if value != series.params[name]]
-        differences += [MACHINE] if (one.machine, one.environment) != (series.machine, series.environment) else []
-        if len(differences) == 1 and (one.version == series.version or differences == ["model"]):
-            found.setdefault(differences[0], []).append(one)
+        names = list(differences(traits_of(one), traits))
+        if len(names) == 1 and (one.version == series.version or names == ["model"]):
+            found.setdefault(names[0], []).append(one)
     return found
 
 

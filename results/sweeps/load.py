@@ -1,9 +1,11 @@
-"""A server's figures against request rate, from `longwatch load` or imported from another tool."""
+"""A server's figures against request rate or concurrency, from `longwatch load` or imported from another tool."""
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -15,10 +17,13 @@ from longwatch.results.params import is_number
 from longwatch.results.records import Commit, Params, Series, Status, by_series
 from longwatch.results.store import Store, to_point
 from longwatch.results.sweeps.curves import Curve, CurvePoint
-from longwatch.results.sweeps.groups import commits_of, group_series
+from longwatch.results.sweeps.groups import group_series
 from longwatch.results.text import reason_summary
 
-RATE = "request_rate"
+RATE, CONCURRENCY = "request_rate", "concurrency"
+UNLIMITED = "inf"  # as a rate: all requests at once
+# Tools' names for the number of clients. Under an unlimited rate, a limit on the open requests is the same thing.
+_CLIENTS = (CONCURRENCY, "concurrency_near", "max_concurrency")
 _VLLM_LATENCIES = {
     "ttft": "time_to_first_token",
     "e2el": "end_to_end_time",
@@ -42,21 +47,40 @@ def metric_name(series: Series) -> str:
     return _OUR_NAMES.get(series.name, series.name)
 
 
-def workload_params(series: Series) -> dict[str, Any]:
+def workload_params(series: Series, axis: str) -> dict[str, Any]:
     """A trace at several time scales is one workload, since each scale is a rate."""
-    params = {name: value for name, value in series.params.items() if name not in (RATE, GOALS, "time_scale")}
+    varied = (RATE, GOALS, "time_scale", *(_CLIENTS if axis == CONCURRENCY else ()))
+    params = {name: value for name, value in series.params.items() if name not in varied}
     return params | ({"arrivals": "recorded"} if "time_scale" in series.params else {})
 
 
 def find_workloads(store: Store, latest: Container[int]) -> dict[str, list[Series]]:
-    """The series that differ only in rate and goals. Those with the most series among the `latest` come first."""
-    workloads = group_series(filter(_is_drawn, store.series.values()), lambda one: {**workload_params(one), RATE: None})
-    return dict(sorted(workloads.items(), key=lambda item: -sum(one.id in latest for one in item[1])))
+    """The series that differ only in goals, and in rate or concurrency. The first is the default.
+
+    An unlimited rate with limited clients lies on both axes, unless its workload has no other rate.
+    """
+    workloads: dict[str, list[Series]] = {}
+    drawn = [one for one in store.series.values() if one.name == MAX_RATE or metric_name(one) in _METRICS]
+    for axis in (RATE, CONCURRENCY):
+        on_axis = [one for one in drawn if _place(one, axis) is not None]
+        groups = group_series(on_axis, partial(_identity, axis=axis))
+        workloads |= {key: series for key, series in groups.items() if axis_of(series) == axis}
+
+    def rank(key: str) -> tuple[bool, bool, int]:
+        count = sum(one.id in latest for one in workloads[key])
+        return not count, axis_of(workloads[key]) != RATE, -count
+
+    return {key: workloads[key] for key in sorted(workloads, key=rank)}
 
 
-def workload_commits(store: Store, series: Sequence[Series]) -> list[Commit]:
-    one_a_cell = {(one.cell, one.version): one.id for one in reversed(series)}
-    return commits_of(store, {one.run_id for one in store.observations(series_ids=one_a_cell.values())})
+def axis_of(workload: Sequence[Series]) -> str:
+    return RATE if any(_place(one, CONCURRENCY) is None for one in workload) else CONCURRENCY
+
+
+def off_both_axes(store: Store) -> list[Series]:
+    """The figures of load tests that name no rate and no concurrency, such as another tool's replay of a trace."""
+    figures = (one for one in store.series.values() if metric_name(one) in _OUR_NAMES.values())
+    return [one for one in figures if _place(one, RATE) is None and _place(one, CONCURRENCY) is None]
 
 
 @dataclass(frozen=True)
@@ -72,6 +96,7 @@ class Knee:
 class RateSweep:
     """One workload at one commit. `curves` are by metric, and those that depend on goals are for `goals`."""
 
+    axis: str
     curves: Mapping[str, Curve]
     knee: Knee | None = None
     goals: str = ""
@@ -87,10 +112,10 @@ class RateSweep:
         return limits
 
     @property
-    def failed_rates(self) -> dict[float, str]:
-        """Each with its reason, the lowest first."""
+    def failures(self) -> dict[float, str]:
+        """Each rate or concurrency with its reason, the lowest first."""
         points = (point for curve in self.curves.values() for point in curve.points)
-        return dict(sorted((point.params[RATE], point.failure) for point in points if point.failure))
+        return dict(sorted((point.params[self.axis], point.failure) for point in points if point.failure))
 
     @property
     def saturated_rates(self) -> dict[float, float]:
@@ -112,15 +137,15 @@ def read_sweep(
         goals = next(iter(all_goals), "")
     values: dict[tuple[str, float], tuple[float | None, int]] = {}
     failures: dict[float, str] = {}
-    knee, trials = None, []
+    axis, knee, trials = axis_of(series), None, []
     for one in (one for one in reversed(measured) if one not in with_goals or _goals_of(one) == goals):
-        point, rate, details = to_point(commit, found[one.id]), one.params[RATE], found[one.id][-1].details or {}
+        point, rate, details = to_point(commit, found[one.id]), _place(one, axis), found[one.id][-1].details or {}
         failure = reason_summary(point.reason) if point.status is Status.FAILED else ""
         if one.name == MAX_RATE:
             knee, trials = Knee(point.value, one.id, failure), _trials(details)
         elif failure:
-            failures[rate], partial = failure, details.get("of_completed")
-            values[metric_name(one), rate] = partial if is_number(partial) else None, one.id
+            failures[rate], of_completed = failure, details.get("of_completed")
+            values[metric_name(one), rate] = of_completed if is_number(of_completed) else None, one.id
         elif point.status is Status.OK:
             values[metric_name(one), rate] = point.value, one.id
     rates = {rate for _, rate in values}
@@ -130,8 +155,9 @@ def read_sweep(
         values |= {(name, trial.request_rate): (value, knee.series_id) for name, value in trial.figures.items()}
     points = defaultdict(list)
     for (name, rate), (value, series_id) in sorted(values.items()):
-        points[name].append(CurvePoint({RATE: rate}, value, series_id, failures.get(rate, "")))
-    return RateSweep({name: Curve(RATE, {}, some) for name, some in points.items()}, knee, goals, all_goals)
+        version = store.series[series_id].version
+        points[name].append(CurvePoint({axis: rate}, value, series_id, failures.get(rate, ""), version))
+    return RateSweep(axis, {name: Curve(axis, {}, some) for name, some in points.items()}, knee, goals, all_goals)
 
 
 class _Trial(msgspec.Struct):
@@ -152,7 +178,14 @@ def _goals_of(series: Series) -> str:
     return str(series.params.get(GOALS, ""))
 
 
-def _is_drawn(series: Series) -> bool:
-    if series.name == MAX_RATE:
-        return RATE in series.params
-    return is_number(series.params.get(RATE)) and metric_name(series) in _METRICS
+def _identity(series: Series, axis: str) -> Params:
+    return {**workload_params(series, axis), axis: None}
+
+
+def _place(series: Series, axis: str) -> Any:
+    """Where the series lies on the axis, or None."""
+    rate = series.params.get(RATE)
+    if axis == CONCURRENCY:
+        clients = next((count for name in _CLIENTS if is_number(count := series.params.get(name))), None)
+        return clients if rate in (None, UNLIMITED) else None
+    return math.inf if rate == UNLIMITED else rate if is_number(rate) or series.name == MAX_RATE else None

@@ -8,10 +8,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from longwatch.results.params import is_number
-from longwatch.results.records import Commit, Params, Point, Series, Status
+from longwatch.results.records import Params, Point, Series, Status
 from longwatch.results.scores import num_questions
 from longwatch.results.store import Store
-from longwatch.results.sweeps.groups import commits_of, group_series
+from longwatch.results.sweeps.groups import group_series
 
 SUITES = ("needle", "needle_job")
 # Where a square has both times, the later name counts.
@@ -37,6 +37,7 @@ class Square(NamedTuple):
     value: float | None
     base: float | None = None
     reason: str = ""
+    has_base_failed: bool = False
 
 
 Grid = dict[Position, Square]
@@ -44,13 +45,11 @@ Grid = dict[Position, Square]
 
 @dataclass(frozen=True)
 class NeedleTest:
-    """The series that differ only in length and depth. `commits` are those that measured any, oldest first."""
+    """The series that differ only in length and depth."""
 
     key: str
     settings: Params
     series: Sequence[Series]
-    commits: Sequence[Commit]
-    newest_run_id: int
 
 
 class Accuracy(NamedTuple):
@@ -95,26 +94,23 @@ def read_grids(test: NeedleTest, points: Mapping[int, Point]) -> dict[str, Grid]
 
 def with_bases(grids: Mapping[str, Grid], base: NeedleTest, points: Mapping[int, Point]) -> dict[str, Grid]:
     """Each square beside the base's of the same place, metric and version: a cold time never meets a cached one."""
-    values = {(*_locate(one), one.version): points[one.id].value for one in base.series if one.id in points}
-    return {
-        measure: {
-            position: square._replace(base=values.get((*_locate(square.series), square.series.version)))
-            for position, square in grid.items()
-        }
-        for measure, grid in grids.items()
-    }
+    found = {(*_locate(one), one.version): points[one.id] for one in base.series if one.id in points}
+
+    def beside(square: Square) -> Square:
+        point = found.get((*_locate(square.series), square.series.version))
+        return square._replace(base=point.value, has_base_failed=point.status is Status.FAILED) if point else square
+
+    return {measure: {position: beside(one) for position, one in grid.items()} for measure, grid in grids.items()}
 
 
 def find_tests(store: Store) -> dict[str, NeedleTest]:
     """By key, the most recently stored first."""
-    tests = []
-    for key, series in group_series(filter(_is_needle, store.series.values()), _settings).items():
-        observations = store.observations(series_ids=[one.id for one in series if _locate(one)[0] == "accuracy"])
-        run_ids = {one.run_id for one in observations if one.status is not Status.SKIPPED}
-        run_ids.difference_update(store.working_tree_run_ids)
-        if commits := commits_of(store, run_ids):
-            tests.append(NeedleTest(key, _settings(series[0]), series, commits, max(run_ids)))
-    return {test.key: test for test in sorted(tests, key=lambda test: -test.newest_run_id)}
+    groups = group_series(filter(_is_needle, store.series.values()), _settings)
+    newest = {key: max(store.runs_measuring(one.id for one in series), default=0) for key, series in groups.items()}
+    return {
+        key: NeedleTest(key, _settings(groups[key][0]), groups[key])
+        for key in sorted(groups, key=lambda key: -newest[key])
+    }
 
 
 def _is_needle(series: Series) -> bool:

@@ -1,8 +1,9 @@
 """One benchmark's cells at one commit: the curves to show, what each setting buys, and other engines' curves."""
 
-from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from longwatch.results.params import baseline, differences, is_number
@@ -20,7 +21,8 @@ from longwatch.results.sweeps.curves import (
     find_curves,
     find_effects,
 )
-from longwatch.results.sweeps.groups import machine_label
+from longwatch.results.sweeps.groups import machine_labels
+from longwatch.results.text import reason_summary
 
 _CATEGORIES = ("latency", "throughput", "memory", "accuracy", "other")
 _LENGTH = AXES[0]
@@ -46,16 +48,25 @@ class Sweep:
     axes: Sequence[str]
     base: Params
 
+    @cached_property
+    def cells(self) -> dict[str, Params]:
+        """Each one's parameters, by their JSON."""
+        return {canonical_json(point.params): point.params for found in self.points.values() for point in found}
+
     @property
     def leading_metrics(self) -> list[str]:
         """The first of each category."""
         leaders = {category(series): name for name, series in reversed(list(self.metrics.items()))}
         return [name for name in self.metrics if name in leaders.values()]
 
+    def main_metrics(self, count: int) -> list[str]:
+        """The leading ones, and as many others as there is room for."""
+        chosen = list(dict.fromkeys([*self.leading_metrics, *self.metrics]))[:count]
+        return [name for name in self.metrics if name in chosen]
+
     def curves(self, metric: str, axis: str) -> dict[str, Curve]:
-        """Those that have a value, by their settings."""
-        found = find_curves(self.points.get(metric, ()), axis)
-        return {canonical_json(curve.settings): curve for curve in found if curve.values}
+        """By their settings."""
+        return {canonical_json(curve.settings): curve for curve in find_curves(self.points.get(metric, ()), axis)}
 
     def variants(self, axis: str) -> dict[str, Params]:
         """The settings whose curves are worth showing, nearest to the baseline first. Keyed as `curves` is."""
@@ -68,39 +79,49 @@ class Sweep:
             minor = [name for name in unusual if name not in (*FEATURES, _LENGTH)]
             return len(minor), len(unusual.keys() - {_LENGTH}), sizes, canonical_json(unusual)
 
-        # A lone point makes no curve, so it counts only if it shows sparsity or fp8 against length.
-        shown = [key for key, one in curves.items() if len(one.points) > 1 or (axis == _LENGTH and rank(key)[0] == 0)]
-        return {key: curves[key].settings for key in sorted(shown or curves, key=rank)}
+        # Beside real curves, a lone point counts only if it shows sparsity or fp8 against length.
+        lone = {key for key, one in curves.items() if len(one.points) == 1}
+        hidden = {key for key in lone if axis != _LENGTH or rank(key)[0]} if len(lone) < len(curves) else set()
+        return {key: curves[key].settings for key in sorted(curves.keys() - hidden, key=rank)}
+
+    def has_crossover(self, metric: str, effect: Effect) -> bool:
+        """Sparsity is about prefill, so only the first latency can have one. The others differ by noise."""
+        is_prefill = metric == next(iter(self.metrics)) and self.metrics[metric].kind is Kind.LATENCY
+        return is_prefill and "attn_type" in effect.switched and effect.curve.axis == _LENGTH
 
     def crossover(self, metric: str, curves: Sequence[Curve]) -> float | None:
-        """The length from which sparse attention wins, among these curves of the metric."""
-        # Sparsity is about prefill, so only the first latency has a crossover. The others differ by noise.
-        if metric != next(iter(self.metrics)) or self.metrics[metric].kind is not Kind.LATENCY:
-            return None
-        effects = find_effects([curve for curve in curves if curve.axis == _LENGTH], self.base)
-        return next((effect.crossover for effect in effects if "attn_type" in effect.switched), None)
+        """The length from which sparse attention wins, for the first of these curves of the metric that has one."""
+        effects = (one for one in find_effects(curves, self.base) if self.has_crossover(metric, one))
+        return next(filter(None, (effect.crossover for effect in effects)), None)
 
     def effects(self, metrics: Iterable[str]) -> list[dict[str, Effect]]:
-        """For each setting that was varied alone, its effect on each metric. Sparsity and fp8 come first."""
+        """For each setting that was varied alone, its effect on each metric.
+
+        Settings take turns, sparsity and fp8 first, so that many patterns cannot crowd the others out.
+        """
         found: dict[str, dict[str, Effect]] = defaultdict(dict)
         for metric in metrics:
             for effect in find_effects(find_curves(self.points[metric], self.axes[0]), self.base):
                 found[canonical_json([effect.switched, effect.curve.settings])][metric] = effect
+        firsts = {key: next(iter(by_metric.values())) for key, by_metric in found.items()}
 
-        def rank(by_metric: Mapping[str, Effect]) -> tuple[bool, int, tuple[str, ...]]:
-            first = next(iter(by_metric.values()))
-            num_unusual = len(differences(first.reference.settings, self.base))
-            return first.switched[0] not in FEATURES, num_unusual, first.switched
+        def fullest_first(key: str) -> tuple[int, int]:
+            return -len(firsts[key].pairs), len(differences(firsts[key].curve.settings, self.base))
 
-        return sorted(found.values(), key=rank)
+        ranks, turns = {}, Counter[tuple[str, ...]]()
+        for key in sorted(found, key=fullest_first):
+            switched = firsts[key].switched
+            ranks[key] = turns[switched], switched[0] not in FEATURES, switched
+            turns[switched] += 1
+        return [found[key] for key in sorted(found, key=ranks.__getitem__)]
 
 
 def find_sweeps(store: Store, latest: Container[int]) -> dict[SweepKey, list[Series]]:
     """The series that have an axis. The first group is the default: among the `latest`, a real model, the largest."""
-    groups = defaultdict(list)
+    groups, machines = defaultdict(list), machine_labels(store)
     for one in store.series.values():
         if category(one) in _CATEGORIES and any(map(is_number, one.params.values())):
-            groups[SweepKey(one.cell.suite, str(one.params.get("model", "")), machine_label(one))].append(one)
+            groups[SweepKey(one.cell.suite, str(one.params.get("model", "")), machines[one.id])].append(one)
 
     def rank(key: SweepKey) -> tuple[bool, bool, bool, int]:
         series = groups[key]
@@ -111,16 +132,6 @@ def find_sweeps(store: Store, latest: Container[int]) -> dict[SweepKey, list[Ser
     return {key: groups[key] for key in sorted(keys, key=rank)}
 
 
-def newest_commit(store: Store, series: Sequence[Series], points_at: Callable[[str], Container[int]]) -> Commit:
-    """The newest that measured the sweep. `points_at` is `Store.snapshot`, or a cache of it."""
-    newest = (store.measured or store.commits or [store.runs(limit=1)[0].commit])[-1]
-    measured = points_at(newest.hash)
-    if any(one.id in measured for one in series):
-        return newest
-    ends = {point.commit for one in series[-20:] for point in store.history(one.id)[-1:]}
-    return max(ends, key=lambda commit: store.line_position[commit.hash], default=newest)
-
-
 def read_sweep(key: SweepKey, series: Sequence[Series], commit: Commit, at_commit: Mapping[int, Point]) -> Sweep:
     metrics: dict[str, Series] = {}
     cells: dict[str, dict[str, CurvePoint]] = defaultdict(dict)
@@ -129,10 +140,12 @@ def read_sweep(key: SweepKey, series: Sequence[Series], commit: Commit, at_commi
         if (point := at_commit.get(one.id)) and point.status is not Status.SKIPPED:
             metrics.setdefault(one.benchmark, one)
             params = {name: value for name, value in one.params.items() if name != "model"}
-            cells[one.benchmark][canonical_json(params)] = CurvePoint(params, point.value, one.id)
+            failure = reason_summary(point.reason) if point.value is None else ""
+            cells[one.benchmark][canonical_json(params)] = CurvePoint(params, point.value, one.id, failure, one.version)
     points = {name: list(found.values()) for name, found in cells.items()}
     all_params = [point.params for found in points.values() for point in found]
-    return Sweep(key, commit, metrics, points, find_axes(all_params), baseline(all_params))
+    axes = find_axes(all_params) or find_axes(one.params for one in series)
+    return Sweep(key, commit, metrics, points, axes, baseline(all_params))
 
 
 def peer_curves(store: Store, like: Series) -> dict[str, list[Curve]]:
@@ -149,5 +162,7 @@ def peer_curves(store: Store, like: Series) -> dict[str, list[Curve]]:
             label = ", ".join(str(word) for word in (*settings, one.environment) if word not in (None, "dense"))
             params = {"engine": label, _LENGTH: one.params.get(_LENGTH)}
             latest = peers.observations(run_ids=run_ids, series_ids=[one.id])[-1:]
-            points[f"{_PEERS_SUITE}.{one.name}"] += [CurvePoint(params, each.value, one.id) for each in latest]
+            for each in (each for each in latest if each.status is not Status.SKIPPED):
+                failure = reason_summary(each.reason) if each.value is None else ""
+                points[f"{_PEERS_SUITE}.{one.name}"].append(CurvePoint(params, each.value, one.id, failure))
     return {name: find_curves(found, _LENGTH) for name, found in points.items()}

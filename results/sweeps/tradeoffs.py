@@ -13,7 +13,7 @@ from longwatch.results.params import is_number
 from longwatch.results.records import Commit, Params, Point, Series, Status, canonical_json
 from longwatch.results.scores import num_questions
 from longwatch.results.store import Store
-from longwatch.results.sweeps.groups import machine_label
+from longwatch.results.sweeps.groups import commits_of, machine_labels
 
 COSTS = ("time_to_first_token", "time_per_output_token", "peak_memory", "kv_bytes")
 KL, PERPLEXITY = "kl_divergence", "perplexity_ratio"
@@ -42,6 +42,7 @@ class Figure(NamedTuple):
 
     value: float | None
     series: Series | None = None
+    reason: str = ""
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ class TradeOffs:
 
 def find_workloads(store: Store) -> dict[Workload, list[Series]]:
     """The series of each workload that has both costs and qualities, the one with the most of those first."""
-    costs, qualities = defaultdict(list), defaultdict(list)
+    costs, qualities, machines = defaultdict(list), defaultdict(list), machine_labels(store)
     for one in store.series.values():
         model, length, batch_size = (one.params.get(name) for name in Workload._fields[:3])
         if not (isinstance(model, str) and is_number(length)) or not (measure := _measure_of(one)):
@@ -125,13 +126,20 @@ def find_workloads(store: Store) -> dict[Workload, list[Series]]:
         if measure not in COSTS:
             qualities[model, length, one.machine.fingerprint].append(one)
         elif is_number(batch_size):
-            costs[Workload(model, int(length), int(batch_size), machine_label(one))].append(one)
+            costs[Workload(model, int(length), int(batch_size), machines[one.id])].append(one)
     joined = {key: qualities[key.model, key.context_length, own[0].machine.fingerprint] for key, own in costs.items()}
 
     def rank(key: Workload) -> tuple[bool, int, int]:
         return key.model.startswith("builtin:"), -len(joined[key]), key.batch_size
 
     return {key: costs[key] + joined[key] for key in sorted(costs, key=rank) if joined[key]}
+
+
+def workload_commits(store: Store, series: Sequence[Series]) -> list[Commit]:
+    """Those that have both costs and qualities or, if none has, those that have either."""
+    with_costs = set(commits_of(store, (one for one in series if one.name in COSTS)))
+    with_qualities = commits_of(store, (one for one in series if one.name not in COSTS))
+    return [commit for commit in with_qualities if commit in with_costs] or commits_of(store, series)
 
 
 def read_tradeoffs(series: Iterable[Series], commit: Commit, points: Mapping[int, Point]) -> TradeOffs:
@@ -147,7 +155,7 @@ def read_tradeoffs(series: Iterable[Series], commit: Commit, points: Mapping[int
                 figures = cells.setdefault(canonical_json(settings), (settings, {}))[1]
             else:
                 figures = qualities[canonical_json(_answer_settings(settings))]
-            figures[measure] = Figure(point.value, one)
+            figures[measure] = Figure(point.value, one, point.reason)
     defined = {name: Figure(value) for name, value in OF_REFERENCE.items() if name in measures}
     qualities["{}"] = defined | qualities["{}"]
     configurations = [
@@ -155,6 +163,11 @@ def read_tradeoffs(series: Iterable[Series], commit: Commit, points: Mapping[int
         for settings, figures in cells.values()
     ]
     return TradeOffs(commit, configurations, measures)
+
+
+def questions_of(series: Series) -> Params:
+    """What decides the questions behind a score."""
+    return {"suite": series.suite} | {name: series.params[name] for name in _DECIDES_QUESTIONS if name in series.params}
 
 
 def _loss_sign(quality: str) -> int:

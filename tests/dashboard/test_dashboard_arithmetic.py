@@ -26,6 +26,9 @@ def test_the_exponent_is_the_least_squares_slope_and_leaves_failures_out():
     [
         ([3, 6, 12, 24], 3000),  # 3n against n², with n in thousands.
         ([0.9, 6, 12, 24], 3000),  # An early win that does not last.
+        ([0.99, 3.9, 12, 24], 2000),  # Level until sparsity sets in.
+        ([1.01, 3.9, 12, 24], 2000),  # Chance in the level part moves nothing.
+        ([3, 6, None, 24], None),  # A failure on the way.
         ([0.5, 1, 2, 4], None),
         ([2, 5, 17, 65], None),
         ([1.02, 3.9, 15.5, 61], None),  # Within the noise.

@@ -1,4 +1,4 @@
-"""The Load page: latency against request rate."""
+"""The Load page: latency against request rate or concurrency."""
 
 import csv
 import io
@@ -8,6 +8,8 @@ import plotly.graph_objects as go
 import pytest
 from dash import dcc
 from dashboard_history import MACHINE, MARKUP, source, walk
+from stored_results import LATENCY, Results, sha
+from sweep_pages import Shown
 
 from longwatch.cli import main
 from longwatch.dashboard.pages import load
@@ -118,3 +120,72 @@ def test_the_knee_its_trials_the_goals_and_saturated_rates_are_shown(with_goals)
 def test_other_goals_of_one_workload_can_be_chosen(with_goals):
     shown = texts(with_goals, goals="ttft:50,itl:9")
     assert {"50 ms", "Meeting the goals"} <= set(shown) and "3 requests/s" not in shown
+
+
+def latency(seconds, **traffic):
+    name = "time_to_first_token_p50"
+    return {Metric(f"endpoint.{name}", {"model": "m", **traffic}, suite="endpoint", name=name): seconds}
+
+
+def test_cells_by_concurrency_are_a_workload_of_their_own(stored):
+    stored.run(0, latency(0.1, concurrency=1) | latency(0.5, concurrency=8) | latency(0.2, request_rate=2))
+
+    workloads = Shown(stored, "load").options("Workload")
+    shown = Shown(stored, f"load?workload={workloads['m · by concurrency']}")
+
+    assert list(workloads) == ["m · by rate", "m · by concurrency"]
+    assert (shown.legend()["p50"].x, shown.legend()["p50"].y) == ((1, 8), (0.1, 0.5))
+    assert [row["concurrency"] for row in shown.rows] == ["1", "8"]
+
+
+def test_an_unlimited_rate_stands_apart_after_the_others(stored):
+    stored.run(0, latency(0.1, request_rate=1) | latency(0.2, request_rate=2) | latency(3, request_rate="inf"))
+
+    shown = Shown(stored, "load")
+
+    line, axis = shown.legend()["p50"], shown.figure().layout.xaxis
+    assert line.y == (0.1, 0.2, None, 3) and line.x[-1] == axis.tickvals[-1] > 2 and axis.ticktext[-1] == "∞"
+    assert [row["request_rate"] for row in shown.rows] == ["1", "2", "inf"] and "Unlimited 3 s" in shown.text
+
+
+@pytest.mark.parametrize(
+    ("limits", "axis", "places"), [([None], "request_rate", ["inf"]), ([4, 16], "concurrency", ["4", "16"])]
+)
+def test_vllms_default_rate_is_drawn_by_its_limit_on_concurrency_if_it_has_one(stored, tmp_path, limits, axis, places):
+    common = {"model_id": "m", "request_throughput": 1.0, "completed": 10, "request_rate": "inf", "median_ttft_ms": 100}
+    (tmp_path / "serve.jsonl").write_text("\n".join(json.dumps(common | {"max_concurrency": one}) for one in limits))
+    flags = ["--commit", "v1", "--project", stored.project, "--db", str(stored.path)]
+    assert main(["import", str(tmp_path / "serve.jsonl"), *flags]) == 0
+
+    shown = Shown(stored, "load")
+
+    assert [row[axis] for row in shown.rows] == places and len(shown.options("Workload")) == 1
+    assert [y for y in shown.legend()["p50"].y if y] == [0.1] * len(places)
+
+
+def test_every_failed_rate_is_named_and_drawn_and_an_overlay_has_ratios(stored):
+    stored.run(0, latency(0.1, request_rate=1) | latency(0.2, request_rate=2) | latency(0.4, request_rate=8))
+    stored.run(1, latency(0.15, request_rate=1) | latency("refused", request_rate=2) | latency("hung", request_rate=4))
+
+    shown = Shown(stored, f"load?versus={sha(0)}")
+
+    assert "Failed: 2 requests a second (refused). Failed: 4 requests a second (hung)." in shown.text
+    (crosses,) = (trace for trace in shown.figure().data if trace.marker.symbol == "x")
+    assert crosses.x == (2, 4) and min(crosses.y) > 0.4
+    ratios = [row["ratio time_to_first_token_p50 (seconds)"] for row in shown.rows]
+    assert float(ratios[0]) == pytest.approx(1.5) and ratios[1:] == [""] * 3
+    assert "100 ms · now +50%" in shown.text and "8 Not measured 400 ms" in shown.text
+
+
+def test_results_in_another_project_or_on_no_axis_are_pointed_to(stored):
+    stored.run(0, {LATENCY: 1} | latency(0.3, request_rate="trace"))
+    Results(stored.path, "my-server").run(0, latency(0.1, concurrency=1))
+
+    shown = Shown(stored, "load")
+
+    assert shown.follow("my-server").legend()["p50"].y == (0.1,)
+    assert "300 ms" in shown.follow("See their history").text
+
+
+def test_goals_that_the_commit_lacks_are_said(with_goals):
+    assert any("asks for goals “ttft:1”" in text for text in texts(with_goals, goals="ttft:1"))

@@ -9,6 +9,7 @@ import pytest
 from dash import dcc, html
 from dashboard_history import MARKUP, source, walk
 from stored_results import LATENCY, Results, sha
+from sweep_pages import Shown
 
 from longwatch.benchmarks.suites import NEEDLE_JOB, QUALITY
 from longwatch.dashboard.pages import needle
@@ -64,7 +65,7 @@ def test_the_newest_needles_show_with_depth_zero_on_top_and_a_failed_job_says_so
     figures = [part.children for part in parts(snapshot) if isinstance(part, html.Strong)]
     assert figures == ["83.3%", "1,000", "3 s"]
     rows = list(csv.reader(io.StringIO(needle.table(snapshot, View("needle")).to_csv())))
-    assert rows[3] == ["8000", "0", "0.5", "2.0"]
+    assert rows[3] == ["8000", "0", "0.5", "2.0", "", f"model={MARKUP}, rounds=2", sha(1), "box", ""]
 
 
 def test_two_commits_differ_in_points_of_accuracy_and_in_ratios_of_time(snapshot):
@@ -105,6 +106,32 @@ def test_a_commit_or_a_project_without_needles_says_what_to_do(snapshot, stored)
 
     assert "No needles at this commit" in str(needle.draw(snapshot, View("needle", {"commit": sha(2)})))
     assert "longwatch needle --model_name" in str(needle.draw(source(stored.path).snapshot(), View("needle")))
+
+
+def test_failures_on_either_side_are_said_and_the_table_has_ratios(stored):
+    stored.run(0, square(1000, 0, 1, 2) | square(2000, 0, "out of memory", None) | square(4000, 0, 1, 8))
+    stored.run(1, square(1000, 0, 0, 3) | square(2000, 0, 1, 4) | square(4000, 0, "hung", None))
+
+    shown = Shown(stored, f"needle?versus={sha(0)}")
+
+    assert list(shown.figure().data[0].text[0]) == ["−100 pts", "Base failed", "Failed"]
+    assert "Failed: 4,000 tokens (hung)." in shown.text and "2 s · now +50%" in shown.text
+    assert [(row["ratio latency (seconds)"], row["failure"]) for row in shown.rows] == [
+        ("1.5", ""),
+        ("", ""),
+        ("", "hung"),
+    ]
+
+
+def test_tests_that_differ_only_in_environment_are_told_apart_and_lengths_elsewhere_are_linked(stored):
+    stored.run(0, square(1000, 0, 1, 2), environment="old")
+    stored.run(0, square(1000, 0, 1, 2) | square(2000, 0, 1, 4), environment="new")
+    stored.run(1, square(1000, 0, 1, 2), environment="new")
+
+    shown = Shown(stored, "needle")
+
+    assert len(shown.options("Test")) == 2
+    assert "did not measure 1 of the 2 cells" in shown.text and len(shown.follow("Change 0").rows) == 2
 
 
 def test_the_report_holds_the_newest_needles(snapshot):

@@ -7,9 +7,11 @@ import pytest
 from dash import dcc
 from dashboard_history import MARKUP, source, walk
 from stored_results import LATENCY, sha
+from sweep_pages import Shown
 from tradeoff_history import readings, write_tradeoffs
 
 from longwatch.benchmarks.profile import load_profile
+from longwatch.benchmarks.suites import INFERENCE, QUALITY
 from longwatch.dashboard.pages import tradeoffs
 from longwatch.dashboard.view import View
 from longwatch.results.sweeps.tradeoffs import find_workloads, read_tradeoffs
@@ -86,6 +88,21 @@ def test_an_overlay_draws_the_other_commits_frontier_and_tables_the_change(snaps
 
     assert drawn[f"Frontier at {sha(0)[:8]}"].x == tuple(1.25 * x for x in drawn["Frontier"].x)
     assert rows(snapshot, versus=sha(0))["dense"]["base time_to_first_token"] == "12.5"
+    assert rows(snapshot, versus=sha(0))["dense"]["ratio time_to_first_token"] == "0.8"
+
+
+def test_the_page_opens_at_the_newest_commit_with_both_figures_and_names_what_it_leaves_out(stored):
+    sparse, costs = {"attn_type": "sparse"}, readings(INFERENCE, {}, time_to_first_token=2)
+    costs |= readings(INFERENCE, {"attn_type": "a_shape"}, time_to_first_token=1)
+    stored.run(0, costs | readings(QUALITY, sparse, kl_divergence=0.1))
+    stored.run(1, readings(QUALITY, sparse, kl_divergence=0.1))
+    stored.run(2, costs)
+
+    shown = Shown(stored, "tradeoffs?cost=kv_bytes&within=3")
+
+    assert shown.select("Commit").value == sha(0)[:8]
+    assert "leaves out 1 configuration without “KL from dense”: a_shape." in shown.text
+    assert "This link asks for cost “kv_bytes” and within “3”" in shown.text
 
 
 def test_without_both_kinds_of_figure_the_page_says_what_to_run(stored):
