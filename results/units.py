@@ -26,7 +26,12 @@ def format_value(value: float | None, unit: str) -> str:
     scale, unit = display_unit(value, unit)
     value /= scale
     number = f"{value:,.0f}" if 100 <= abs(value) < 1e15 else f"{value:.3g}"
-    return number if unit in ("", "count") else f"{number}{' ' * (unit != '%')}{unit}"
+    return number + unit_suffix(unit)
+
+
+def unit_suffix(unit: str) -> str:
+    """What follows a number. "unit" is asv's default."""
+    return "" if unit in ("", "count", "unit") else unit if unit == "%" else "×" if unit == "ratio" else f" {unit}"
 
 
 def format_duration(seconds: float) -> str:
@@ -44,6 +49,8 @@ def format_change(before: float | None, after: float | None, unit: str) -> str:
 def format_ratio(ratio: float | None) -> str:
     if ratio is None or not math.isfinite(ratio):
         return "-"
+    if 0 < abs(ratio) < 0.1:
+        return f"{ratio:.2g}×"
     return f"{ratio:,.0f}×" if abs(ratio) >= 100 else f"{ratio:.2f}×"
 
 

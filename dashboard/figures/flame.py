@@ -15,6 +15,7 @@ _COLOURS = [
     [1, style.faded(style.WORSE, 0.85)],
 ]
 _LETTERS_ACROSS = 150
+_LEAST_SHARE = 0.02
 
 
 def flame_figure(hotspots: Hotspots) -> Figure:
@@ -52,10 +53,18 @@ def flame_figure(hotspots: Hotspots) -> Figure:
             for node, growth in zip(nodes, own_growths, strict=True)
         ],
     }
-    num_rows = max(depths, default=0) + 1
+    # Rows of slivers below, and callers that only pass the whole cost on, would push what grew off the screen.
+    least = _LEAST_SHARE * total
+    legible = [depth for depth, node in zip(depths, nodes, strict=True) if max(node.head, node.base) >= least]
+    telling = [
+        depth
+        for depth, node, growth in zip(depths, nodes, own_growths, strict=True)
+        if abs(growth) >= least or least <= node.head <= total - least
+    ]
+    first, last = max(min(telling, default=0) - 1, 0), max(legible or depths, default=0)
     xaxis = style.value_axis([0, total], unit, from_zero=True) | {"range": [0, total], "showgrid": False}
-    yaxis = style.axis(visible=False, ticktext=[], range=[num_rows - 0.5, -0.5])
-    layout = {"barmode": "overlay", "bargap": 0.08, "height": _MARGINS_PX + _ROW_PX * num_rows}
+    yaxis = style.axis(visible=False, ticktext=[], range=[last + 0.5, first - 0.5])
+    layout = {"barmode": "overlay", "bargap": 0.08, "height": _MARGINS_PX + _ROW_PX * (last - first + 1)}
     # On a narrow screen Plotly would shrink a label until it is a smudge.
     return style.figure([bars], xaxis, yaxis, uniformtext={"minsize": 11, "mode": "hide"}, **layout)
 

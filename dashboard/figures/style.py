@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from longwatch.results.records import ratio_of
-from longwatch.results.units import display_unit, format_value
+from longwatch.results.units import display_unit, format_value, unit_suffix
 from longwatch.results.wording import percent, shorten
 
 Figure = dict[str, Any]
@@ -106,7 +106,7 @@ def value_axis(values: Collection[float], unit: str, *, log: bool = False, from_
         low, high = min(low, 0) if from_zero else low - margin, high + margin
         scale, name = display_unit(max(abs(low), abs(high)), unit)
         steps = _round_steps(low / scale, high / scale)
-        suffix = {"": "", "count": "", "%": "%"}.get(name, f" {plain(name, 12)}")
+        suffix = unit_suffix(plain(name, 12))
         ticks, texts = [step * scale for step in steps], [f"{step:,.10g}{suffix}" for step in steps]
     ends = (math.log10(low), math.log10(high)) if log else (low, high)
     room = (ends[1] - ends[0]) * 0.08

@@ -13,7 +13,10 @@ _COLUMNS = (
     *(Column(name, name.capitalize(), numeric=True) for name in ("base", "head", "growth")),
 )
 _MAX_ROWS = 8
-_LEGEND = "A bar is as wide as its cost at the head. Orange: its own part grew. Blue: it shrank."
+_LEGEND = (
+    "A bar is as wide as its cost at the head. Orange: its own part grew. Blue: it shrank. "
+    "The outermost callers and the rows of bars under 2% are left out."
+)
 
 
 def flame_card(name: str, hotspots: Hotspots) -> Node:

@@ -15,7 +15,7 @@ from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Cell, Kind, Machine, Measurement, Run, Status
-from longwatch.results.units import format_value
+from longwatch.results.units import format_ratio, format_value
 from longwatch.results.wording import title
 
 CELLS = {
@@ -166,6 +166,7 @@ def test_a_changed_workload_and_a_namesake_model_are_told_apart(tmp_path):
 def test_units_and_names_read_plainly():
     shown = [format_value(0.8, "fraction"), format_value(1.012, "ratio"), format_value(99, "%"), title("kl_divergence")]
     assert shown == ["80%", "1.012×", "99%", "KL divergence"]
+    assert (format_value(113339, "unit"), format_ratio(0.0055)) == ("113,339", "0.0055×")
 
 
 @pytest.mark.parametrize("path", ["", "history"])

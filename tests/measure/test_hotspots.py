@@ -9,7 +9,7 @@ from longwatch.measure.explain.memory import device_allocations, memory_costs
 from longwatch.measure.explain.ranking import rank
 from longwatch.measure.explain.sources import Function, Line, Site, Sources
 from longwatch.measure.explain.timing import is_overhead, time_costs
-from longwatch.results.hotspots import MAX_FLAME_NODES, MAX_HOTSPOTS
+from longwatch.results.hotspots import MAX_FLAME_NODES, MAX_HOTSPOTS, FlameNode, Hotspots
 from longwatch.results.records import Metric
 from longwatch.results.reports.hotspots import render_hotspots
 
@@ -148,3 +148,11 @@ def test_a_gpus_allocations_are_read_from_torchs_events():
 
     assert [size for _, size in device_allocations(events, at_peak=True)] == [10, 50]
     assert [size for _, size in device_allocations(events, at_peak=False)] == [10, 20]
+
+
+def test_the_flame_graph_shows_the_rows_around_what_grew():
+    chain = [("main", 10, 20), ("run", 10, 20), ("step", 10, 20), ("guilty", 1, 11), ("sliver", 0.1, 0.1)]
+    flame = tuple(FlameNode(index - 1, name, "a.py:1", *costs) for index, (name, *costs) in enumerate(chain))
+    found = Hotspots("suite.ttft", {}, "a", "b", "seconds", 10, 20, (), (), flame, True)
+
+    assert flame_figure(found)["layout"]["yaxis"]["range"] == [3.5, 1.5]
