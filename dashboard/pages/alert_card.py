@@ -16,13 +16,14 @@ from longwatch.dashboard.widgets.hotspots import flame_card
 from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.reports.headline import MAX_SUBJECT_LENGTH
 from longwatch.results.reports.regressions import describe_decision
-from longwatch.results.reports.summaries import worst_shifts
+from longwatch.results.reports.summaries import leading_shift, worst_shifts
 from longwatch.results.text import counted, reason_summary
 from longwatch.results.units import format_change
-from longwatch.results.wording import day, metric_title, percent
+from longwatch.results.wording import SEPARATOR, day, joined, metric_title, percent
 
 _NUM_ROWS = 3
 _NUM_ROWS_UNFOLDED = 40
+_MAX_REPEATED_LENGTH = 40
 
 
 def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequence[Shift]) -> Node:
@@ -43,8 +44,10 @@ def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequ
     # The card has a button to accept it, so only the first step is needed.
     steps = [controls.command(step, is_live=view is not None) for step in summary.steps[:1]]
     lead = [facts(summary.facts)] * bool(summary.facts) + steps
-    rows = [_row(snapshot, view, alert, shift) for shift in shown]
-    remarks = [html.P([html.B(name), text]) for name, text in map(describe_decision, alert.decisions)]
+    captions, shared = _captions(snapshot, shown)
+    rows = [_row(snapshot, view, alert, shift, caption) for shift, caption in zip(shown, captions, strict=True)]
+    said = [("In these rows", shared)] * bool(shared) + [describe_decision(one) for one in alert.decisions]
+    remarks = [html.P([html.B(name), text]) for name, text in said]
     if hidden := _hidden(alert, shifts):
         remarks.append(html.P(f"Your search or filter hides more of this alert: {hidden}.", className="muted"))
     if len(shown) < len(distinct) and (view is None or is_unfolded):
@@ -66,6 +69,15 @@ def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequ
     )
 
 
+def _captions(snapshot: Snapshot, shifts: Sequence[Shift]) -> tuple[list[str], str]:
+    """What is left of each, and what they all share if that is long enough to bury the rest."""
+    captions = [snapshot.captions.of(one.series).split(SEPARATOR) for one in shifts]
+    shared = [part for part in captions[0] if all(part in one for one in captions)]
+    if len(captions) == 1 or len(joined(*shared)) <= _MAX_REPEATED_LENGTH:
+        shared = []
+    return [joined(*(part for part in one if part not in shared)) for one in captions], joined(*shared)
+
+
 def _hidden(alert: Alert, shifts: Sequence[Shift]) -> str:
     shown = set(map(id, shifts))
     counts = Counter(one.category for one in alert.shifts if id(one) not in shown)
@@ -85,7 +97,7 @@ def _actions(snapshot: Snapshot, view: View, alert: Alert, shown: Sequence[Shift
     actions = []
     if alert.last_good:
         head = alert.shifts[0].drift_end or alert.commit
-        href = view.link("compare", base=alert.last_good.short, head=head.short, series=alert.shifts[0].series.id)
+        href = view.link("compare", base=alert.last_good.short, head=head.short, series=leading_shift(shown).series.id)
         actions.append(link_button("Compare", href))
     for action in ("reopen", "accept") if not alert.state.is_gone else ():
         kinds = [
@@ -107,7 +119,7 @@ def _actions(snapshot: Snapshot, view: View, alert: Alert, shown: Sequence[Shift
 def _listing(snapshot: Snapshot, kind: str, shifts: Sequence[Shift]) -> dict[str, object]:
     """For the dialog: all of a kind, also the series that a search hides."""
     worst = max(shifts, key=lambda one: one.size)
-    names = dict.fromkeys(f"{_name(one)} {snapshot.captions.of(one.series)}".strip() for one in shifts)
+    names = dict.fromkeys(map(joined, map(_name, shifts), _captions(snapshot, shifts)[0]))
     size = "" if worst.after is None else f", {'up to ' * (len(shifts) > 1)}{percent(worst.ratio)}"
     return {
         "kind": kind,
@@ -123,15 +135,16 @@ def _name(shift: Shift) -> str:
     return shift.series.cell.suite if shift.after is None else metric_title(shift.series)
 
 
-def _row(snapshot: Snapshot, view: View | None, alert: Alert, shift: Shift) -> Node:
+def _row(snapshot: Snapshot, view: View | None, alert: Alert, shift: Shift, caption: str) -> Node:
     series, is_failure = shift.series, shift.after is None
     image = sparkline(snapshot.history(series.id), snapshot.shown_at(series.id, shift.commit).hash, shift.budget)
     change = reason_summary(shift.reason) if is_failure else format_change(shift.before, shift.after, series.unit)
+    colour = "size" + " failed" * is_failure if shift.state.is_open else ""
     parts = [
-        html.Span([html.B(breakable(_name(shift))), html.Small(snapshot.captions.of(series))], className="what"),
+        html.Span([html.B(breakable(_name(shift))), html.Small(caption)], className="what"),
         html.Img(src=image, width=WIDTH, height=HEIGHT, alt=""),
         html.Span([html.Span(change), html.Small(_certainty(alert, shift))], className="change"),
-        html.Strong("Failed" if is_failure else percent(shift.ratio), className="size" if shift.state.is_open else ""),
+        html.Strong("Failed" if is_failure else percent(shift.ratio), className=colour),
     ]
     if view is None:
         return html.Div(parts, className="shift")

@@ -41,7 +41,9 @@ def status(snapshot: Snapshot, view: View | None) -> list[Node]:
     seen, opened = health.last_seen, [alert for alert in snapshot.regressions.alerts if alert.state.is_open]
     categories = Counter(category for alert in opened for category in alert.categories)
     commits = {run.commit.short for run in health.runs}
-    extent = html.Span(min(commits), className="hash") if len(commits) == 1 else counted(len(commits), "commit")
+    extent = (
+        html.Span(min(commits), className="hash") if len(commits) == 1 else html.Span(counted(len(commits), "commit"))
+    )
     row = tiles(
         tile(
             "Open alerts",
@@ -86,7 +88,7 @@ def notes(snapshot: Snapshot) -> list[Node]:
         changes[_MAX_MACHINE_NOTES:] = [f"Not shown: {counted(count, 'earlier change')} of a machine's speed."]
     if regressions.line_notes:
         changes.append(" ".join(regressions.line_notes))
-    return [*(notice(note, "warning") for note in regressions.notes), *map(notice, changes)]
+    return [*(notice(with_code(note), "warning") for note in regressions.notes), *map(notice, changes)]
 
 
 def _cells_tile(snapshot: Snapshot, view: View | None, health: Health) -> Node:

@@ -33,7 +33,7 @@ def name_culprits(sides: Sides, commits: Sequence[Commit], comparison: Compariso
     regressed = [row.series for row in comparison.rows if row.verdict is Verdict.REGRESSED and not refusal(row.series)]
     for series in {series.kind: series for series in reversed(regressed)}.values():
         try:
-            text = f"{metric_title(series)} {find_hotspots(sides, commits, series)}."
+            text = f"{metric_title(series)}: {find_hotspots(sides, commits, series)}"
             comparison = replace(comparison, profiles=(*comparison.profiles, text))
         except ResultsError as error:  # the verdict stands without it
             comparison = with_notes(comparison, str(error))

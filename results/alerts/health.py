@@ -1,5 +1,6 @@
 """Whether results still arrive, and whether they can be judged."""
 
+import socket
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from longwatch.results.alerts.shifts import Shift
 from longwatch.results.records import Cell, CellOutcome, Commit, Kind, Machine, Run, RunStatus, Status
 from longwatch.results.store import Store
+from longwatch.results.store.commands import Commands
 from longwatch.results.store.database import id_list
 from longwatch.results.text import counted, reason_summary
 from longwatch.results.wording import shorten
@@ -135,5 +137,13 @@ def disturbance_notes(store: Store, series_ids: Iterable[int]) -> Iterator[str]:
         cause = " It keeps happening: look for other work, a CPU quota or too many threads." if any(lasting) else ""
         yield (
             f"{machine.name} was busy during the newest runs of {len(lasting):,} series, so their times count as "
-            f"disturbed and can raise no alert.{cause} Measure them again, as with `regressions --confirm`."
+            f"disturbed and can raise no alert.{cause} {_way_to_judge(store)}"
         )
+
+
+def _way_to_judge(store: Store) -> str:
+    commands, (run,) = Commands.of(store), store.runs(store.run_ids[store.measured[-1].hash], limit=1)
+    if not (commands.can_measure() and run.host == socket.gethostname()):
+        return "Measure them again there, when it is quiet."
+    profile = None if run.profile == "default" else run.profile
+    return f"To judge them, run `{commands.line('regressions', confirm=True, profile=profile)}`."

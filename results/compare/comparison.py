@@ -352,7 +352,7 @@ def _machine_notes(changes: Mapping[str, float], rows: Sequence[Row]) -> tuple[s
         if row.basis is not Basis.PAIRS and row.series.kind in TIMED_KINDS
     }
     return tuple(
-        f"The machine changed: {probe_change(names[machine], math.exp(change))} when it measured the head. "
+        f"The machine changed: while it measured the head, {probe_change(names[machine], math.exp(change))}. "
         "Times that moved no further than that count as inconclusive."
         for machine, change in changes.items()
         if machine in names

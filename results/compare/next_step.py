@@ -38,7 +38,7 @@ class Remeasuring:
         return self._commands.step(purpose + where, verb, *arguments, **flags)
 
     def side_by_side(self, aim: str, **flags: object) -> Step:
-        purpose = f"{aim}, measure both commits side by side"
+        purpose = f"{aim} by measuring both commits side by side"
         return self.step(purpose, "compare", self._good.short, self._bad.short, run=True, **flags)
 
     def towards_a_fix(self, *, has_gap: bool, can_profile: bool) -> Step:

@@ -12,7 +12,8 @@ from longwatch.results.settings import EXACT_KINDS, UNJUDGED_KINDS, Settings
 from longwatch.results.store import Store
 from longwatch.results.store.commands import RUNNER_SOURCES, Commands
 from longwatch.results.store.revisions import WORKING_TREE
-from longwatch.results.units import format_metric
+from longwatch.results.units import format_metric, format_ratio
+from longwatch.results.wording import metric_title
 
 HISTORY_COMMITS = 16
 
@@ -32,7 +33,20 @@ def compare_commits(
     if bench and not comparison.rows:
         raise ResultsError(f"no benchmark at {base.short} or {head.short} matches --bench {bench!r}")
     notes = ["Both sides are the same measurements."] * (base_runs == head_runs) + run_notes(base_runs, head_runs)
-    return with_notes(with_budgets(comparison, settings or Settings()), *notes)
+    return with_notes(with_budgets(comparison, settings or Settings()), *_proven(store, comparison), *notes)
+
+
+def _proven(store: Store, comparison: Comparison) -> list[str]:
+    """Stored runs may say less than `regressions --confirm` has found since, and must not seem to deny it."""
+    ends, rows = (comparison.base.hash, comparison.head.hash), {row.series.id: row for row in comparison.rows}
+    newest = {one.series_id: one for one in store.proofs if (one.base, one.head) == ends and one.series_id in rows}
+    found = [
+        f"{one.verdict} {metric_title(rows[series_id].series)}" + f" ({format_ratio(one.ratio)})" * bool(one.ratio)
+        for series_id, one in newest.items()
+        if (one.refutes if rows[series_id].is_alarm else one.confirms)
+    ]
+    start = "Longwatch has also measured these commits side by side, which counts for more"
+    return [f"{start}: it {', and '.join(found)}."] if found else []
 
 
 def select_series(series: Mapping[int, Series], bench: str | None) -> Mapping[int, Series]:

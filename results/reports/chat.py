@@ -10,7 +10,7 @@ from longwatch.results.alerts.shifts import Alert, Shift
 from longwatch.results.reports.headline import Headlines, Summary
 from longwatch.results.reports.summaries import shift_headline, worst_shifts
 from longwatch.results.text import counted, one_line, reason_summary
-from longwatch.results.units import format_change
+from longwatch.results.units import format_change, format_value
 
 Payload = dict[str, Any]
 
@@ -37,7 +37,7 @@ def alert_lines(
         if len(command) <= _MAX_COMMAND_LENGTH and not re.search(r"(?i)`|https?://|www\.|\{\{", command):
             lines += [Line(f"{purpose}:"), Line(command, is_command=True)]
     texts = [f"{name}: {text}" for name, text in summary.facts[2:]]
-    texts += [f"• {shift_headline(shift, headlines)}: {_details(shift)}" for shift in shown]
+    texts += [_bullet(shift, headlines) for shift in shown]
     texts += [f"and {counted(len(shifts) - len(shown), 'more series')}"] * (len(shifts) > len(shown))
     return lines + list(map(_defused, texts))
 
@@ -52,12 +52,14 @@ def commit_link(alert: Alert) -> str:
     return alert.commit.url if re.fullmatch(r"https?://[\w.~:/?#&=%+-]{1,400}", alert.commit.url, re.ASCII) else ""
 
 
-def _details(shift: Shift) -> str:
+def _bullet(shift: Shift, headlines: Headlines) -> str:
+    start, unit = shift_headline(shift, headlines), shift.series.unit
     if shift.after is None:
-        return reason_summary(shift.reason)
+        return f"• {start}: {reason_summary(shift.reason)}"
+    change = "" if f" to {format_value(shift.after, unit)}" in start else format_change(shift.before, shift.after, unit)
     late = f"not measured until {shift.commit.short}" if shift.cause else ""
-    change = format_change(shift.before, shift.after, shift.series.unit)
-    return "; ".join(filter(None, [change, *shift.past, shift.caveat, late]))
+    details = "; ".join(filter(None, [change, *shift.past, shift.caveat, late]))
+    return f"• {start}" + f": {details}" * bool(details)
 
 
 def _slack(lines: Sequence[Line], link: str, fields: Payload) -> Payload:

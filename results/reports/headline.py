@@ -67,9 +67,10 @@ class Headlines:
 
     def __init__(self, series: Collection[Series], captions: Captions | None = None) -> None:
         self._captions = captions or Captions(series)
-        self._benchmarks = defaultdict(list)
+        self._benchmarks, self._suites = defaultdict(list), defaultdict(set)
         for one in series:
             self._benchmarks[one.benchmark].append(one)
+            self._suites[one.name].add(one.suite)
 
     def of(self, change: Change, when: str = "", verb: str = "is") -> str:
         """Such as "Time to first token is 31% slower at 8,000 tokens, since 1a2b3c4d (Rewrite the loop)"."""
@@ -93,7 +94,7 @@ class Headlines:
             for name, value in series.params.items()
             if (name == _LENGTH and is_number(value)) or all(one.params.get(name) == value for one in siblings)
         }
-        needless = [*param_phrases(said), series.suite * is_suite_named]
+        needless = [*param_phrases(said), series.suite * (is_suite_named or len(self._suites[series.name]) == 1)]
         needless += [series.machine.name] * all(one.machine == series.machine for one in siblings)
         parts = [part for part in self._captions.of(series).split(SEPARATOR) if part and part not in needless]
         caption = shorten(", ".join(parts), _MAX_NAME_LENGTH)

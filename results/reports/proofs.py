@@ -7,6 +7,7 @@ from longwatch.results.proof import Proof
 from longwatch.results.records import Commit
 from longwatch.results.text import reason_summary
 from longwatch.results.units import format_change, format_ratio
+from longwatch.results.wording import metric_title
 
 
 def proof_facts(alert: Alert) -> list[tuple[str, str]]:
@@ -23,10 +24,10 @@ def proof_facts(alert: Alert) -> list[tuple[str, str]]:
         interval = f", 95% interval {proof.interval[0]:.2f} – {proof.interval[1]:.2f}" if proof.interval else ""
         size = format_ratio(proof.ratio) if proof.interval else values  # a count, or a value near zero
         verdict = "" if proof.confirms else ", so no regression" if proof.refutes else ", which is inconclusive"
-        text = f"{size} {where} against {base} ({shift.series.benchmark}{interval}){verdict}"
+        text = f"{size} {where} against {base} ({metric_title(shift.series)}{interval}){verdict}"
     why = "" if proof.confirms or proof.refutes or not proof.note else f": {reason_summary(proof.note)}"
-    facts = [("Measured again", f"{text}{why}.")]
-    return facts + ([("Profiled", f"{hotspots}.")] if (hotspots := alert.hotspots) else [])
+    profiled = [("Profiled", f"{'it ' * bool(hotspots.culprit)}{hotspots}")] if (hotspots := alert.hotspots) else []
+    return [*profiled, ("Measured again", f"{text}{why}")]
 
 
 def proof_fields(proof: Proof | None) -> dict[str, Any] | None:

@@ -130,11 +130,13 @@ def summarise_comparison(comparison: Comparison) -> Summary:
     found = summarise_row(row, headlines, _sides(comparison))
     if not row.is_alarm:
         facts = [*found.facts, *(("Left out", text) for text in _gaps(comparison))]
-        return Summary(f"No regression is certain. {found.headline}", facts, comparison.steps)
+        return Summary(f"{found.headline}, but these runs do not prove it", facts, comparison.steps)
     alarms = [one for one in comparison.distinct_rows if one.is_alarm and one.series.id != row.series.id]
     others = _by_kind("failure" if one.is_new_failure else category(one.series) for one in alarms)
     facts = [*found.facts, *(("Profiled", text) for text in comparison.profiles)]
     facts += [("Also affected", others)] * bool(others)
+    if doubtful := _by_kind(category(one.series) for one in comparison.rows if one.looks_worse and not one.is_alarm):
+        facts.append(("May be affected", doubtful))
     return Summary(found.headline, facts, comparison.steps)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 from longwatch.results.history.git import Repository
 from longwatch.results.project import folder_project, folders_upwards
 from longwatch.results.records import Commit, Run, Series
+from longwatch.results.settings import UNJUDGED_KINDS
 from longwatch.results.store.location import DEFAULT_LOCATION, chosen_location, sqlite_path, without_password
 from longwatch.results.store.reader import Store, list_projects
 from longwatch.results.text import printable
@@ -127,7 +128,7 @@ def bench_pattern(series: Series, others: Sequence[Series], *, names_params: boo
         return [name for name in names if re.search(pattern, name)]
 
     pattern = _plain(series.benchmark)
-    if left(pattern, list({one.benchmark for one in others} - {series.benchmark})):
+    if left(pattern, list({one.benchmark for one in others if one.kind not in UNJUDGED_KINDS} - {series.benchmark})):
         pattern = f"^{pattern}" + ("[(]" if series.params else "$")
     rivals = [format_metric(one) for one in others if one.benchmark == series.benchmark and one.params != series.params]
     for name, value in series.params.items() if names_params else ():

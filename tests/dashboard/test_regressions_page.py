@@ -161,6 +161,7 @@ def test_a_card_cuts_nothing_off_at_any_width(context, stored):
     )
     with serving(stored.path) as site, visiting(context, site) as (page, _):
         expect(page.locator(".shift")).to_contain_text(["last=a", "last=b"])
+        assert page.locator("article").inner_text().count("weights=") == 1
         for width in (1280, 390):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.locator("article, article *").evaluate_all(is_cut) == []

@@ -4,11 +4,13 @@ import json
 import re
 import shlex
 from dataclasses import replace
+from datetime import UTC, datetime
 
 import pytest
 from stored_results import LATENCY, MEMORY, PROBE, STEPS, Results, ToyRepository, commit, metric, noisy, sha
 
 from longwatch.cli import main
+from longwatch.results.proof import Proof, ProofVerdict
 from longwatch.results.records import Commit, Kind, Measurement, Metric, Status
 from longwatch.results.store.commands import Commands
 
@@ -91,8 +93,15 @@ def test_a_long_log_ends_with_its_verdict_and_a_short_one_says_it_once(stored, l
 def test_a_large_change_that_is_not_proven_is_not_passed_over(stored, longwatch):
     stored.history({LATENCY: [(0.1, 1.0, 9.0), (2.0, 18.0, 160.0)]})
     code, out = longwatch("compare", sha(0), sha(1))
-    assert code == 0 and out.startswith(f"Verdict: No regression is certain. TTFT may be 18.0× slower, {SINCE}")
+    assert code == 0 and out.startswith(f"Verdict: TTFT may be 18.0× slower, {SINCE}, but these runs do not")
     assert "measure again" in out and "chance" not in out
+
+
+def test_a_comparison_of_stored_runs_says_what_measuring_side_by_side_has_proven(stored, longwatch):
+    stored.history({LATENCY: [(0.1, 1.0, 9.0), (2.0, 18.0, 160.0)]})
+    pair = {"series_id": 1, "base": sha(0), "head": sha(1), "verdict": ProofVerdict.CONFIRMED, "threshold": 0.05}
+    stored.writer.add_proofs("demo", [Proof(**pair, base_value=1, head_value=4, ratio=4, created_at=datetime.now(UTC))])
+    assert "side by side, which counts for more: it confirmed TTFT (4.00×)" in longwatch("compare", sha(0), sha(1))[1]
 
 
 def test_no_regression_comes_with_what_still_fails_and_what_was_not_measured(stored, longwatch):
