@@ -166,7 +166,8 @@ def chosen_pair(snapshot: Snapshot, view: View) -> tuple[Commit, Commit] | None:
 def summary(snapshot: Snapshot, comparison: Comparison, *, is_live: bool = True) -> list[Node]:
     """The verdict, and the notes on it."""
     comparison = with_next_step(comparison, snapshot.store, snapshot.commands)
-    found, base, head = summarise_comparison(comparison), comparison.base, comparison.head
+    found = summarise_comparison(comparison, snapshot.summaries.headlines)
+    base, head = comparison.base, comparison.head
     tags = [blocks.tag(one, f"{count:,} {one.words}") for one, count in _verdicts(comparison).items()]
     ends, commits = [blocks.commit_link(base), " → ", blocks.commit_link(head), " ", head.subject], [base, head]
     if comparison.between:

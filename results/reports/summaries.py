@@ -123,10 +123,12 @@ def _doubt(shift: Shift) -> str:
     return (shift.caveat or "too few runs show it so far") if shift.state is State.SUSPECTED else ""
 
 
-def summarise_comparison(comparison: Comparison) -> Summary:
-    headlines, row = Headlines([one.series for one in comparison.rows]), comparison.worst
-    if row is None:
+def summarise_comparison(comparison: Comparison, headlines: Headlines | None = None) -> Summary:
+    """`headlines` are the project's, for a caller who has them. Two configurations' rows need their own."""
+    if (row := comparison.worst) is None:
         return Summary(_without_regression(comparison), steps=comparison.steps)
+    if headlines is None or comparison.between:
+        headlines = Headlines([one.series for one in comparison.rows])
     found = summarise_row(row, headlines, _sides(comparison))
     if not row.is_alarm:
         facts = [*found.facts, *(("Left out", text) for text in _gaps(comparison))]
