@@ -1,6 +1,5 @@
 """The one way from a measurement into the database. Each run gets its commit, ancestry, marks and machine here."""
 
-import shlex
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 from longwatch.measure.console import say
 from longwatch.measure.target import Target
-from longwatch.results.project import folder_project
 from longwatch.results.proof import Proof
 from longwatch.results.records import Cell, Machine, Measurement, Run, RunStatus, Status
 from longwatch.results.store import Store, list_projects
+from longwatch.results.store.commands import Commands
 from longwatch.results.store.database import Database
 
 if TYPE_CHECKING:
@@ -28,12 +27,12 @@ class Recorder:
         self.source, self.machine = source, machine
         self.runs: list[Run] = []
         self.has_failed = False
-        self._db = db
+        self.db = db
         self._batch = uuid.uuid4().hex
 
     @cached_property
     def database(self) -> Database:
-        return Database(self._db, create=True)
+        return Database(self.db, create=True)
 
     @cached_property
     def writer(self) -> "Writer":
@@ -94,10 +93,10 @@ class Recording:
         self.recorder.writer.replan(self.run, cells)
 
 
-def say_if_working_tree(target: Target) -> None:
+def say_if_working_tree(target: Target, recorder: Recorder) -> None:
     if target.working_tree:
-        flag = "" if target.project == folder_project() else f" --project {shlex.quote(target.project)}"
-        say(f"This is a working-tree run, which stays out of the history: see `longwatch compare HEAD WORKTREE{flag}`.")
+        command = Commands(recorder.db, target.project).line("compare", "HEAD", "WORKTREE")
+        say(f"This is a working-tree run, which stays out of the history: see `{command}`.")
 
 
 def package_versions(names: Iterable[str]) -> dict[str, str]:

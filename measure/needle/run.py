@@ -75,7 +75,7 @@ class _NeedleRun:
             show(f"{table}\nResults: {file.path}\nHeatmap: {file.heatmap_path}")
         self.needles.store([*file.read_other_code(), *results])
         if target:
-            say_if_working_tree(target)
+            say_if_working_tree(target, self.needles.recorder)
         else:
             say("Not stored in the database: --project and --commit say which server and version this is.")
         return all(have_run)

@@ -45,7 +45,7 @@ def run_peers(
         finally:
             if recording:
                 show(table(sorted(results, key=lambda result: cases.index(result.case))))
-                say_if_working_tree(target)
+                say_if_working_tree(target, recorder)
 
 
 def measurements(result: CaseResult) -> list[Measurement]:

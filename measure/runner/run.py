@@ -78,7 +78,7 @@ def run_commits(session: Session, choose: Callable[[], Hashes], loop: CommitLoop
         say("The time budget is spent. Nothing that is left counts as failed, and --resume measures it.")
     recorder = session.recorder
     if any(run.working_tree for run in recorder.runs):
-        say_if_working_tree(session.project.target(None))
+        say_if_working_tree(session.project.target(None), recorder)
     if recorder.runs:
         say(f"Stored in {recorder.database}." + " Some benchmarks failed: the reasons are above." * recorder.has_failed)
     if session.num_unpinned:

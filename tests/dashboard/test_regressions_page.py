@@ -148,9 +148,9 @@ def test_the_notes_that_do_not_fit_are_counted(stored):
 def test_a_pages_command_works_on_a_database_with_another_name(location, capsys, page, query):
     stored = Results(location.with_name("team's results.db"), PROJECT)
     stored.history({STEPS: [1, 2]})
-    (line,) = (part.value for part in walk(home(stored, page, **query)) if type(part).__name__ == "CopyButton")
-    assert main(shlex.split(line)[1:]) == 1
-    assert capsys.readouterr().out.startswith("Verdict: The number of steps is up 100%")
+    lines = [part.value for part in walk(home(stored, page, **query)) if type(part).__name__ == "CopyButton"]
+    assert {main(shlex.split(line)[1:]) for line in lines} == {1}
+    assert capsys.readouterr().out.count(": The number of steps is up 100%") == len(lines)
 
 
 def test_a_card_cuts_nothing_off_at_any_width(context, stored):

@@ -184,7 +184,8 @@ def test_a_drift_does_not_call_measured_commits_unmeasured(tmp_path, monkeypatch
     (tmp_path / "creep.csv").write_text("\n".join(["commit,benchmark,value,unit", *rows]))
     assert main(["import", "creep.csv"]) == 0 and main(["regressions", "--format", "markdown"]) == 1
     report = capsys.readouterr().out
-    assert "slow drift" in report and "The cause may also be" in report and "unmeasured" not in report
+    assert "slow drift" in report and "gradually from v10 to v29" in report and "May also be the cause" in report
+    assert "unmeasured" not in report
 
 
 @pytest.mark.parametrize(

@@ -159,6 +159,7 @@ def test_an_imported_project_gets_commands_that_find_their_database_and_project(
 
     code, out = longwatch(*compare)
     assert code == 1 and "Series: 1 regressed." in out
+    assert longwatch(*commands_in(out)[0])[1].startswith("Confirmed: a+b [c] is up 100%")
     assert longwatch(*accept)[0] == 0 and stored.regressions().exit_code == 0
 
 
