@@ -177,7 +177,9 @@ def summary(snapshot: Snapshot, comparison: Comparison, *, is_live: bool = True)
         "To see this in a terminal", "compare", *(one.short for one in commits), between=between
     )
     words = [html.H2(found.headline), html.P(ends, className="muted small"), html.Div(tags, className="tags")]
-    steps = [controls.command(step, is_live=is_live) for step in (*found.steps, *[same] * is_live)]
+    # The dashboard itself shows what the commands that only read would.
+    onward = found.steps if snapshot.commands.can_measure() or not is_live else ()
+    steps = [controls.command(step, is_live=is_live) for step in (*onward, *[same] * is_live)]
     card = html.Section(
         [html.Div(words), blocks.facts(found.facts) if found.facts else None, *steps], className="card verdict"
     )

@@ -69,8 +69,8 @@ def with_next_step(
             again.towards_a_fix(has_gap=has_changed and _has_gap(commands, base, head), can_profile=can_profile)
         )
     elif row and row.is_alarm and head.hash in store.line_position and not is_measured:
-        bench = bench_pattern(row.series, [*store.series.values()], names_params=False)
-        steps.append(commands.step("To see when it began, and whether it has lasted", "regressions", bench=bench))
+        pattern = bench_pattern(row.series, [*store.series.values()], names_params=False)
+        steps.append(commands.step("To see when it began, and whether it has lasted", "regressions", bench=pattern))
     if is_measured or not (doubtful := [row.series for row in comparison.rows if row.needs_another_run]):
         return replace(comparison, steps=tuple(steps))
     note = f"The stored runs cannot tell whether {len(doubtful):,} series changed."

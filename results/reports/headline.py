@@ -98,9 +98,8 @@ class Headlines:
         needless += [series.machine.name] * all(one.machine == series.machine for one in siblings)
         parts = [part for part in self._captions.of(series).split(SEPARATOR) if part and part not in needless]
         caption = shorten(", ".join(parts), _MAX_NAME_LENGTH)
-        return (f" at {describe({_LENGTH: length})}" if is_number(length) else "") + (
-            f" ({caption})" if caption else ""
-        )
+        at = f" at {describe({_LENGTH: length})}" if is_number(length) else ""
+        return f"{at} ({caption})" if caption else at
 
 
 def named(commit: Commit) -> str:
