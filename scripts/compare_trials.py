@@ -15,8 +15,10 @@ from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
-import plants
 from command import longwatch
+from trial_clone import BASE, clone_with
+
+from longwatch.measure.demo import plants
 
 Rows = list[dict[str, Any]]
 
@@ -67,7 +69,7 @@ def main() -> int:
     trials = [trial for trial in TRIALS if trial.name in (arguments.only or [trial.name])]
     if not clone.exists():
         clone.parent.mkdir(parents=True, exist_ok=True)
-        plants.clone_with(clone, {trial.name: trial.plant for trial in TRIALS})
+        clone_with(clone, {trial.name: trial.plant for trial in TRIALS})
         longwatch("run", "--profile=gate", cwd=clone, exit_codes=[0])  # compiles the kernels, ahead of any trial
     outcomes = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
     # The kinds take turns, so that a noisy quarter of an hour falls on all alike.
@@ -86,7 +88,7 @@ def main() -> int:
 
 
 def _run_trial(clone: Path, trial: Trial, number: int) -> dict[str, Any]:
-    commits = (plants.BASE, f"trial-{trial.name}")
+    commits = (BASE, f"trial-{trial.name}")
     done = longwatch("compare", *commits, "--run", "--profile=gate", *trial.selection, "--format=json", cwd=clone)
     rows = json.loads(done.output)["rows"]
     if any(row["verdict"] in ("failed", "fixed") for row in rows):  # a side did not run, so the trial tells nothing

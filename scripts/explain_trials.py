@@ -11,7 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from command import longwatch
-from plants import BASE, LEAK, NOTHING, QUADRATIC_LOOP, Plant, clone_with
+from trial_clone import BASE, clone_with
+
+from longwatch.measure.demo.plants import LEAK, NOTHING, QUADRATIC_LOOP, Plant
 
 _LIMIT_S = 120
 

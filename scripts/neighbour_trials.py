@@ -18,8 +18,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import plants
 from command import longwatch
+from trial_clone import BASE, clone_with
+
+from longwatch.measure.demo import plants
 
 _NUM_TRIALS = 5
 _NUM_COMMITS = 12
@@ -50,7 +52,7 @@ def _run_trial(clone: Path, seed: int) -> dict[str, Any]:
     chance = random.Random(seed)
     guilty = chance.randrange(1, _NUM_COMMITS)
     shutil.rmtree(clone, ignore_errors=True)  # of a trial that was interrupted
-    plants.clone_with(clone, {})
+    clone_with(clone, {})
     plants.git(clone, "checkout", "-B", "main")
     plants.git(clone, "remote", "remove", "origin")  # or its default branch would be the history
     commits = [
@@ -59,7 +61,7 @@ def _run_trial(clone: Path, seed: int) -> dict[str, Any]:
     ]
     longwatch("run", "--db=warm-up.db", *_CELL, cwd=clone, exit_codes=[0])  # compiles the kernels
     with _neighbour(chance):
-        run = longwatch("run", f"{plants.BASE}..main", *_CELL, cwd=clone, exit_codes=[0])
+        run = longwatch("run", f"{BASE}..main", *_CELL, cwd=clone, exit_codes=[0])
         before = longwatch("regressions", "--format=json", cwd=clone)
         after = longwatch("regressions", "--confirm", "--profile=gate", "--format=json", cwd=clone)
     clone.with_suffix(".log").write_text(run.messages + after.messages)

@@ -10,8 +10,10 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-import plants
 from command import longwatch
+from trial_clone import BASE, clone_with
+
+from longwatch.measure.demo import plants
 
 _WITNESS = """
 with open({log!r}, "a") as _log:
@@ -26,7 +28,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         clone, log = Path(folder, "clone"), Path(folder, "loaded")
         base, head = (plants.Plant("engine/llm.py", _WITNESS.format(log=str(log), side=one)) for one in ("old", "new"))
-        plants.clone_with(clone, {"old": base})
+        clone_with(clone, {"old": base})
         pins = clone / "constraints.txt"
         pins.write_text(re.sub(r"(?m)^numpy==\S+", f"numpy=={version}", pins.read_text()))
         plants.commit(clone, head, "Pin another NumPy")

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from longwatch.measure.confirm.prover import Prover
@@ -24,8 +24,14 @@ from longwatch.results.store import Store
 MAX_CELLS = 3  # that are measured for one pair of commits before their verdicts are looked at
 
 
-def confirm_alerts(store: Store, options: RunOptions, settings: Settings, bench: str | None = None) -> list[str]:
-    """Returns a note for each open alert that could not be measured."""
+def confirm_alerts(
+    store: Store,
+    options: RunOptions,
+    settings: Settings,
+    bench: str | None = None,
+    wants_hints: Callable[[], bool] = lambda: True,
+) -> list[str]:
+    """Returns a note for each open alert that could not be measured. A hint is a lead that no alert shows."""
     budget, chosen = Budget(options.time_budget), select_series(store.series, bench)
     reasons: dict[tuple[int, str, str, bool], str] = {}  # of every lead that was taken up; empty if it was measured
     profiled: set[str] = set()  # the alerts' commits, also where it failed
@@ -54,6 +60,8 @@ def confirm_alerts(store: Store, options: RunOptions, settings: Settings, bench:
                     # A noisy history has hints for any budget, and an alert is sent only once: it cannot wait for them.
                     if batch[0].alert is None:
                         profile_proven(prover)
+                        if not wants_hints():
+                            break
                     reasons |= dict.fromkeys((lead.question for lead in batch), _settle(prover, batch))
                     budget.require_time()
                 profile_proven(prover)

@@ -4,7 +4,7 @@
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,9 +22,11 @@ def patched(owner: Any, **substitutes: Any) -> Iterator[None]:
 
 
 @contextmanager
-def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+def with_variables(variables: Mapping[str, str], without: Iterable[str] = ()) -> Iterator[None]:
     original = dict(os.environ)
     try:
+        for name in without:
+            del os.environ[name]
         os.environ.update(variables)
         yield
     finally:

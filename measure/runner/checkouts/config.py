@@ -81,23 +81,24 @@ def folder_config() -> Any:
         raise ResultsError(f"Run this in a folder with a sound asv.conf.json, such as {example}: {error}") from None
 
 
+def own_settings() -> dict[str, Any]:
+    """Those of our own asv.conf.json that hold wherever the code lies."""
+    return {
+        "project": PACKAGE,
+        "branches": ["HEAD"],
+        "plugins": [PLUGIN],
+        "environment_type": "checkout",
+        "longwatch_worker": True,
+        "env_dir": ".asv/env",
+        "results_dir": ".asv/results",
+    }
+
+
 def installed_config() -> Any:
-    """Our own asv.conf.json, for the package and its benchmarks where they are installed."""
+    """For the package and its benchmarks where they are installed."""
     folder = Path(__file__).parents[3]
-    return Config.from_json(
-        {
-            "project": PACKAGE,
-            "repo": str(folder),
-            "dvcs": InstalledPackage.dvcs,
-            "branches": ["HEAD"],
-            "plugins": [PLUGIN],
-            "environment_type": "checkout",
-            "longwatch_worker": True,
-            "benchmark_dir": str(folder / "benchmarks"),
-            "env_dir": ".asv/env",
-            "results_dir": ".asv/results",
-        }
-    )
+    places = {"repo": str(folder), "dvcs": InstalledPackage.dvcs, "benchmark_dir": str(folder / "benchmarks")}
+    return Config.from_json(own_settings() | places)
 
 
 def _has_config(folder: Path) -> bool:

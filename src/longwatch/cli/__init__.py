@@ -18,6 +18,7 @@ from longwatch.results.text import printable
 
 # Verb, and the "module:function" that runs it, in the order of the help text.
 COMMANDS = {
+    "demo": "demo:demo",
     "run": "run:run",
     "compare": "compare:compare",
     "bisect": "bisect:bisect",

@@ -11,6 +11,8 @@ from longwatch.cli.options import Db, Project
 from longwatch.cli.settings import warn_of_patterns
 from longwatch.results.errors import ResultsError
 
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8050
+
 StaleAfter = Annotated[
     int, Option(metavar="HOURS", min=1, max=1_000_000, help="Warn when the last run is older than this.")
 ]
@@ -19,8 +21,8 @@ StaleAfter = Annotated[
 def dashboard(
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Beyond this machine, it is read-only unless LONGWATCH_TOKEN is set.")
-    ] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, metavar="PORT", help="0 takes a free one.")] = 8050,
+    ] = DEFAULT_HOST,
+    port: Annotated[int, Option(min=0, max=65535, metavar="PORT", help="0 takes a free one.")] = DEFAULT_PORT,
     prefix: Annotated[str, Option(metavar="PATH", help="Serve under this path, such as /perf behind a proxy.")] = "/",
     allow_host: Annotated[
         list[str] | None, Option(metavar="NAME", help="A proxy's public host name. May be repeated.")

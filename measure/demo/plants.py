@@ -1,15 +1,14 @@
-"""Faults to plant in the engine, and a throwaway clone with a commit for each.
+"""Faults to plant in a throwaway copy of the engine.
 
 A plant is code that is appended to a file and wraps what is there, so it outlasts edits of that file.
 """
 
-import os
-import subprocess
-from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-BASE = "trial-base"
+from longwatch.results.history.git import run_git
+
+_GIT_SETTINGS = ("user.name=Longwatch", "user.email=longwatch@localhost", "commit.gpgsign=false", "tag.gpgsign=false")
 
 
 class Plant(NamedTuple):
@@ -76,9 +75,7 @@ LLM.add_request = remember_prompt
 
 
 def git(clone: Path, *arguments: str) -> str:
-    identity = ["-c", "user.name=Trials", "-c", "user.email=trials@example.com", "-c", "commit.gpgsign=false"]
-    done = subprocess.run(["git", "-C", clone, *identity, *arguments], check=True, capture_output=True, text=True)
-    return done.stdout.strip()
+    return run_git(*arguments, folder=clone, config=_GIT_SETTINGS).decode().strip()
 
 
 def commit(clone: Path, plant: Plant, subject: str) -> str:
@@ -87,14 +84,3 @@ def commit(clone: Path, plant: Plant, subject: str) -> str:
         file.write(plant.code)
     git(clone, "commit", "--all", "--message", subject)
     return git(clone, "rev-parse", "HEAD")
-
-
-def clone_with(clone: Path, plants: Mapping[str, Plant]) -> None:
-    """Clones HEAD as the tag BASE, with a tag `trial-NAME` on top for each plant. It appears only when it is whole."""
-    draft = clone.with_name(f"draft-{os.getpid()}")
-    subprocess.run(["git", "clone", "--quiet", Path(__file__).parents[1], draft], check=True)
-    git(draft, "tag", BASE)
-    for name, plant in plants.items():
-        git(draft, "tag", f"trial-{name}", commit(draft, plant, f"Plant: {name}"))
-        git(draft, "checkout", "--detach", BASE)
-    draft.rename(clone)
