@@ -78,7 +78,9 @@ def _next_batch(prover: Prover, leads: Sequence[Lead], reasons: dict[tuple[int, 
     first = left[0]
     same = [lead for lead in left if (*lead.question[1:], lead.is_recheck) == (*first.question[1:], first.is_recheck)]
     cells = list(dict.fromkeys(lead.series.cell for lead in same))[:MAX_CELLS]
-    return [lead for lead in same if lead.series.cell in cells]
+    # Several hints can ask one question, and each would store the same proof.
+    questions = {lead.question: lead for lead in reversed(same)}
+    return [lead for lead in same if lead.series.cell in cells and questions[lead.question] is lead]
 
 
 def _settle(prover: Prover, batch: Sequence[Lead]) -> str:

@@ -10,8 +10,11 @@ import sys
 import pytest
 from toy_project import Project
 
+from longwatch.measure.confirm.run import confirm_alerts
+from longwatch.measure.runner.options import RunOptions
 from longwatch.results.alerts.leads import Lead, find_leads
 from longwatch.results.records import Machine, Measurement, Run
+from longwatch.results.settings import Settings
 from longwatch.results.store.writer import Writer
 
 pytestmark = pytest.mark.usefixtures("brief_profiles")
@@ -73,6 +76,18 @@ def test_a_proven_alert_is_profiled_once_and_before_hints_can_spend_the_budget(t
     profiling = f"Profiling {bad[:8]} beside"
     assert messages.count(profiling) == 1
     assert messages.index(profiling) < messages.index(f"Measuring {good[:8]} beside")
+
+
+def test_hints_that_ask_one_question_get_one_proof_and_none_where_they_are_not_wanted(toy, longwatch, monkeypatch):
+    first, second = toy.commit_toy("10", "one"), toy.commit_toy("10", "two")
+    measure(longwatch, first, second)
+    hint = Lead(next(one for one in toy.store().series.values() if one.benchmark == "toy.latency"), first, second)
+    monkeypatch.setattr("longwatch.measure.confirm.run.find_leads", lambda *_: [Lead(*hint), Lead(*hint)])
+
+    confirm_alerts(toy.store(), RunOptions(), Settings(), wants_hints=lambda: False)
+    assert toy.store().proofs == []
+    confirm(longwatch)
+    assert len(toy.store().proofs) == 1
 
 
 @pytest.mark.slow
