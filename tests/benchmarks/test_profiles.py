@@ -27,6 +27,17 @@ def test_each_built_in_profile_varies_every_setting(name):
         assert len({cell.params[setting] for cell in cells}) > 1
 
 
+def test_the_default_profile_varies_each_feature_alone_at_three_lengths():
+    cells = load_profile("default").cells
+    timed = [cell.params for cell in cells if cell.suite.name == "inference"]
+
+    for name, on, off in (("attn_type", "sparse", "dense"), ("kv_cache_dtype", "fp8", "auto")):
+        paired = {one["context_length"] for one in timed if one[name] == on and {**one, name: off} in timed}
+        assert paired >= {512, 2048, 8000}
+    assert len({one["batch_size"] for one in timed}) == 3
+    assert len([cell for cell in cells if cell.suite.name == "needle_job"]) > 1
+
+
 def test_the_gate_has_a_long_context_and_a_soak():
     profile = load_profile("gate")
 
