@@ -47,6 +47,11 @@ def metric_title(metric: Metric) -> str:
     return title(metric.name) if _is_part_of_suite(metric) else metric.benchmark
 
 
+def in_sentence(text: str) -> str:
+    """A title in the middle of a sentence. "KV bytes" stays as it is."""
+    return text[:1].lower() + text[1:] if text[1:2].islower() else text
+
+
 def param_value(name: str, value: Any) -> str:
     if is_number(value):
         return size(value)

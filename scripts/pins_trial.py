@@ -11,7 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from command import longwatch
-from trial_clone import BASE, clone_with
+from trial_clone import clone_with
 
 from longwatch.measure.demo import plants
 

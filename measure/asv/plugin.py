@@ -21,7 +21,7 @@ from longwatch.measure.runner.commit import CommitRunner
 from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.patching import patched
 from longwatch.measure.runner.ranges import resolve_range, unknown_commit
-from longwatch.measure.runner.run import NOT_ON_A_COMMIT, Hashes, results_table, run_commits
+from longwatch.measure.runner.run import NOT_ON_A_COMMIT, Hashes, run_commits, run_report
 from longwatch.measure.runner.session import Session
 from longwatch.results.errors import ResultsError, error_line
 
@@ -94,9 +94,9 @@ def _as_command(original: AsvCommand, wrapper: Callable[[Session, AsvCommand, di
             options = RunOptions.from_flags(flags.get("bench"), machine=flags.get("machine"))
             with Session(flags["conf"], options) as session:
                 exit_code = wrapper(session, functools.partial(original, **flags), flags)
-                if session.project.has_suites and (table := results_table(session)):
+                if session.project.has_suites and (report := run_report(session)):
                     log.flush()
-                    print(table)
+                    print(report)
                 return exit_code
         except (ResultsError, OSError) as error:
             say(f"longwatch: {error_line(error)}")

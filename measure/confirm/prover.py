@@ -27,7 +27,7 @@ from longwatch.results.settings import Settings
 from longwatch.results.store import Store
 from longwatch.results.store.commands import RUNNER_SOURCES
 from longwatch.results.text import one_line
-from longwatch.results.units import format_metric, format_ratio
+from longwatch.results.units import format_ratio
 
 
 class Prover:
@@ -149,7 +149,7 @@ class Prover:
             self._fill_gap(commit)
         self._recorder.record_proofs(self._store.project, [proof])
         size = "" if lead.is_failure or row.ratio is None else f", {format_ratio(row.ratio)}"
-        say(f"  {proof.verdict.capitalize()} at {commits[1].short}{size}: {format_metric(lead.series)}")
+        say(f"  {proof.verdict.capitalize()} at {commits[1].short}{size}: {self._sides.name_of(lead.series)}")
         return proof
 
     def _fill_gap(self, commit: Commit) -> None:

@@ -57,7 +57,7 @@ def _chosen_metric(sides: Sides, commits: Sequence[Commit]) -> Metric:
         if time.monotonic() > until_s:
             say(f"Warning: {len(tasks) - number} slower cells were not tried. Name one with --bench to profile it.")
             break
-        say(f"  Measuring cell {number + 1} of {len(tasks)}, to see what grew most: {task.label}")
+        say(f"  Measuring cell {number + 1} of {len(tasks)}, to see what grew most: {sides.cell_names[task.cell]}")
         for before, after in zip(*sides.measure(task, head_first=False, min_sampling_s=0), strict=False):
             if before.metric in candidates and before.status is after.status is Status.OK:
                 growths.append((_growth(before, after), before.metric))

@@ -15,6 +15,7 @@ from longwatch.measure.explain.profiler import Mode, Profiler
 from longwatch.measure.explain.ranking import Sample, rank
 from longwatch.measure.explain.sources import Sources
 from longwatch.measure.explain.stacks import Costs
+from longwatch.measure.progress import Progress
 from longwatch.measure.runner.plan import Slot, Task
 from longwatch.measure.runner.side_by_side.sides import Sides, git_repository
 from longwatch.measure.runner.worker.messages import Request
@@ -24,7 +25,6 @@ from longwatch.results.hotspots import Hotspots, refusal
 from longwatch.results.records import Commit, Kind, Metric, Status
 from longwatch.results.store.revisions import WORKING_TREE
 from longwatch.results.text import reason_summary
-from longwatch.results.units import format_metric
 
 # One process can be unlucky as a whole, so a quick cell is profiled in several.
 _MAX_ROUNDS = 3
@@ -46,12 +46,14 @@ def find_hotspots(sides: Sides, commits: Sequence[Commit], metric: Metric) -> Ho
         mode = Mode.HELD if name.startswith("mem_") or "growth" in name else Mode.PEAK
     specs = filter(None, map(find_spec, ("pyinstrument", "memray")))
     profiler = Profiler(mode, metric.name, tuple({str(Path(spec.origin or "").parents[1]) for spec in specs}))
-    say(f"  Profiling the {mode} in {format_metric(metric)}")
+    label = f"Profiling the {mode}: {sides.name_of(metric)}"
+    say(f"  {label}")
     profile, started_s = _in_worker if task.in_worker else _ordinary, time.monotonic()
     profiles: list[list[Costs]] = [[], []]
     for number in range(_MAX_ROUNDS if mode is Mode.TIME else 1):
         order = [1, 0] if number % 2 else [0, 1]
-        found = profile(sides, task, slot, profiler, [sides.envs[side] for side in order])
+        with Progress([task.step]).running(task.step, label):
+            found = profile(sides, task, slot, profiler, [sides.envs[side] for side in order])
         for side, costs in zip(order, found, strict=True):
             profiles[side] += costs
         if time.monotonic() - started_s > _LAST_ROUND_START_S:

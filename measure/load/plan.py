@@ -20,6 +20,7 @@ MAX_HELD_TOKENS = 500_000_000  # A repeat's made-up prompts are built before it 
 
 _REQUESTS_PER_CLIENT = 2
 _TRAFFIC_S = 10
+_GUESSED_TOKEN_RATE = 1000  # a second
 _MIN_ARRIVALS = 8
 _DATASET_REQUESTS = 200
 _REPEATS, _PAIRED_SEARCHES = 5, 3
@@ -123,6 +124,11 @@ class Plan:
         if isinstance(self.recorded, Dataset):
             return max(usual, min(len(self.recorded), _DATASET_REQUESTS))
         return max(usual, len(self.recorded or ()))
+
+    def estimated_s(self, cell: LoadCell) -> float:
+        """A guess, which weighs the cells against each other until the first has shown the server's pace."""
+        each_s = 1 / cell.request_rate if cell.request_rate else 1 + self.longest_request(cell) / _GUESSED_TOKEN_RATE
+        return self.repeats_of(cell) * self.requests_in(cell) * each_s
 
     def longest_request(self, cell: LoadCell) -> int:
         """In tokens, with its answer. 0 for a dataset, whose lengths only the server knows."""

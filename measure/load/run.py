@@ -18,6 +18,7 @@ from longwatch.measure.load.plan import SUITE, Plan
 from longwatch.measure.load.recorded.dataset import Dataset
 from longwatch.measure.load.report import render_load, render_pairs
 from longwatch.measure.load.server_metrics import ServerMetrics
+from longwatch.measure.progress import Progress, Step
 from longwatch.measure.recording import Recorder, Recording
 from longwatch.measure.target import Target
 from longwatch.results.records import Cell
@@ -52,11 +53,15 @@ def run_load(servers: Sequence[Server], settings: Settings, output_format: str, 
             if is_stored and is_paired:
                 generators = _told_apart(servers, generators)
             recordings = [_record(*side, stack) for side in zip(servers, generators, strict=True)]
-            for number, cell in enumerate(plan.cells, 1):
-                say(f"[{number}/{len(plan.cells)}] {plan.describe(cell, is_paired=is_paired)}")
-                results = (
-                    await measure_pair(generators, cell, settings) if is_paired else [await generators[0].measure(cell)]
-                )
+            steps = [Step(cell, plan.estimated_s(cell)) for cell in plan.cells]
+            progress = Progress(steps)
+            for number, (cell, step) in enumerate(zip(plan.cells, steps, strict=True), 1):
+                text = f"Cell {number} of {len(steps)}: {plan.describe(cell, is_paired=is_paired)}"
+                with progress.announced(step, text):
+                    if is_paired:
+                        results = await measure_pair(generators, cell, settings)
+                    else:
+                        results = [await generators[0].measure(cell)]
                 finished.append(results)
                 for recording, result in zip(recordings, results, strict=True):
                     if recording:

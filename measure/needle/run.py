@@ -21,6 +21,7 @@ from longwatch.measure.needle.remote import measure_remote, route_of, served_mod
 from longwatch.measure.needle.result_file import ResultFile, Results
 from longwatch.measure.needle.store import SUITE, NeedleRecorder
 from longwatch.measure.needle.summary import by_length, summary_table
+from longwatch.measure.progress import Progress, Step
 from longwatch.measure.recording import Recorder, say_if_working_tree
 from longwatch.measure.target import Target
 from longwatch.results.errors import DatabaseError, ResultsError
@@ -64,12 +65,18 @@ class _NeedleRun:
     def run(self, jobs: Sequence[Job], show: Callable[[str], None]) -> bool:
         file, target, done = self.file, self.needles.target, self.file.merge()
         self._say_what_is_kept(jobs, done)
-        if left := [rest for job in jobs if (rest := _unanswered(job, done)).questions]:
-            if target:
-                self.needles.recorder.check()
-            if not file.settings.url:
-                _say_estimates(left)
-        have_run = [self._run_job(job, f"Job {number} of {len(left)}") for number, job in enumerate(left, 1)]
+        left = [rest for job in jobs if (rest := _unanswered(job, done)).questions]
+        if left and target:
+            self.needles.recorder.check()
+        estimates_s = _say_estimates(left) if left and not file.settings.url else None
+        steps = [
+            Step(job.context_length, estimates_s[number] if estimates_s else job.context_length * len(job.questions))
+            for number, job in enumerate(left)
+        ]
+        progress, have_run = Progress(steps), []
+        for number, (job, step) in enumerate(zip(left, steps, strict=True), 1):
+            with progress.announced(step, f"Job {number} of {len(left)}: {job.context_length:,} tokens"):
+                have_run.append(self._run_job(job))
         if results := list(file.merge().values()):
             table = summary_table(file.settings, by_length(results))
             show(f"{table}\nResults: {file.path}\nHeatmap: {file.heatmap_path}")
@@ -80,12 +87,11 @@ class _NeedleRun:
             say("Not stored in the database: --project and --commit say which server and version this is.")
         return all(have_run)
 
-    def _run_job(self, job: Job, label: str) -> bool:
+    def _run_job(self, job: Job) -> bool:
         if not (job := _unanswered(job, self.file.read())).questions:  # another process has been here
             return True
         if not job.settings.url and engine_digest() != self.engine_code:  # each job's process imports it anew
             raise ResultsError("The engine's code has changed since this run began: run the command again.")
-        say(f"{label}: {job.context_length:,} tokens")
         failure = None
         try:
             self.measure(job, self._keep)
@@ -128,14 +134,14 @@ def _unanswered(job: Job, results: Results) -> Job:
     return replace(job, questions=[question for question in job.questions if question not in results])
 
 
-def _say_estimates(jobs: Sequence[Job]) -> None:
-    """Refuses the run if its longest job cannot fit."""
+def _say_estimates(jobs: Sequence[Job]) -> list[float] | None:
+    """Refuses the run if its longest job cannot fit. Returns each job's seconds."""
     say("Loading the model, to check that the longest job fits and to time a short prefill.")
     try:
         trial = trial_in_child(jobs[-1], jobs[0].context_length)
     except JobFailed as error:
         say(f"No estimate, since that failed: {str(error).splitlines()[0]}")
-        return
+        return None
     expected = [estimate(job, trial) for job in jobs]
     rows = [
         (
@@ -153,3 +159,4 @@ def _say_estimates(jobs: Sequence[Job]) -> None:
         f" {trial.num_tokens:,} tokens in {format_duration(trial.seconds)}."
     )
     say("\n".join(plain_table(("Tokens", "Questions", "Memory", "Offloaded", "Time"), rows, "  ")))
+    return [one.seconds for one in expected]

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Sequence
 
+from longwatch.measure.progress import Pace
 from longwatch.measure.runner.plan import Task
 from longwatch.results.errors import ResultsError
 
@@ -22,7 +23,7 @@ class Budget:
     def __init__(self, text: str = "") -> None:
         self.is_limited = bool(text)
         self._deadline = time.monotonic() + (parse_duration_s(text) if text else math.inf)
-        self._estimated_s = self._taken_s = 0.0
+        self.pace = Pace()
 
     def left_s(self) -> float:
         return self._deadline - time.monotonic()
@@ -31,16 +32,10 @@ class Budget:
         if self.left_s() <= 0:
             raise OutOfTime
 
-    def note(self, task: Task, taken_s: float) -> None:
-        """Finished cells tell how this machine compares with the one that the estimates are for."""
-        self._estimated_s += task.estimated_s
-        self._taken_s += taken_s
-
     def choose(self, tasks: Sequence[Task]) -> Task:
         """The first that should fit. An estimate can be far too high, so where none does, the cheapest gets a try."""
-        pace = self._taken_s / self._estimated_s if self._estimated_s else 1
         left_s = self.left_s()
-        fitting = (task for task in tasks if task.estimated_s * pace <= left_s)
+        fitting = (task for task in tasks if self.pace.expected_s(task.step) <= left_s)
         return next(fitting, None) or min(tasks, key=lambda task: task.estimated_s)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from asv import runner, util
@@ -18,18 +19,19 @@ def run_ordinary(
     benchmarks: Any,
     tasks: Sequence[Task],
     env: Any,
-    report: Callable[[Measurement], None],
-    before_each: Callable[[], None] = lambda: None,
+    report: Callable[[Task, Measurement], None],
+    around_each: Callable[[Task], AbstractContextManager[object]] = nullcontext,
     **asv_options: Any,
 ) -> None:
     """asv merges a benchmark's exit codes and output over its parameters, so two of its functions are wrapped."""
-    metrics = {slot: metric for task in tasks for slot, metric in task.metrics.items()}
+    by_slot = {slot: task for task in tasks for slot in task.metrics}
     run_one, fail_all = runner._run_benchmark_single_param, runner.fail_benchmark
 
     def run_and_report(benchmark: dict[str, Any], spawner: Any, index: int, **options: Any) -> Any:
-        before_each()
-        result = run_one(benchmark, spawner, index, **options)
-        report(measurement := _measurement(metrics[benchmark["name"], index], result))
+        task = by_slot[slot := (benchmark["name"], index)]
+        with around_each(task):
+            result = run_one(benchmark, spawner, index, **options)
+        report(task, measurement := _measurement(task.metrics[slot], result))
         # asv would save a returned dict, which later crashes `asv publish`, and would exit 0 on a returned None.
         if measurement.status is Status.FAILED and result.errcode == 0:
             return runner.BenchmarkResult([None], [None], [None], 1, measurement.reason, None)
@@ -37,9 +39,9 @@ def run_ordinary(
 
     def fail_and_report(benchmark: dict[str, Any], stderr: str) -> Any:
         """asv comes here, and not above, when an import or a `setup_cache` fails."""
-        for (name, _), metric in metrics.items():
-            if name == benchmark["name"]:
-                report(failed(metric, stderr))
+        for slot, task in by_slot.items():
+            if slot[0] == benchmark["name"]:
+                report(task, failed(task.metrics[slot], stderr))
         return fail_all(benchmark, stderr)
 
     with patched(runner, _run_benchmark_single_param=run_and_report, fail_benchmark=fail_and_report):

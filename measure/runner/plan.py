@@ -2,11 +2,14 @@
 
 import ast
 import itertools
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from hashlib import sha256
 from typing import Any
 
+from longwatch.measure.progress import Step
 from longwatch.results.importers.formats.asv_results import decode_parameter
 from longwatch.results.importers.meaning import meaning_of
 from longwatch.results.records import Cell, Kind, Metric
@@ -24,6 +27,11 @@ class Task:
     metrics: dict[Slot, Metric]
     in_worker: bool
     estimated_s: float = 0  # on a slow machine; 0 where the benchmark does not say
+    num_rounds: int = 1  # how often a plain run executes it
+
+    @cached_property
+    def step(self) -> Step:
+        return Step(self.label, self.estimated_s)
 
     @property
     def label(self) -> str:
@@ -34,12 +42,18 @@ def plan(benchmarks: Any, has_worker: bool) -> list[Task]:
     tasks: dict[Cell | Slot, Task] = {}
     for name, benchmark in benchmarks.items():
         in_worker = has_worker and "longwatch" in benchmark
+        num_rounds = 1 if in_worker else int(benchmark.get("rounds", 1))
         for index in benchmarks.benchmark_selection.get(name) or [0]:
             metric = _declared_metric(benchmark, index) if "longwatch" in benchmark else _asv_metric(benchmark, index)
             estimates_s = benchmark.get("longwatch", {}).get("estimated_s")
-            task = Task(metric.cell, {}, in_worker, estimates_s[index] if estimates_s else 0)
+            task = Task(metric.cell, {}, in_worker, estimates_s[index] if estimates_s else 0, num_rounds)
             tasks.setdefault(metric.cell if in_worker else (name, index), task).metrics[name, index] = metric
     return list(tasks.values())
+
+
+def steps_of(tasks: Iterable[Task]) -> Counter[Step]:
+    """With how often a plain run takes each."""
+    return Counter(task.step for task in tasks for _ in range(task.num_rounds))
 
 
 def only(benchmarks: Any, tasks: Iterable[Task]) -> Any:

@@ -1,6 +1,5 @@
 """A plain run: measures a range of commits, one after another. `longwatch run` and a bare `asv run` both come here."""
 
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -8,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from asv.commands.setup import Setup
-from asv.console import log
 from asv.environment import get_environments, is_existing_only
 from asv.results import Results
 
@@ -17,13 +15,18 @@ from longwatch.measure.machine import as_asv_machine
 from longwatch.measure.recording import say_if_working_tree
 from longwatch.measure.runner.asv_results import load_results
 from longwatch.measure.runner.budget import OutOfTime
-from longwatch.measure.runner.commit import CommitRunner
+from longwatch.measure.runner.checkouts.config import InstalledPackage
+from longwatch.measure.runner.checkouts.environment import CheckoutEnvironment
+from longwatch.measure.runner.commit import CommitRunner, Dispatch
 from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.ranges import resolve_range
 from longwatch.measure.runner.session import Session, open_session
 from longwatch.results.errors import ResultsError
 from longwatch.results.extras import require
+from longwatch.results.reports.highlights import render_highlights
 from longwatch.results.reports.runs import render_runs
+from longwatch.results.text import one_line
+from longwatch.results.wording import commit_label
 
 NOT_ON_A_COMMIT = "this working tree is not on a git commit"
 
@@ -32,7 +35,7 @@ CommitLoop = Callable[[CommitRunner, Hashes], None]  # builds each commit, and h
 
 
 def run(options: RunOptions, range_spec: str | None) -> tuple[str, bool]:
-    """`longwatch run`. Returns the table of what it stored, and whether a benchmark failed."""
+    """`longwatch run`. Returns the report of what it stored, and whether a benchmark failed."""
     if options.pool and range_spec != "NEW":
         raise ResultsError("--pool only changes what NEW means: run `longwatch run NEW --pool`.")
     if options.ray:
@@ -54,7 +57,7 @@ def run(options: RunOptions, range_spec: str | None) -> tuple[str, bool]:
 
         why_unstored = NOT_ON_A_COMMIT if is_working_tree and project.head is None else ""
         run_commits(session, choose, partial(_measure_each, envs), why_unstored)
-        return results_table(session), session.recorder.has_failed
+        return run_report(session), session.recorder.has_failed
 
 
 def run_commits(session: Session, choose: Callable[[], Hashes], loop: CommitLoop, why_unstored: str) -> None:
@@ -71,29 +74,38 @@ def run_commits(session: Session, choose: Callable[[], Hashes], loop: CommitLoop
         session.project.warn_of_edits()
     if not why_unstored:
         session.recorder.check()
-    try:
-        with _commit_runner(session, stores=not why_unstored) as runner:
+    with _dispatch(session) as dispatch:
+        runner = CommitRunner(session, not why_unstored, dispatch, hashes or ())
+        try:
             loop(runner, hashes)
-    except OutOfTime:
-        say("The time budget is spent. Nothing that is left counts as failed, and --resume measures it.")
+        except OutOfTime:
+            say("The time budget is spent. Nothing that is left counts as failed, and --resume measures it.")
     recorder = session.recorder
     if any(run.working_tree for run in recorder.runs):
         say_if_working_tree(session.project.target(None), recorder)
-    if recorder.runs:
-        say(f"Stored in {recorder.database}." + " Some benchmarks failed: the reasons are above." * recorder.has_failed)
+    # asv's own log has a bare run's ordinary benchmarks, so ours has not counted them.
+    summary = runner.log.summary() or "Some benchmarks failed: the reasons are above." * recorder.has_failed
+    if ending := f"{summary} {f'Stored in {recorder.database}.' if recorder.runs else ''}".strip():
+        say(f"{ending}\n")
     if session.num_unpinned:
         raise ResultsError(f"{session.num_unpinned} of the commits went unmeasured: mend their pins, or drop --pins.")
 
 
-def results_table(session: Session) -> str:
-    store = session.store() if session.recorder.runs else None
-    return render_runs(store, session.recorder.runs) if store else ""
+def run_report(session: Session) -> str:
+    """A table for each commit, and then what was found."""
+    runs = [run for run in session.recorder.runs if run.planned]  # an empty one only marks its commit as done
+    if not runs or (store := session.store()) is None:
+        return ""
+    # Oldest first, so that the newest commit's table stands next to what is said of it.
+    runs = sorted(runs, key=lambda run: store.commit_position.get(run.commit.hash, 0))
+    is_resumed = session.options.resume or session.options.pool
+    return f"{render_runs(store, runs)}\n\n{render_highlights(store, runs, with_earlier_runs=is_resumed)}"
 
 
 @contextmanager
-def _commit_runner(session: Session, *, stores: bool) -> Iterator[CommitRunner]:
+def _dispatch(session: Session) -> Iterator[Dispatch | None]:
     if not session.options.ray:
-        yield CommitRunner(session, stores)
+        yield None
         return
     from longwatch.measure.runner.ray.cluster import connected
 
@@ -101,32 +113,36 @@ def _commit_runner(session: Session, *, stores: bool) -> Iterator[CommitRunner]:
         from longwatch.measure.runner.ray.dispatch import Dispatcher  # imports Ray, which is configured by now
 
         with closing(Dispatcher(session)) as dispatcher:
-            yield CommitRunner(session, stores, dispatcher.measure)
+            yield dispatcher.measure
 
 
 def _measure_each(envs: list[Any], runner: CommitRunner, hashes: Hashes) -> None:
     project = runner.session.project
     conf, machine = project.conf, as_asv_machine(runner.session.recorder.machine)
     machine.save(conf.results_dir)
+    if conf.dvcs == InstalledPackage.dvcs:
+        say("This folder has no asv.conf.json, so this measures the installed Longwatch's own engine.")
+        say("For your own code, add Longwatch's plugin to an asv project. For a server, use `longwatch load URL`.")
+    if conf.environment_type != CheckoutEnvironment.tool_name and hashes:
+        say("Preparing asv's environments, which can take minutes the first time.")
     Setup.perform_setup(envs, parallel=1)
     benchmarks = project.discover(envs, hashes or [None], runner.session.options.bench)
     benchmarks.save()
     if not benchmarks:
         return
-    num_rounds = max(benchmark.get("rounds", 1) for benchmark in benchmarks.values())
-    log.set_nitems(len(hashes or [None]) * len(envs) * len(benchmarks) * num_rounds)
     if hashes is None:
         runner.measure(benchmarks, envs[0], Results.unnamed(), launch_method=conf.launch_method)
-    for commit_hash in hashes or ():
-        log.info(f"For {conf.project} commit {project.asv_repo.get_decorated_hash(commit_hash, 8)}:")
+    for number, commit_hash in enumerate(hashes or (), 1):
+        heading = f"Commit {number} of {len(hashes)}:" if hashes and len(hashes) > 1 else "Measuring"
+        heading += f" {commit_label(project.target(commit_hash).commit)}"
         for env in envs:
+            say(one_line(heading + f" ({env.name})" * (len(envs) > 1)))
             params = vars(machine) | {"python": env.python} | env.requirements
             date = project.asv_repo.get_date(commit_hash)
             results = Results(params, env.requirements, commit_hash, date, env.python, env.name, env.env_vars)
             load_results(results, conf.results_dir)
             started_s = time.monotonic()
-            with log.set_level(logging.WARNING):
-                is_built = project.build(env, commit_hash)
+            is_built = project.build(env, commit_hash)
             results.set_build_duration(time.monotonic() - started_s)
             runner.measure(benchmarks, env, results, is_built=is_built, launch_method=conf.launch_method)
             results.save(conf.results_dir)

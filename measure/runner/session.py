@@ -5,8 +5,10 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, redirect_stdout
+from functools import partial
 from typing import Any, Self
 
 from asv import util
@@ -17,6 +19,7 @@ from asv.util import UserError
 
 from longwatch.measure.console import say
 from longwatch.measure.machine import this_machine
+from longwatch.measure.progress import Progress
 from longwatch.measure.recording import Recorder, Recording, package_versions
 from longwatch.measure.runner.asv_results import write_json
 from longwatch.measure.runner.budget import Budget
@@ -29,10 +32,11 @@ from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.orphans import no_orphans
 from longwatch.measure.runner.patching import patched, with_variables
 from longwatch.measure.runner.plan import Task
-from longwatch.measure.runner.worker.messages import Outcome, Request, Selection
+from longwatch.measure.runner.worker.messages import Request, Selection
 from longwatch.measure.runner.worker.pool import Workers, check_selection
 from longwatch.results.errors import ResultsError
-from longwatch.results.records import DISTURBING_CPU_WAIT, Measurement, Run, Status
+from longwatch.results.records import DISTURBING_CPU_WAIT, Cell, Measurement, Run, Series, Status, cpu_wait_of
+from longwatch.results.reports.runs import cell_names
 from longwatch.results.store import Store
 
 PLAIN_RUN = "asv"  # the source of runs that measure commits one after another
@@ -68,7 +72,8 @@ class Session:
         self._exits.__exit__(kind, error, traceback)
         if isinstance(error, KeyboardInterrupt) or (isinstance(error, UserError) and str(error) == "Interrupted."):
             if self.recorder.source == PLAIN_RUN:
-                say("Interrupted. Finished cells are stored, and `longwatch run --resume` measures the rest.")
+                rest = "" if self.options.resume else ", and `longwatch run --resume` measures the rest"
+                say(f"Interrupted. Finished cells are stored{rest}.")
             raise KeyboardInterrupt
         if isinstance(error, UserError):
             raise ResultsError(str(error))
@@ -105,9 +110,19 @@ class Session:
     def execute(self, task: Task, envs: Sequence[Any], min_sampling_s: float = 0) -> list[list[Measurement]]:
         """Has a worker execute a cell for the commit in each environment, until the time budget is spent."""
         request = Request(tuple(task.metrics.values()), tuple(map(self.project.checkout, envs)), min_sampling_s)
+        started_s = time.monotonic()
         outcomes = self.workers(envs[0]).measure(request, self.budget.require_time)
-        warn_if_disturbed(outcomes)
+        self.budget.pace.one_off_s += time.monotonic() - started_s - outcomes[0].elapsed_s
         return [outcome.measurements for outcome in outcomes]
+
+    def progress(self) -> Progress:
+        return Progress(pace=self.budget.pace, limit_s=self.budget.left_s)
+
+    def cell_names(self, tasks: Sequence[Task]) -> dict[Cell, str]:
+        """In the words that their stored series will have."""
+        series = partial(Series, id=0, machine=self.recorder.machine)
+        metrics = (metric for task in tasks for metric in task.metrics.values())
+        return cell_names([series(one.benchmark, one.params, suite=one.suite) for one in metrics])
 
     def recording(
         self, commit_hash: str | None, env: Any, tasks: Sequence[Task], **fields: Any
@@ -132,7 +147,7 @@ class Session:
 
 @contextmanager
 def open_session(options: RunOptions, source: str = PLAIN_RUN) -> Iterator[Session]:
-    """For the `longwatch` commands: the current folder's project, with asv's progress on standard error."""
+    """For the `longwatch` commands: the current folder's project, with only asv's warnings, on standard error."""
     # Only a plain run can do with the installed package: the other commands need two commits.
     conf = installed_config() if source == PLAIN_RUN and config_folder() is None else folder_config()
     for plugin in conf.plugins:
@@ -141,9 +156,9 @@ def open_session(options: RunOptions, source: str = PLAIN_RUN) -> Iterator[Sessi
     root = logging.getLogger()
     handlers, level = list(root.handlers), root.level
     # The environment is all that asv hands on to the benchmarks that it discovers and runs.
-    with with_variables(options.selection_variables), redirect_stdout(sys.stderr):
+    with with_variables(options.selection_variables), redirect_stdout(sys.stderr), patched(type(log), dot=lambda _: 0):
         log.enable()
-        root.setLevel(logging.INFO if source == PLAIN_RUN else logging.WARNING)
+        root.setLevel(logging.WARNING)
         try:
             with Session(conf, options, source) as session:
                 yield session
@@ -157,9 +172,10 @@ def installed_packages(selection: Selection | None) -> dict[str, str]:
     return {"python": platform.python_version(), **package_versions(selection.libraries if selection else ())}
 
 
-def warn_if_disturbed(outcomes: Sequence[Outcome]) -> None:
-    if (cpu_wait := max(outcome.cpu_wait for outcome in outcomes)) > DISTURBING_CPU_WAIT:
-        say(f"    Warning: threads waited {cpu_wait:.2f} s a second for a core, so these times count as disturbed.")
+def disturbance(measurements: Iterable[Measurement]) -> str:
+    """Empty if the times were taken in peace."""
+    wait = max((cpu_wait_of(one.details) for one in measurements), default=0)
+    return f"disturbed: threads waited {wait:.2f} s a second for a core" if wait > DISTURBING_CPU_WAIT else ""
 
 
 def say_if_not_ok(label: str, measurement: Measurement) -> None:

@@ -74,7 +74,7 @@ def test_five_nights_store_each_cell_once_and_report_the_one_regression_once(tmp
     night()
     planted = land("Slow every step down", {"engine/llm.py": REGRESSION})
     land("Change the note again", {"NOTES": "two\n"})
-    night(kill_at={0: "Cell 2 of"})
+    night(kill_at={0: "Cell 1 of"})
     land("Change the note once more", {"NOTES": "three\n"})
     night()
 

@@ -114,7 +114,7 @@ def test_a_cell_that_should_not_fit_waits_for_those_that_do_at_this_machines_pac
 
     assert budget.choose([huge, large, small]) == small
     assert budget.choose([huge, large]) == large
-    budget.note(small, 0.6)
+    budget.pace.note(small.step, 0.6)
     assert budget.choose([huge, large]) == huge
 
 

@@ -53,9 +53,6 @@ class InstalledPackage(Repo):
     def get_tags(self) -> dict[str, str]:
         raise self._only_one()
 
-    def get_decorated_hash(self, commit: str, hash_length: int = 8) -> str:
-        return f"{self.commit.short} (the installed package, as this folder has no asv.conf.json)"
-
     def get_date(self, commit_hash: str) -> int:
         """For asv's own files, which must have one."""
         return round(1000 * time.time())

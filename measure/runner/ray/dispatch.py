@@ -12,10 +12,11 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from longwatch.measure.console import say
 from longwatch.measure.recording import Recording
+from longwatch.measure.runner.log import RunLog
 from longwatch.measure.runner.plan import Task
 from longwatch.measure.runner.priority import read_past
 from longwatch.measure.runner.ray.node import Host, Node, PackedBenchmarks, PackedCommit
-from longwatch.measure.runner.session import Session, say_if_not_ok, warn_if_disturbed
+from longwatch.measure.runner.session import Session
 from longwatch.measure.runner.worker.messages import Outcome
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Cell, Measurement, Status, canonical_json
@@ -48,7 +49,7 @@ class Dispatcher:
         self._failed_starts: Counter[_Place] = Counter()
         self._last_error = "the cluster has no node with a CPU"
 
-    def measure(self, tasks: Sequence[Task], env: Any, commit_hash: str) -> None:
+    def measure(self, tasks: Sequence[Task], env: Any, commit_hash: str, log: RunLog) -> None:
         session, budget = self._session, self._session.budget
         assert session.selection
         folder, profile_text = session.project.benchmark_folder(env), session.selection.profile_text
@@ -57,7 +58,7 @@ class Dispatcher:
         # The longest first, so that the nodes finish together.
         left = list(tasks) if budget.is_limited else sorted(tasks, key=lambda task: -task.estimated_s)
         attempts: Counter[Cell] = Counter()
-        with _Runs(session, commit_hash, env, tasks) as runs:
+        with _Runs(session, commit_hash, env, tasks) as runs, log.running(None):
             while left or any(actor.task for actor in self._actors.values()):
                 budget.require_time()
                 self._start_actors(benchmarks)
@@ -67,13 +68,12 @@ class Dispatcher:
                         if suited:
                             left.remove(task := budget.choose(suited))
                             attempts[task.cell] += 1
-                            say(f"  Cell {len(tasks) - len(left)} of {len(tasks)} on {actor.host.name}: {task.label}")
-                            actor.task, actor.since_s = task, time.monotonic()
+                            actor.task = task
                             actor.answer = actor.handle.measure.remote(tuple(task.metrics.values()), code)
                 for actor in self._answered():
                     if actor.task is None:
                         self._note_prepared(actor)
-                    elif lost := self._collect(actor, runs, may_retry=attempts[actor.task.cell] < MAX_ATTEMPTS):
+                    elif lost := self._collect(actor, runs, log, may_retry=attempts[actor.task.cell] < MAX_ATTEMPTS):
                         left.insert(0, lost)
 
     def close(self) -> None:
@@ -133,7 +133,7 @@ class Dispatcher:
             say(f"  Warning: a node could not be prepared: {self._last_error}.")
             self._stop(actor)
 
-    def _collect(self, actor: _Actor, runs: "_Runs", *, may_retry: bool) -> Task | None:
+    def _collect(self, actor: _Actor, runs: "_Runs", log: RunLog, *, may_retry: bool) -> Task | None:
         """Stores the actor's cell, or returns it to be tried again."""
         assert actor.task and actor.host
         task, metrics, answer = actor.task, actor.task.metrics.values(), actor.answer
@@ -152,10 +152,8 @@ class Dispatcher:
                 return task
             reason = f"its worker was lost {MAX_ATTEMPTS} times: {outcome.reason}"
             outcome = Outcome.without_values(metrics, Status.FAILED, reason)
-        self._session.budget.note(task, time.monotonic() - actor.since_s)
         runs.add(actor.host, outcome.measurements)
-        warn_if_disturbed([outcome])
-        say_if_not_ok(task.label, outcome.measurements[0])
+        log.report(task, outcome.measurements, actor.host.name)
         return None
 
     def _stop(self, actor: _Actor) -> None:

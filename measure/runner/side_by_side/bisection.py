@@ -1,5 +1,7 @@
 """Finds the first commit at which a benchmark got worse."""
 
+import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -25,7 +27,7 @@ from longwatch.results.reports.summaries import summarise_row
 from longwatch.results.settings import TIMED_KINDS, Settings
 from longwatch.results.store import Store
 from longwatch.results.store.commands import Commands
-from longwatch.results.units import format_metric
+from longwatch.results.text import counted
 
 
 @dataclass(frozen=True)
@@ -90,11 +92,13 @@ def follow(sides: Sides, good: Commit, bad: Commit, target: Row, settings: Setti
     repository = git_repository(sides.session.project)
     hashes = [good.hash, *reversed(commits_in(repository, f"{good.hash}..{bad.hash}"))]
     tasks = [task for task in sides.tasks if target.series.key in {metric.key for metric in task.metrics.values()}]
-    say(f"Following {format_metric(target.series)}.")
+    num_steps, steps = math.ceil(math.log2(len(hashes) - 1)) + 1, itertools.count(1)
+    say(f"Searching {counted(len(hashes) - 1, 'commit')} for the change in: {sides.name_of(target.series)}")
 
     def measure(base: int, head: int, needs_round: NeedsRound) -> Row | None:
         commits = [repository.commit(hashes[base]), repository.commit(hashes[head])]
-        say(f"Comparing {commits[1].short} with {commits[0].short}.")
+        number = next(steps)
+        say(f"Step {number} of about {max(number, num_steps)}: comparing {commits[1].short} with {commits[0].short}.")
         sides.check_out(commits)
         if sides.unjudgeable:
             say(sides.unjudgeable)

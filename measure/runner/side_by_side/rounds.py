@@ -8,7 +8,7 @@ from longwatch.measure.console import say
 from longwatch.measure.probe import time_probe
 from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.plan import Task
-from longwatch.measure.runner.session import Session, open_session, say_if_not_ok
+from longwatch.measure.runner.session import Session, disturbance, open_session, say_if_not_ok
 from longwatch.measure.runner.side_by_side.sides import Sides, find_pair
 from longwatch.results.compare import FALSE_ALARM_RATE, Comparison, Row, compare, unjudged, with_budgets, with_notes
 from longwatch.results.compare.estimate import Basis, level, raised
@@ -88,12 +88,18 @@ def measure_in_rounds(
             for commit, env in zip(commits, sides.envs, strict=True)
         ]
         left, unsettled = list(tasks), {metric.key for task in tasks for metric in task.metrics.values()}
+        progress = session.progress()
         for num_rounds in range(1, MAX_ROUNDS + 1):
+            # A cell may settle sooner, or need more.
+            progress.plan([task.step for task in left] * max(CONFIRMING_ROUNDS + 1 - num_rounds, 1))
             for number, task in enumerate(left, 1):
-                say(f"  Round {num_rounds}, cell {number} of {len(left)}: {task.label}")
                 is_timed = any(m.kind in TIMED_KINDS and m.key in unsettled for m in task.metrics.values())
-                sampling_s = MIN_SAMPLING_S if is_timed else 0
-                measured = sides.measure(task, head_first=(num_rounds + number) % 2 == 1, min_sampling_s=sampling_s)
+                sampling_s, head_first = MIN_SAMPLING_S if is_timed else 0, (num_rounds + number) % 2 == 1
+                text = f"Round {num_rounds}, cell {number} of {len(left)}: {sides.cell_names[task.cell]}"
+                with progress.announced(task.step, text):
+                    measured = sides.measure(task, head_first=head_first, min_sampling_s=sampling_s)
+                if wait := disturbance(one for side in measured for one in side):
+                    say(f"    That round was {wait}.")
                 for recording, measurements in zip(recordings, measured, strict=True):
                     recording.add(measurements)
                     say_if_not_ok(f"at {recording.run.commit.short}", measurements[0])

@@ -18,8 +18,9 @@ from longwatch.measure.runner.ranges import unknown_commit
 from longwatch.measure.runner.session import Session
 from longwatch.results.errors import ResultsError
 from longwatch.results.history.git import Repository
-from longwatch.results.records import Commit, Measurement
+from longwatch.results.records import Commit, Measurement, Metric
 from longwatch.results.store.revisions import WORKING_TREE, split_range
+from longwatch.results.wording import joined, metric_title
 
 
 class Sides:
@@ -42,6 +43,11 @@ class Sides:
         hashes = [commit.hash for commit in reversed(commits)]
         self.benchmarks = project.discover(self.envs[1:], hashes, session.options.bench)
         self.tasks = plan(self.benchmarks, uses_worker)
+        self.cell_names = session.cell_names(self.tasks)
+
+    def name_of(self, metric: Metric) -> str:
+        """In plain words. An ordinary benchmark is its cell."""
+        return joined(metric_title(metric) if metric.name else "", self.cell_names[metric.cell])
 
     def check_out(self, commits: Sequence[Commit]) -> None:
         """Each side gets its own version of the packages that the two pin differently, or else both the installed."""
@@ -71,7 +77,7 @@ class Sides:
     def _run_in_asv(self, task: Task, env: Any) -> list[Measurement]:
         self.session.budget.require_time()
         measurements: list[Measurement] = []
-        run_ordinary(self.benchmarks, [task], env, measurements.append, extra_params={"rounds": 1})
+        run_ordinary(self.benchmarks, [task], env, lambda _, one: measurements.append(one), extra_params={"rounds": 1})
         return measurements
 
 

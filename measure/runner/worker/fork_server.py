@@ -18,7 +18,6 @@ from longwatch.measure.runner.worker.messages import (
     Checkout,
     Outcome,
     Pause,
-    Progress,
     Request,
     Selection,
 )
@@ -61,9 +60,7 @@ def select(folder: BenchmarkFolder) -> Selection | str:
     return Selection(profile.name, profile.text, len(profile.cells), elsewhere, libraries.PACKAGES)
 
 
-def serve(
-    folder: BenchmarkFolder, shares_libraries: bool, pipe: "Connection[Progress | list[Outcome], Request]"
-) -> None:
+def serve(folder: BenchmarkFolder, shares_libraries: bool, pipe: "Connection[list[Outcome], Request]") -> None:
     profile = folder.load("selection").selected_profile(folder.variables)
     suites, preload = folder.load("suites").SUITES, folder.load("workloads.libraries").preload
     if shares_libraries:
@@ -81,7 +78,7 @@ def serve(
             load()
         else:
             run = functools.partial(_on_own_libraries, load, run)
-        outcomes, was_ever_quiet = _measure(request, run, profile, pipe.send, was_ever_quiet)
+        outcomes, was_ever_quiet = _measure(request, run, profile, was_ever_quiet)
         pipe.send(outcomes)
 
 
@@ -122,7 +119,7 @@ class _Execution:
 
 
 def _measure(
-    request: Request, run: Callable[..., None], profile: Any, report: Callable[[Progress], None], was_ever_quiet: bool
+    request: Request, run: Callable[..., None], profile: Any, was_ever_quiet: bool
 ) -> tuple[list[Outcome], bool]:
     """One process a checkout. They warm up and then take turns, so that noise falls on all alike.
 
@@ -133,6 +130,7 @@ def _measure(
     restarts_left = MAX_RESTARTS
     while True:
         with ExitStack() as stack:
+            begun_s = time.monotonic()
             executions: list[_Execution] = []
             for checkout in request.checkouts:
                 if executions:
@@ -149,10 +147,9 @@ def _measure(
                 running = [execution for execution in executions if execution.outcome is None]
                 if not running:
                     outcomes = [retakes.sift(one.outcome, side) for side, one in enumerate(executions) if one.outcome]
-                    return outcomes, bool(retakes.quiet_turns)
+                    elapsed_s = time.monotonic() - begun_s
+                    return [replace(one, elapsed_s=elapsed_s) for one in outcomes], bool(retakes.quiet_turns)
                 turn += 1
-                if turn <= profile.num_samples:
-                    report(Progress(turn, profile.num_samples))
                 wants_sample = turn <= MAX_SAMPLES and time.monotonic() - started < request.min_sampling_s
                 wants_sample = wants_sample or retakes.wants_sample()
                 for execution in running:

@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from longwatch.results.records import Cell, Measurement, Metric, Status
 
@@ -77,19 +77,14 @@ class Request:
 Pause = tuple[bool, float | None]
 
 
-class Progress(NamedTuple):
-    sample: int
-    num_samples: int
-
-
 @dataclass(frozen=True)
 class Outcome:
     """One execution of a cell: a measurement for each metric, and one for each phase of a latency."""
 
     measurements: list[Measurement]
-    cpu_wait: float = 0  # how long its threads waited for a core, in seconds a second
     is_lost: bool = False  # the worker died, perhaps through no fault of the cell
     profiles: Sequence[Any] = ()  # what the request's profiler found
+    elapsed_s: float = 0  # without the worker's start, and without a try that had to compile kernels
 
     @classmethod
     def without_values(cls, metrics: Iterable[Metric], status: Status, reason: str, *, is_lost: bool = False) -> Self:

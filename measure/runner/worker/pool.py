@@ -1,20 +1,16 @@
 """Has worker processes execute the cells of Longwatch's own suites. `fork_server` is their side."""
 
 import os
-import time
 from collections.abc import Callable
 from functools import partial
 
-from longwatch.measure.console import say
 from longwatch.measure.runner.worker import fork_server
-from longwatch.measure.runner.worker.messages import BenchmarkFolder, Outcome, Progress, Request, Selection
+from longwatch.measure.runner.worker.messages import BenchmarkFolder, Outcome, Request, Selection
 from longwatch.process import Child, ChildFailed, call
 from longwatch.results.errors import ResultsError
 from longwatch.results.records import Status
 
-_PROGRESS_EVERY_S = 10
-
-_Worker = Child[Request, Progress | list[Outcome]]
+_Worker = Child[Request, list[Outcome]]
 
 
 def check_selection(folder: BenchmarkFolder) -> Selection:
@@ -45,20 +41,16 @@ class Workers:
             self._by_model[model] = (
                 self._unused.pop() if self._unused and shares_libraries else self._start(shares_libraries)
             )
-        worker, last_said_s = self._by_model[model], time.monotonic()
+        worker = self._by_model[model]
         worker.send(request)
         try:
-            while isinstance(reply := worker.receive(watch), Progress):
-                if time.monotonic() - last_said_s > _PROGRESS_EVERY_S:
-                    last_said_s = time.monotonic()
-                    say(f"    sample {reply.sample} of {reply.num_samples}")
+            return worker.receive(watch)
         except ChildFailed as error:  # even this costs one cell only
             self._by_model.pop(model).close()
             reason = f"the worker ended with status {error.exit_code}\n{error.output}"
             return [Outcome.without_values(request.metrics, Status.FAILED, reason, is_lost=True)] * len(
                 request.checkouts
             )
-        return reply
 
     def close(self) -> None:
         for worker in (*self._unused, *self._by_model.values()):

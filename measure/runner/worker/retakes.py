@@ -60,6 +60,4 @@ class Retakes:
                 one = one._replace(samples=tuple(one.samples[index] for index in kept))
             return one if one.metric.kind is Kind.PHASE else one._replace(details=details)
 
-        measurements = list(map(sifted, outcome.measurements))
-        is_timed = any(one.details for one in measurements)
-        return replace(outcome, measurements=measurements, cpu_wait=median(waits) if is_timed else 0)
+        return replace(outcome, measurements=list(map(sifted, outcome.measurements)))

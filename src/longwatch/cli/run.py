@@ -41,7 +41,7 @@ def run(
     pins: Pins = None,
     db: Db = None,
 ) -> None:
-    """Measure commits, store the results and print them. Exits 1 if a benchmark failed."""
+    """Measure commits, store the results and say what they show. Exits 1 if a benchmark failed."""
     from longwatch.measure.runner import run as runner
     from longwatch.measure.runner.options import RunOptions
 
@@ -57,11 +57,11 @@ def run(
         db=db,
         **selection,
     )
-    table, has_failed = runner.run(options, commits)
+    report, has_failed = runner.run(options, commits)
     if time_budget:  # The settings then help to choose the cells that go first.
         warn_of_patterns(db)
-    if table:
-        print(table)
+    if report:
+        print(report)
     raise Exit(int(has_failed))
 
 
