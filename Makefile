@@ -7,7 +7,7 @@ pinned = $(shell sed -n 's/^$(1)==//p' constraints.txt)
 # sees one, such as at TORCH_INDEX.
 TORCH := torch$(if $(shell command -v nvidia-smi),===,==)$(call pinned,torch)
 
-.PHONY: gpu-check install peers run test test-all
+.PHONY: demo gpu-check install peers run test test-all
 
 install: .venv/installed
 
@@ -21,7 +21,10 @@ install: .venv/installed
 	$(PIP) --editable '.[dev]'
 	touch $@
 
-# `longwatch run` is `asv run` and then a table of the results. A failed cell (exit 1) is shown in the dashboard too.
+demo: install
+	$(BIN)/longwatch demo
+
+# `longwatch run` is `asv run`, a table, and what it shows. A failed cell (exit 1) is shown in the dashboard too.
 run: install
 	$(BIN)/longwatch run || test $$? = 1
 	@if test -t 0 && test -t 1; then $(BIN)/longwatch dashboard; else echo "To see the results: $(BIN)/longwatch dashboard"; fi

@@ -41,29 +41,36 @@ NUM_COMMITS = 1 + len(_HISTORY)
 
 # It takes the default's place, so that every command works in the demo's folder without a flag.
 _PROFILE = """\
-# The demo's cells. They share one set of kernels, which keeps the first compilation short.
+# The demo's cells: small, since every commit is measured.
 model = "builtin:tiny"
 timeout_s = 600
 
-# The planted loop grows with the square of the length, so only the long cell shows it.
+# The planted loop grows with the square of a request's blocks, so only the long cell shows it. Small blocks and
+# chunks bring that out at a length that is quick to measure.
 [[inference]]
-context_length = [1024, 16384]
-attn_type = "sparse"
-kv_cache_dtype = "fp8"
-output_tokens = 32
+context_length = [128, 4096]
+block_size = 4
+chunk_size = 128
 
-# Long turns, so that a prompt that is kept weighs well over the floor of the memory's growth.
+# Long chats, so that a prompt that is kept weighs well over the floor of the memory's growth.
 [[soak]]
-requests_per_sample = 256
-turn_tokens = 96
-kv_cache_dtype = "fp8"
+requests_per_sample = 128
+num_chats = 4
+num_turns = 16
+turn_tokens = 64
+output_tokens = 1
+"""
+_ONE_THREAD = """
+import os
+
+# Threads that wait for each other would make a busy machine much noisier.
+os.environ["OMP_NUM_THREADS"] = "1"
 """
 _README = """\
 `longwatch demo` made this repository from a copy of Longwatch's engine. The faults at the tags planted-slowdown and
 planted-leak were planted on purpose, and the figures in longwatch.db were measured. You can delete the folder.
 """
 _LINKED = ("engine", "kernels")  # into src/longwatch, as in a checkout
-_USERS_SETTINGS = re.compile("LONGWATCH_(?!CACHE$)|GIT_(?!EXEC_PATH$)|ASV_")
 _OWN_SETTINGS = {
     "CUDA_VISIBLE_DEVICES": "",  # the profile is sized for a CPU, and a GPU's kernels take minutes to compile
     "GIT_CONFIG_NOSYSTEM": "1",
@@ -84,11 +91,17 @@ def inside_demo(folder: Path | None) -> Iterator[Path]:
     if shutil.which("git") is None:
         raise ResultsError("The demo makes a git repository, and git is not installed: install it.")
     root = Path(os.path.realpath(os.path.expanduser(folder or tempfile.mkdtemp(prefix="longwatch-demo-"))))
-    with with_variables(_OWN_SETTINGS, without=list(filter(_USERS_SETTINGS.match, os.environ))):
+    users = [name for name in os.environ if is_longwatch_setting(name) or re.match("GIT_(?!EXEC_PATH$)|ASV_", name)]
+    with with_variables(_OWN_SETTINGS, without=users):
         if not _is_demo(root):
             _create(root)
         with chdir(root):
             yield root
+
+
+def is_longwatch_setting(name: str) -> bool:
+    """The folder of compiled kernels is shared with the user's own runs."""
+    return name.startswith("LONGWATCH_") and name != "LONGWATCH_CACHE"
 
 
 def _is_demo(root: Path) -> bool:
@@ -125,6 +138,8 @@ def _copy_engine(root: Path) -> None:
     settings = {"version": 1, **own_settings(), "project": PROJECT, "repo": ".", "benchmark_dir": "benchmarks"}
     (root / "asv.conf.json").write_text(json.dumps(settings, indent=4) + "\n")
     (root / "benchmarks/profiles/default.toml").write_text(_PROFILE)
+    with (root / "benchmarks/__init__.py").open("a") as module:
+        module.write(_ONE_THREAD)
     (root / "README.md").write_text(_README)
     (root / ".gitignore").write_text(".asv/\n__pycache__/\nlongwatch.db*\n")
 

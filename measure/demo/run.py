@@ -1,8 +1,9 @@
 """Measures the demo's history, has its alerts confirmed and explained, and holds them against what was planted."""
 
+import linecache
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from longwatch.measure.confirm.run import confirm_alerts
@@ -13,7 +14,8 @@ from longwatch.measure.runner.options import RunOptions
 from longwatch.measure.runner.run import run
 from longwatch.results.alerts import explain_alert, find_regressions
 from longwatch.results.alerts.shifts import Alert, State
-from longwatch.results.reports.regressions import render_regressions
+from longwatch.results.hotspots import Hotspot
+from longwatch.results.reports.summaries import AlertSummaries
 from longwatch.results.settings import Settings
 from longwatch.results.store import Store
 
@@ -30,20 +32,20 @@ class Catch:
     alert: Alert | None
 
     @property
-    def place(self) -> str:
-        """Of the planted function, if the profile blames it."""
-        hotspots = self.alert and self.alert.hotspots
-        if not (hotspots and hotspots.is_clear and (first := hotspots.functions[0]).name == self.fault.function):
-            return ""
-        return f"{first.file}:{first.line}"
+    def culprit(self) -> Hotspot | None:
+        """The planted function, if the profile blames it."""
+        culprit = self.alert and self.alert.hotspots and self.alert.hotspots.culprit
+        return culprit if culprit and culprit.name == self.fault.function else None
 
     def __str__(self) -> str:
         planted = f"The {self.fault.name} was planted at {self.commit[:8]}, in {self.fault.function}."
         if self.alert is None:
             return f"{planted} Longwatch did not confirm it."
-        if not self.place:
+        if self.culprit is None:
             return f"{planted} Longwatch confirmed that commit, but its profile did not name the function."
-        return f"{planted} Longwatch confirmed that commit and named that function ({self.place})."
+        # Later plants only add to a file's end, so today's file has the line in the same place.
+        line = linecache.getline(os.path.abspath(self.culprit.file), self.culprit.line).strip()
+        return f"{planted} Longwatch confirmed that commit, and blamed this line:\n    {self.culprit.place}: {line}"
 
 
 def run_demo(root: Path) -> tuple[str, bool]:
@@ -51,8 +53,10 @@ def run_demo(root: Path) -> tuple[str, bool]:
     say(f"The demo works in {root}, a throwaway repository with {NUM_COMMITS} commits of Longwatch's engine.")
     say("A slowdown and a leak were planted in two of them, on purpose. Every figure below is really measured.")
     say("\nStep 1 of 2: measure each commit, as `longwatch run ALL` does.")
-    run(RunOptions(resume=True), "ALL")
-    say("\nStep 2 of 2: measure the suspects side by side and profile them, as `longwatch regressions --confirm` does.")
+    _, has_failed = run(RunOptions(resume=True), "ALL")
+    if has_failed:
+        return "Some cells failed, for the reasons above. `longwatch doctor` checks the set-up.", False
+    say("Step 2 of 2: measure the suspects side by side and profile them, as `longwatch regressions --confirm` does.")
     store, settings = Store.open(project=PROJECT), Settings()
 
     def misses_any() -> bool:
@@ -63,8 +67,13 @@ def run_demo(root: Path) -> tuple[str, bool]:
     store = store.reopened()
     found = find_regressions(store, settings)
     caught = catches(root, found.alerts)
-    lines = ["", render_regressions(found, partial(explain_alert, store)), "", *map(str, caught)]
-    return "\n".join(lines), all(catch.place for catch in caught)
+    summaries, lines = AlertSummaries(store), []
+    for alert in (one for one in found.alerts if one.state.is_open):
+        lines += ["", *summaries.of(alert, explain_alert(store, alert)).terminal(alert.state.capitalize())]
+    lines += ["", *map(str, caught)]
+    if not (is_caught := all(catch.culprit for catch in caught)):
+        lines.append("A very busy machine can hide a fault: run the demo again once it is idle.")
+    return "\n".join(lines), is_caught
 
 
 def catches(root: Path, alerts: Sequence[Alert]) -> list[Catch]:

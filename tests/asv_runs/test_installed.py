@@ -64,6 +64,13 @@ def wheel(source, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def from_wheel(wheel, tmp_path_factory):
+    environment = Environment(tmp_path_factory.mktemp("from-wheel"))
+    environment.install(wheel)
+    return environment
+
+
+@pytest.fixture(scope="module")
 def without_torch(wheel, tmp_path_factory):
     environment = Environment(tmp_path_factory.mktemp("light"), without=("numba", "torch", "transformers", "triton"))
     environment.install(wheel)
@@ -82,10 +89,43 @@ def test_a_plain_install_measures_itself_in_an_empty_folder_and_shows_the_run(so
 
 
 @pytest.mark.slow
-def test_an_upgrade_from_a_wheel_continues_the_same_series(wheel, installed, tmp_path, tmp_path_factory):
-    older = Environment(tmp_path_factory.mktemp("older"))
-    older.install(wheel)
-    for environment in (older, installed):
+@pytest.mark.parametrize("origin", ["git", "wheel"])
+def test_the_demo_finds_its_faults_with_no_download_and_leaves_the_users_repository_alone(origin, request, tmp_path):
+    environment = request.getfixturevalue("installed" if origin == "git" else "from_wheel")
+    own, folder = Project(tmp_path / "own"), tmp_path / "the demo"
+    own.write({"pyproject.toml": '[project]\nname = "own"\n[tool.longwatch]\nthreshold = 10000\n'})
+    own.git("init")
+    own.commit()
+    variables = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "hub"), "LONGWATCH_DB": str(own.root / "own.db")}
+
+    done = environment.run(own.root, "longwatch", "demo", "--folder", str(folder), **variables)
+
+    assert own.git("status", "--porcelain", "--ignored") == "" and not (tmp_path / "hub").exists()
+    assert "planted" in done.stderr and "longwatch dashboard" in done.stderr.splitlines()[-1]
+    found = environment.run(folder, "longwatch", "regressions", "--format=json", codes=[1]).stdout
+    confirmed = {one["commit"] for one in json.loads(found)["alerts"] if one["state"] == "confirmed"}
+    assert confirmed == set(Project(folder).git("rev-parse", "planted-slowdown", "planted-leak").split())
+    assert re.search(r"engine/core/scheduler.py:\d+: .*\bother\b", done.stdout)
+    assert re.search(r"engine/llm.py:\d+: _prompts.append", done.stdout)
+    with environment.dashboard(folder) as fetch:
+        assert "Planted leak" in fetch("regressions.csv")
+
+
+@pytest.mark.slow
+def test_in_someone_elses_repository_a_wheel_says_whose_code_it_measures(from_wheel, tmp_path):
+    own = Project(tmp_path)
+    own.git("init")
+    head = own.commit({"pyproject.toml": '[project]\nname = "own"\n'})
+
+    done = from_wheel.run(tmp_path, "longwatch", "run", "--profile", "smoke", *ONE_CELL)
+
+    assert "the installed Longwatch's own engine" in done.stderr and "What this run found:" in done.stdout
+    assert {(row["project"], row["commit"] == head) for row in from_wheel.export(tmp_path)} == {("longwatch", False)}
+
+
+@pytest.mark.slow
+def test_an_upgrade_from_a_wheel_continues_the_same_series(from_wheel, installed, tmp_path):
+    for environment in (from_wheel, installed):
         environment.run(tmp_path, "longwatch", "run", "--profile", "smoke", *ONE_CELL)
 
     done = installed.run(tmp_path, "longwatch", "compare", "HEAD~1", "--format", "json", codes=(0, 1))

@@ -17,7 +17,7 @@ from longwatch.results.errors import ResultsError
 def demo(
     folder: Annotated[
         Path | None,
-        Option(metavar="DIR", help="A new or empty folder, or an earlier demo's to go on in. Default: a temporary one."),
+        Option(metavar="DIR", help="A new or empty folder, or an earlier demo's. Default: a temporary one."),
     ] = None,
     serves: Annotated[
         bool | None,
@@ -30,23 +30,22 @@ def demo(
 ) -> None:
     """Plant a slowdown and a leak in a throwaway repository, and watch them being measured, confirmed and explained."""
     from longwatch.measure.console import say
-    from longwatch.measure.demo.repository import inside_demo
+    from longwatch.measure.demo.repository import inside_demo, is_longwatch_setting
     from longwatch.measure.demo.run import run_demo
 
     serves = os.isatty(0) and os.isatty(1) if serves is None else serves
     if serves:
         _free_port(port)  # a busy one is refused before the work
+    ignored = ", ".join(filter(is_longwatch_setting, os.environ))
     with inside_demo(folder) as root:
-        again = f"longwatch demo --folder {shlex.quote(str(root))}"
         try:
             report, is_caught = run_demo(root)
         except KeyboardInterrupt:
-            say(f"The demo keeps what it has measured. To go on: {again}")
+            say(f"To go on from here: longwatch demo --folder {shlex.quote(str(root))}")
             raise
         print(report, flush=True)
-        if not is_caught:
-            say(f"A busy machine can hide a fault. To try again once it is idle: {again}")
         say(f"\nThe repository and its results stay in {root} until you delete it.")
+        say("The commands above work in that folder" + f", once you unset {ignored}" * bool(ignored) + ".")
         if serves:
             port = _free_port(port)
             _open_browser(f"http://{DEFAULT_HOST}:{port}/")
