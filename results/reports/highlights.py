@@ -82,7 +82,7 @@ class _Figures:
         return f"The machine was busy during {cells}, whose times are not compared here." * bool(self._disturbed)
 
     def sparsity(self) -> str:
-        effect = self._effect(_FIRST_TOKEN, ("attn_type",)) or self._effect(_FIRST_TOKEN, FEATURES)
+        effect = self._effect(_FIRST_TOKEN, ("attn_type",), FEATURES)
         if effect is None or effect.reference.settings["attn_type"] != "dense":
             return ""
         lengths, settings = sorted(effect.ratios), effect.curve.settings
@@ -166,11 +166,14 @@ class _Figures:
         own = (one for one in self._values if one.benchmark == benchmark)
         return [CurvePoint(one.params, self._values[one], one.id) for one in own]
 
-    def _effect(self, benchmark: str, switched: tuple[str, ...]) -> Effect | None:
-        """On a real model if there is one, and at the greatest length."""
+    def _effect(self, benchmark: str, *switches: tuple[str, ...]) -> Effect | None:
+        """On a real model if there is one, at the greatest length, and of the fewest settings."""
+
+        def rank(effect: Effect) -> tuple[bool, float, int]:
+            return _is_real(effect.curve.settings), max(effect.ratios), -len(effect.switched)
+
         effects = find_effects(find_curves(self._points(benchmark), _LENGTH), self._usual)
-        chosen = (one for one in effects if one.switched == switched and one.ratios)
-        return max(chosen, key=lambda one: (_is_real(one.curve.settings), max(one.ratios)), default=None)
+        return max((one for one in effects if one.switched in switches and one.ratios), key=rank, default=None)
 
     def _gain(self, point: CurvePoint, reference: CurvePoint, work: float = 1) -> float | None:
         """How many times as fast the point is, when it does so many times the work. None unless that is clear."""

@@ -44,7 +44,7 @@ def _configurations(series: Collection[Series]) -> dict[Cell, str]:
     for cell, suite in {one.cell: one.suite for one in series}.items():
         suites[suite].append(cell)
     model = next((one.params["model"] for one in series if "model" in one.params), None)
-    names = {}
+    names: dict[Cell, str] = {}
     for suite, cells in suites.items():
         unsaid = {**_shared(cells), "model": model} if suite else {}  # ordinary asv benchmarks have no suite
         names |= {cell: captions.of_cell(Cell(suite, differences(cell.params, unsaid))) for cell in cells}

@@ -68,7 +68,7 @@ def test_a_spent_budget_fails_nothing_and_new_resumes_even_the_commit_that_was_n
 @pytest.mark.slow
 def test_a_pool_starts_at_the_tip_and_new_hardware_first_measures_last_nights_commit_again(toy, longwatch, monkeypatch):
     def night(cpu):
-        monkeypatch.setattr(machine, "hardware", lambda: {"cpu": cpu, "cores": 2, "gpus": []})
+        monkeypatch.setattr(machine, "hardware", lambda device: {"cpu": cpu, "cores": 2, "gpus": []})
         before = len(toy.samples_taken())
         assert longwatch("run", "NEW", "--pool", "--jobs", "0-1")[0] == 0
         return [name for _, name, _, number in toy.samples_taken()[before:] if number == "0"]

@@ -1,4 +1,4 @@
-"""`longwatch demo`. test_installed.py runs the whole of it."""
+"""`longwatch demo`. tests/asv_runs/test_installed.py runs the whole of it."""
 
 import json
 import os
@@ -8,14 +8,22 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from toy_project import ROOT, Project
 
 from longwatch.benchmarks.profile import load_profile
+from longwatch.cli import main
 from longwatch.measure.demo import repository
+from longwatch.measure.demo.plants import NOTHING, commit, git
 from longwatch.measure.demo.repository import FAULTS, inside_demo
 from longwatch.measure.demo.run import Catch
 from longwatch.results.hotspots import Hotspot
 from longwatch.results.store.database import Database
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def longwatch(capsys):
+    return lambda *arguments: (main(arguments), *capsys.readouterr())
 
 
 @pytest.fixture
@@ -30,30 +38,33 @@ def unmeasured(monkeypatch):
 
 def test_the_history_says_what_was_planted_and_its_first_commit_is_our_engine(tmp_path):
     with inside_demo(tmp_path / "demo") as root:
-        demo = Project(root)
-        subjects = demo.git("log", "--format=%s").splitlines()
+        subjects = git(root, "log", "--format=%s").splitlines()
 
         assert len(subjects) == 8 and sum(subject.startswith("Planted ") for subject in subjects) == 2
         assert "planted" in json.loads(Path("asv.conf.json").read_text())["project"]
         for fault in FAULTS:
-            assert f"+def {fault.function}(" in demo.git("show", fault.tag)
-        assert demo.git("show", "HEAD~7:engine/llm.py") == (ROOT / "engine/llm.py").read_text().strip()
-        assert demo.git("status", "--porcelain") == ""
+            assert f"+def {fault.function}(" in git(root, "show", fault.tag)
+        assert git(root, "show", "HEAD~7:engine/llm.py") == (ROOT / "engine/llm.py").read_text().strip()
+        assert git(root, "status", "--porcelain") == ""
         cells = load_profile("benchmarks/profiles/default.toml").cells
         assert {cell.params["model"] for cell in cells} == {"builtin:tiny"}
 
 
 def test_the_users_settings_reach_neither_git_nor_the_database_and_come_back(tmp_path, monkeypatch):
-    own = Project(tmp_path / "own")
-    own.write({"hooks/pre-commit": f"#!/bin/sh\ntouch {tmp_path}/hooked\nexit 1\n"})
-    (own.root / "hooks/pre-commit").chmod(0o755)
-    own.git("init")
-    head = own.commit()
-    home = Project(tmp_path / "home")
-    settings = f"[core]\nhooksPath = {own.root}/hooks\n[commit]\ngpgsign = true\n[user]\nuseConfigOnly = true\n"
-    home.write({".gitconfig": settings, "git/ignore": "*.py\n", "git/attributes": "* working-tree-encoding=UTF-16\n"})
-    variables = {"HOME": home.root, "XDG_CONFIG_HOME": home.root, "GIT_DIR": own.root / ".git"}
-    variables |= {"LONGWATCH_DB": own.root / "own.db", "LONGWATCH_PROFILE": "nightly", "LONGWATCH_CACHE": "kept"}
+    own, home = tmp_path / "own", tmp_path / "home"
+    files = {
+        "hooks/pre-commit": f"#!/bin/sh\ntouch {tmp_path}/hooked\nexit 1\n",
+        ".gitconfig": f"[core]\nhooksPath = {home}/hooks\n[commit]\ngpgsign = true\n[user]\nuseConfigOnly = true\n",
+        "git/ignore": "*.py\n",
+        "git/attributes": "* working-tree-encoding=UTF-16\n",
+    }
+    for name, text in files.items():
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).write_text(text)
+    (home / "hooks/pre-commit").chmod(0o755)
+    git(tmp_path, "init", "own")
+    variables = {"HOME": home, "XDG_CONFIG_HOME": home, "GIT_DIR": own / ".git"}
+    variables |= {"LONGWATCH_DB": own / "own.db", "LONGWATCH_PROFILE": "nightly", "LONGWATCH_CACHE": "kept"}
     with monkeypatch.context() as patch:
         for name, value in variables.items():
             patch.setenv(name, str(value))
@@ -62,10 +73,10 @@ def test_the_users_settings_reach_neither_git_nor_the_database_and_come_back(tmp
         with inside_demo(tmp_path / "demo") as root:
             assert str(Database(None, create=True)) == str(root / "longwatch.db")
             assert [name for name in os.environ if name.startswith("LONGWATCH_")] == ["LONGWATCH_CACHE"]
-            assert "engine/llm.py" in Project(root).git("ls-files")
+            assert "engine/llm.py" in git(root, "ls-files")
 
         assert (dict(os.environ), Path.cwd()) == before
-    assert own.git("rev-list", "--all") == head and not (tmp_path / "hooked").exists()
+    assert git(own, "rev-list", "--all") == "" and not (tmp_path / "hooked").exists()
 
 
 def test_with_no_terminal_it_keeps_its_folder_and_prints_the_command(tmp_path, longwatch, unmeasured, monkeypatch):
@@ -76,8 +87,8 @@ def test_with_no_terminal_it_keeps_its_folder_and_prints_the_command(tmp_path, l
     (root,) = tmp_path.glob("longwatch-demo-*")
     assert (code, out, unmeasured) == (0, "the report\n", [])
     assert err.endswith(f"cd {root} && longwatch dashboard --db longwatch.db\n")
-    head = Project(root).commit(subject="The user's own experiment")
-    assert longwatch("demo", "--folder", str(root))[0] == 0 and Project(root).git("rev-parse", "HEAD") == head
+    head = commit(root, NOTHING, "The user's own experiment")
+    assert longwatch("demo", "--folder", str(root))[0] == 0 and git(root, "rev-parse", "HEAD") == head
 
 
 def test_a_busy_port_is_refused_at_once_unless_it_is_only_the_default(tmp_path, longwatch, unmeasured, monkeypatch):
