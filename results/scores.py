@@ -7,13 +7,13 @@ from longwatch.results.records import Kind, Metric
 _Z = 1.96  # for 95%
 JOB_DEPTHS = 3  # of the suite `needle_job`
 # Its answers are right by construction, so a wrong one is a fault of the engine and never chance.
-EXACT_MODEL = "builtin:lookup"
+_EXACT_MODEL = "builtin:lookup"
 
 
 def num_questions(metric: Metric) -> int:
     """0 for a series that has no such error bars."""
     params, rounds = metric.params, metric.params.get("rounds", 1)
-    if metric.kind is not Kind.ACCURACY or params.get("model") == EXACT_MODEL or not isinstance(rounds, int):
+    if metric.kind is not Kind.ACCURACY or params.get("model") == _EXACT_MODEL or not isinstance(rounds, int):
         return 0
     if metric.suite == "needle":
         return max(rounds, 0) * len(str(params.get("depths", "")).split(","))

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from longwatch.results.params import baseline, differences
-from longwatch.results.records import Kind, Params, Run, Series, Status, by_series, least_disturbed
-from longwatch.results.reports.runs import cell_names, read_points
-from longwatch.results.scores import EXACT_MODEL, JOB_DEPTHS
+from longwatch.results.records import Cell, Kind, Params, Run, Status, by_series, least_disturbed
+from longwatch.results.reports.runs import cell_names, configurations, read_points
+from longwatch.results.scores import JOB_DEPTHS
 from longwatch.results.store import Store
-from longwatch.results.sweeps.curves import FEATURES, Curve, CurvePoint, Effect, find_axes, find_curves, find_effects
+from longwatch.results.sweeps.curves import FEATURES, CurvePoint, Effect, find_axes, find_curves, find_effects
 from longwatch.results.text import counted, one_line, reason_summary
 from longwatch.results.units import format_value
 from longwatch.results.wording import describe, in_sentence, joined, metric_title, shorten, size
@@ -136,20 +136,24 @@ class _Figures:
         is_counted = not any("task" in one.params for one in scores)
         result = f"found {round(score * total)} of {total} needles" if is_counted else f"scored {score:.0%}"
         text = f"The needle test {result} in prompts of {span} tokens"
-        if scores[worst := min(scores, key=scores.__getitem__)] < 1:
+        if scores[worst := min(scores, key=scores.__getitem__)] < max(scores.values()):
             text += f", and did worst at {self.names[worst.cell].removeprefix('needle_job · ')} ({scores[worst]:.0%})"
-        is_constructed = all(one.params.get("model") == EXACT_MODEL for one in scores)
-        return text + ", on constructed weights that check the engine and no language model" * is_constructed + "."
+        is_built_in = not any(_is_real(one.params) for one in scores)
+        return text + ", on built-in weights, which check the engine and are no language model" * is_built_in + "."
 
     def growth(self) -> str:
         """Of the first time that clearly changes along a size."""
+        names = configurations(self._values)
         for metric in {one.benchmark: one for one in self._values if one.kind is Kind.LATENCY}.values():
             points = self._points(metric.benchmark)
             curves = [one for axis in find_axes(one.params for one in points) for one in find_curves(points, axis)]
             for curve in sorted(curves, key=lambda one: (not _is_real(one.settings), -len(one.points))):
                 first, last = curve.points[0], curve.points[-1]
                 if gain := self._gain(last, first):
-                    start, end = (self._at(one, curve, metric) for one in (first, last))
+                    start, end = (
+                        f"{format_value(one.value, metric.unit)} ({names[Cell(metric.cell.suite, one.params)]})"
+                        for one in (first, last)
+                    )
                     return f"{metric_title(metric)} {'fell' if gain > 1 else 'grew'} from {start} to {end}."
         return ""
 
@@ -188,11 +192,6 @@ class _Figures:
         unusual = differences(settings, self._usual)
         others = describe({name: value for name, value in unusual.items() if name not in (*switched, _LENGTH)})
         return f"At {size(length)} tokens" + f" ({others})" * bool(others)
-
-    def _at(self, point: CurvePoint, curve: Curve, metric: Series) -> str:
-        usual = {name: value for name, value in self._usual.items() if name not in (_LENGTH, curve.axis)}
-        params = differences(point.params, usual)
-        return f"{format_value(point.value, metric.unit)} ({describe(params)})"
 
 
 def _pair(effect: Effect, length: float) -> tuple[CurvePoint, CurvePoint]:

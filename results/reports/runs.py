@@ -34,11 +34,11 @@ def cell_names(series: Collection[Series]) -> dict[Cell, str]:
     usual = max(counts, key=counts.__getitem__, default="")
     return {
         cell: joined(cell.suite if cell.suite != usual or not text else "", text)
-        for cell, text in _configurations(series).items()
+        for cell, text in configurations(series).items()
     }
 
 
-def _configurations(series: Collection[Series]) -> dict[Cell, str]:
+def configurations(series: Collection[Series]) -> dict[Cell, str]:
     """Without the settings that a whole suite shares, and with a model only where it is not the first cell's."""
     captions, suites = Captions(series), defaultdict(list)
     for cell, suite in {one.cell: one.suite for one in series}.items():
@@ -75,7 +75,7 @@ def _suite_table(suite: str, points: Points) -> list[str]:
     figures: dict[Cell, dict[str, str]] = defaultdict(dict)
     for series in shown:
         figures[series.cell][title(series.name)] = _figure(series, points[series])
-    header, names = list(dict.fromkeys(name for row in figures.values() for name in row)), _configurations(shown)
+    header, names = list(dict.fromkeys(name for row in figures.values() for name in row)), configurations(shown)
     cells = sorted(figures, key=lambda cell: cell.params.get(_LENGTH, 0))
     rows = [[names[cell], *(figures[cell].get(name, "") for name in header)] for cell in cells]
     model = {name: value for name, value in shown[0].params.items() if name == "model"}  # rows name any other

@@ -34,6 +34,7 @@ def test_the_default_profile_varies_each_feature_alone_at_three_lengths():
     for name, on, off in (("attn_type", "sparse", "dense"), ("kv_cache_dtype", "fp8", "auto")):
         paired = {one["context_length"] for one in timed if one[name] == on and {**one, name: off} in timed}
         assert paired >= {512, 2048, 8000}
+    assert load_profile("default").context_lengths == [128, 512, 2048, 8000]  # which --jobs counts
     assert len({one["batch_size"] for one in timed}) == 3
     assert len([cell for cell in cells if cell.suite.name == "needle_job"]) > 1
 

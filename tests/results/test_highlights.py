@@ -1,9 +1,13 @@
 """The sentences with which a run ends."""
 
+import re
+
 import pytest
 
+from longwatch.benchmarks.profile import BUILT_IN, load_profile
 from longwatch.results.records import Cell, Kind, Measurement, Metric, RunStatus
 from longwatch.results.reports.highlights import render_highlights
+from longwatch.results.reports.runs import cell_names
 
 MIB = 2**20
 _UNITS = {"kv_bytes": ("bytes", Kind.COUNTER), "accuracy": ("fraction", Kind.ACCURACY)}
@@ -140,3 +144,19 @@ def test_another_projects_benchmarks_get_sentences_too(stored):
         "The longest time was 200 ms (suite.time_parse · rows=1,000).",
         "The most memory was 50 MiB (suite.peakmem_parse).",
     ]
+
+
+@pytest.mark.parametrize("profile", sorted(path.stem for path in BUILT_IN.glob("*.toml")))
+def test_every_shipped_profile_gets_three_or_four_sentences_and_rows_that_differ(stored, profile):
+    readings = {}
+    for cell in load_profile(profile).cells:
+        suite = cell.suite.name
+        for one in cell.suite.metrics:
+            metric = Metric(f"{suite}.{one.name}", cell.params, one.unit, Kind(one.kind), suite=suite, name=one.name)
+            readings[metric] = 1.0 if one.unit == "fraction" else around(cell.weight_s)
+    stored.run(0, readings)
+
+    found, names = sentences(stored), cell_names(stored.store.series.values())
+
+    assert len(found) in (3, 4) and all(re.fullmatch(r"[A-Z0-9].*\.", one) for one in found)
+    assert len(set(names.values())) == len(names) == len(load_profile(profile).cells)
