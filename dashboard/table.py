@@ -13,7 +13,7 @@ from longwatch.dashboard.view import View
 from longwatch.results.exchange.export import guard_formula
 from longwatch.results.records import Params, Series
 from longwatch.results.units import format_params
-from longwatch.results.wording import SEPARATOR, Captions, metric_title
+from longwatch.results.wording import Captions, metric_title, split_shared
 
 
 class Entry(NamedTuple):
@@ -109,13 +109,13 @@ class Table:
         columns = [column for column in self.columns if not column.hidden]
         for column in columns:
             entries = [row.get(column.name, Entry(None)) for row in rows]
-            if len(rows) < 2 or column.numeric or not (common := _common_parts(entries)):
+            if len(rows) < 2 or column.numeric:
                 continue
-            shared[column.title] = Entry(SEPARATOR.join(common), tone=entries[0].tone)
-            for row, entry in zip(rows, entries, strict=True):
-                row[column.name] = entry._replace(
-                    text=SEPARATOR.join(one for one in _parts(entry) if one not in common)
-                )
+            common, rests = split_shared([entry.shown for entry in entries])
+            if common:
+                shared[column.title] = Entry(common, tone=entries[0].tone)
+                for row, entry, rest in zip(rows, entries, rests, strict=True):
+                    row[column.name] = entry._replace(text=rest)
         kept = [column for column in columns if any(column.name in row and row[column.name].shown for row in rows)]
         if not kept:
             return replace(self, columns=columns), {}
@@ -141,15 +141,6 @@ def _rank(entry: Entry) -> list[tuple[bool, Any]]:
     """Cells go by their parameters, so that 512 tokens come before 2K."""
     values = entry.params.values() if entry.params else [entry.value]
     return [(False, one) if isinstance(one, int | float) else (True, str(one).casefold()) for one in values]
-
-
-def _parts(entry: Entry) -> list[str]:
-    return list(filter(None, entry.shown.split(SEPARATOR)))
-
-
-def _common_parts(entries: Sequence[Entry]) -> list[str]:
-    first, *others = map(_parts, entries)
-    return [part for part in first if all(part in one for one in others)]
 
 
 def _relinked(row: Row, columns: Sequence[Column]) -> Row:

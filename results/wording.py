@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -73,6 +73,13 @@ def param_phrases(params: Params) -> list[str]:
 
 def joined(*parts: str | None) -> str:
     return SEPARATOR.join(filter(None, parts))
+
+
+def split_shared(captions: Sequence[str]) -> tuple[str, list[str]]:
+    """The parts that all of these joined texts have, and what is left of each."""
+    parts = [caption.split(SEPARATOR) for caption in captions]
+    shared = [part for part in parts[0] if all(part in one for one in parts)]
+    return joined(*shared), [joined(*(part for part in one if part not in shared)) for one in parts]
 
 
 def describe(params: Params) -> str:

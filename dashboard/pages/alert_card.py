@@ -19,7 +19,7 @@ from longwatch.results.reports.regressions import describe_decision
 from longwatch.results.reports.summaries import leading_shift, worst_shifts
 from longwatch.results.text import counted, reason_summary
 from longwatch.results.units import format_change
-from longwatch.results.wording import SEPARATOR, day, joined, metric_title, percent
+from longwatch.results.wording import day, joined, metric_title, percent, split_shared
 
 _NUM_ROWS = 3
 _NUM_ROWS_UNFOLDED = 40
@@ -71,11 +71,9 @@ def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequ
 
 def _captions(snapshot: Snapshot, shifts: Sequence[Shift]) -> tuple[list[str], str]:
     """What is left of each, and what they all share if that is long enough to bury the rest."""
-    captions = [snapshot.captions.of(one.series).split(SEPARATOR) for one in shifts]
-    shared = [part for part in captions[0] if all(part in one for one in captions)]
-    if len(captions) == 1 or len(joined(*shared)) <= _MAX_REPEATED_LENGTH:
-        shared = []
-    return [joined(*(part for part in one if part not in shared)) for one in captions], joined(*shared)
+    captions = [snapshot.captions.of(one.series) for one in shifts]
+    shared, rests = split_shared(captions)
+    return (rests, shared) if len(captions) > 1 and len(shared) > _MAX_REPEATED_LENGTH else (captions, "")
 
 
 def _hidden(alert: Alert, shifts: Sequence[Shift]) -> str:
