@@ -17,7 +17,7 @@ from longwatch.results.settings import Settings
 PERCENTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30, 40, 50, 75, 100, 150, 200, 300)
 NUM_TRIALS = 50
 MAX_MISSES = NUM_TRIALS // 10
-# A comparison's noisy series share its chance of a false alarm. The default profile has this many.
+# A comparison's noisy series share its chance of a false alarm. Eight cells have this many.
 NUM_SERIES = 24
 
 _SERIES = {1: Series("fixed_work", id=1, machine=Machine("", ""))}
