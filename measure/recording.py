@@ -87,7 +87,7 @@ class Recording:
     def add(self, measurements: Sequence[Measurement]) -> None:
         """One transaction, so give it a whole cell."""
         self.recorder.writer.add(self.run, measurements)
-        self.recorder.has_failed |= any(one.status is Status.FAILED for one in measurements)
+        self.recorder.has_failed |= any(one.checked().status is Status.FAILED for one in measurements)
 
     def replan(self, cells: Iterable[Cell]) -> None:
         self.recorder.writer.replan(self.run, cells)

@@ -6,6 +6,8 @@ from datetime import datetime
 from enum import StrEnum
 from functools import cached_property
 from hashlib import sha256
+from math import isfinite
+from statistics import median
 from typing import Any, NamedTuple, Self
 
 from longwatch.results.encoding import to_json
@@ -152,6 +154,27 @@ class Measurement(NamedTuple):
     status: Status = Status.OK
     reason: str = ""
     details: Params | None = None
+
+    def checked(self) -> "Measurement":
+        """As it is stored: with its value, or as a failure where that cannot be real."""
+        metric, value, samples, status, reason, details = self
+        if status != Status.OK:
+            return Measurement(metric, None, samples, status, reason, details)
+        if value is None and samples:
+            value = next((sample for sample in samples if not isfinite(sample)), median(samples))
+        if value is None:
+            reason = "no value was reported"
+        elif isfinite(value) and (value > 0 or _may_be(metric, value)):
+            return self if value is self.value else Measurement(metric, value, samples, status, reason, details)
+        else:
+            reason = f"reported {value:g} {metric.unit}, which cannot be a real measurement"
+        return Measurement(metric, None, samples, Status.FAILED, reason, details)
+
+
+def _may_be(metric: Metric, value: float) -> bool:
+    """For zero or less. No work takes no time, so that is a failed run's placeholder, but all may miss the goals."""
+    is_positive = metric.kind in (Kind.LATENCY, Kind.THROUGHPUT, Kind.PROBE)
+    return not is_positive or (value == 0 and metric.benchmark.endswith("goodput"))
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ class CommitRunner:
     def _report_ordinary(self, keep: Keep, task: Task, measurement: Measurement) -> None:
         keep([measurement])
         if _has_asvs_log():
-            say_if_not_ok(measurement.metric.benchmark, measurement)
+            say_if_not_ok(measurement.metric.benchmark, measurement.checked())
         else:
             self.log.report(task, [measurement])
 

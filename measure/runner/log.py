@@ -4,7 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from statistics import median
 
 from longwatch.measure.console import say
 from longwatch.measure.progress import Progress, Step
@@ -46,9 +45,10 @@ class RunLog:
     def report(self, task: Task, measurements: Sequence[Measurement], host: str = "") -> None:
         """One execution has ended."""
         assert self._progress
-        first, step = measurements[0], task.step
+        checked, step = [one.checked() for one in measurements], task.step
+        first = next((one for one in checked if one.status is Status.FAILED), checked[0])
         self._progress.finish(step)
-        if first.status is Status.FAILED:  # asv leaves out its later rounds
+        if measurements[0].status is Status.FAILED:  # asv leaves out its later rounds
             self._progress.drop(step, task.num_rounds - 1 - self._executions[step])
         self._executions[step] += 1
         if self._outcomes.get((self._num_commits, step)) is not Status.FAILED:
@@ -67,8 +67,11 @@ class RunLog:
             say("\n".join(f"    | {line}" for line in output.splitlines()))
 
     def summary(self) -> str:
-        """Empty if no cell was reported."""
+        """Empty if there is nothing to tell."""
         counts = Counter(self._outcomes.values())
+        # asv's own log has a bare run's ordinary benchmarks, so ours has not counted them.
+        if self._session.recorder.has_failed and not counts[Status.FAILED]:
+            return "Some benchmarks failed: the reasons are above."
         troubles = [f"{counts[status]:,} {status}" for status in (Status.FAILED, Status.SKIPPED) if counts[status]]
         ran = f"Ran {counted(len(self._outcomes), 'cell')} in {format_duration(time.monotonic() - self._started_s)}"
         return f"{ran}: {', '.join(troubles) or 'none failed'}." if counts else ""
@@ -76,5 +79,4 @@ class RunLog:
 
 def _figure(measurement: Measurement) -> str:
     metric = measurement.metric
-    value = format_value(median(measurement.samples) if measurement.value is None else measurement.value, metric.unit)
-    return f"{in_sentence(title(metric.name))} {value}".lstrip()
+    return f"{in_sentence(title(metric.name))} {format_value(measurement.value, metric.unit)}".lstrip()

@@ -83,9 +83,8 @@ def run_commits(session: Session, choose: Callable[[], Hashes], loop: CommitLoop
     recorder = session.recorder
     if any(run.working_tree for run in recorder.runs):
         say_if_working_tree(session.project.target(None), recorder)
-    # asv's own log has a bare run's ordinary benchmarks, so ours has not counted them.
-    summary = runner.log.summary() or "Some benchmarks failed: the reasons are above." * recorder.has_failed
-    if ending := f"{summary} {f'Stored in {recorder.database}.' if recorder.runs else ''}".strip():
+    stored = f"Stored in {recorder.database}." if recorder.runs else ""
+    if ending := f"{runner.log.summary()} {stored}".strip():
         say(f"{ending}\n")
     if session.num_unpinned:
         raise ResultsError(f"{session.num_unpinned} of the commits went unmeasured: mend their pins, or drop --pins.")

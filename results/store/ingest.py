@@ -4,8 +4,6 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from fractions import Fraction
-from math import isfinite
-from statistics import median
 from typing import Any
 
 from sqlalchemy import Connection, Table, bindparam, select, text
@@ -14,7 +12,6 @@ from longwatch.results.encoding import pack_samples, storable, to_epoch, to_json
 from longwatch.results.records import (
     Cell,
     Commit,
-    Kind,
     Machine,
     Measurement,
     Metric,
@@ -29,8 +26,6 @@ from longwatch.results.store.matching import Spellings, converted, factor_betwee
 _COLUMNS = ("run_id", "series_id", "status", "value", "samples", "reason", "details", "disturbed")
 _ROWS_PER_STATEMENT = 100
 _FIELDS_PER_FLUSH = 20_000 * len(_COLUMNS)
-# No work takes no time, so a zero here is a failed run's placeholder and must never pass for a gain.
-_POSITIVE_KINDS = (Kind.LATENCY, Kind.THROUGHPUT, Kind.PROBE)
 
 # A source that knows less about a commit, such as a shallow clone, erases nothing. Git's date outranks a file's.
 _MERGE_COMMIT = text("""
@@ -219,24 +214,8 @@ def cells_json(cells: Iterable[Cell]) -> str:
 
 
 def _fields(measurement: Measurement) -> tuple[Any, ...]:
-    """Status, value, samples, reason and details. A value that cannot be real becomes a failure."""
-    metric, value, samples, status, reason, details = measurement
-    if status == Status.OK:
-        if value is None and samples:
-            value = next((sample for sample in samples if not isfinite(sample)), median(samples))
-        if value is None:
-            status, reason = Status.FAILED, "no value was reported"
-        elif not isfinite(value) or (
-            value <= 0 and metric.kind in _POSITIVE_KINDS and not _is_no_goodput(metric, value)
-        ):
-            status, reason = Status.FAILED, f"reported {value:g} {metric.unit}, which cannot be a real measurement"
-    value = value if status == Status.OK else None
+    _, value, samples, status, reason, details = measurement.checked()
     return str(status), value, pack_samples(samples), storable(reason), to_json(dict(details)) if details else ""
-
-
-def _is_no_goodput(metric: Metric, value: float) -> bool:
-    """Every request may miss the goals."""
-    return value == 0 and metric.benchmark.endswith("goodput")
 
 
 def _digest(series_id: int, status: str, value: float | None, samples: bytes) -> int:

@@ -159,3 +159,21 @@ def test_ordinary_benchmarks_get_the_same_lines_and_none_of_asvs(tmp_path, monke
         "Cell 1 of 2, round 2 of 2: suite.track_size · rows=1: -1 B",
         "Cell 2 of 2, round 2 of 2: suite.track_size · rows=2: FAILED: ZeroDivisionError: division by zero",
     ]
+
+
+def test_a_value_that_cannot_be_real_fails_in_the_log_as_it_does_in_the_database(toy, longwatch):
+    toy.commit_toy("length - 1")
+
+    code, out, err = longwatch("run")
+
+    assert code == 1 and "- 1 of 2 cells failed (1 token)" in out and ": 1 failed." in err
+    assert "Cell 1 of 2: 1 token: FAILED: reported 0 seconds, which cannot be a real measurement" in shape(err)
+
+
+def test_a_bare_asv_run_does_not_say_that_none_failed_beside_a_failed_ordinary_benchmark(toy):
+    toy.write({"benchmarks/plain.py": "def track_nothing():\n    raise OSError\n"})
+    toy.commit_toy()
+
+    done = toy.asv("run", LONGWATCH_JOBS="0-1")
+
+    assert done.returncode == 2 and "Some benchmarks failed" in done.stderr and "none failed" not in done.stderr
