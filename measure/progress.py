@@ -116,10 +116,10 @@ class Progress:
 
     def status(self, running: Step | None = None) -> str:
         """Such as "[###.......] 2.5 min left". No time is given before the first step has shown the pace."""
-        words = ""
         if not self._left:
-            self._share, words = 1, "done"
-        elif self._pace.is_known:
+            return f"[{'#' * _BAR_WIDTH}] done"
+        words = ""
+        if self._pace.is_known:
             # A step that is overdue is taken to be nearly over.
             begun_s = min(self._now_s() - self._since_s, 0.9 * self._pace.expected_s(running)) if running else 0
             left_s = sum(count * self._pace.expected_s(step) for step, count in self._left.items()) - begun_s

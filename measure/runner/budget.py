@@ -32,9 +32,9 @@ class Budget:
         if self.left_s() <= 0:
             raise OutOfTime
 
-    def choose(self, tasks: Sequence[Task]) -> Task:
+    def choose(self, tasks: Sequence[Task], num_at_once: int = 1) -> Task:
         """The first that should fit. An estimate can be far too high, so where none does, the cheapest gets a try."""
-        left_s = self.left_s()
+        left_s = self.left_s() / num_at_once  # the pace is that at which cells end, on all workers together
         fitting = (task for task in tasks if self.pace.expected_s(task.step) <= left_s)
         return next(fitting, None) or min(tasks, key=lambda task: task.estimated_s)
 

@@ -116,6 +116,7 @@ def test_a_cell_that_should_not_fit_waits_for_those_that_do_at_this_machines_pac
     assert budget.choose([huge, large]) == large
     budget.pace.note(small.step, 0.6)
     assert budget.choose([huge, large]) == huge
+    assert budget.choose([huge, large], num_at_once=8) == large
 
 
 def test_a_time_is_read_in_hours_minutes_and_seconds():

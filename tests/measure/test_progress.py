@@ -88,3 +88,14 @@ def test_a_long_step_is_not_silent_in_a_log(monkeypatch):
         assert has_spoken.wait(60)
 
     assert "1M tokens: still running" in lines[0]
+
+
+def test_the_bar_is_not_left_full_by_a_part_that_is_done(clock):
+    progress = Progress([SHORT])
+    clock.now_s = 10
+    progress.finish(SHORT)
+    assert progress.status() == "[##########] done"
+
+    progress.plan([SHORT])
+
+    assert progress.status() == "[#####.....] 10 s left"

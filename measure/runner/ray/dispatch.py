@@ -66,7 +66,7 @@ class Dispatcher:
                     if actor.host and actor.answer is None:
                         suited = [task for task in left if self._suits(actor.host, hardware.get(task.cell))]
                         if suited:
-                            left.remove(task := budget.choose(suited))
+                            left.remove(task := budget.choose(suited, len(self._actors)))
                             attempts[task.cell] += 1
                             actor.task = task
                             actor.answer = actor.handle.measure.remote(tuple(task.metrics.values()), code)
