@@ -72,7 +72,8 @@ class Session:
         self._exits.__exit__(kind, error, traceback)
         if isinstance(error, KeyboardInterrupt) or (isinstance(error, UserError) and str(error) == "Interrupted."):
             if self.recorder.source == PLAIN_RUN:
-                rest = "" if self.options.resume else ", and `longwatch run --resume` measures the rest"
+                # With other commits, another profile or another database it would measure something else.
+                rest = "" if self.options.resume else ": to measure the rest, add --resume to the same `longwatch run`"
                 say(f"Interrupted. Finished cells are stored{rest}.")
             raise KeyboardInterrupt
         if isinstance(error, UserError):

@@ -45,7 +45,7 @@ def render_gaps(gaps: list[Gap]) -> str:
         lines.append(one_line(f"Missing: {count} at {gap.commit.short} {gap.commit.subject}"))
         lines += [f"  {one_line(f'{cell.suite}({format_params(cell.params)})')}" for cell in gap.cells[:_MAX_CELLS]]
         lines += [f"  and {len(gap.cells) - _MAX_CELLS} more"] * (len(gap.cells) > _MAX_CELLS)
-    lines += [f"Cells are missing at {counted(len(gaps) - _MAX_COMMITS, 'older commit')} too."] * (
-        len(gaps) > _MAX_COMMITS
-    )
-    return "\n".join([*lines, "Import the other shards, or measure the rest with `longwatch run COMMIT --resume`."])
+    if older := gaps[_MAX_COMMITS:]:
+        lines.append(f"Cells are missing at {counted(len(older), 'older commit')} too.")
+    remedy = "Import the other shards, or measure the rest with `longwatch run COMMIT --resume` and the same --profile."
+    return "\n".join([*lines, remedy])

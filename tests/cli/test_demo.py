@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 from pathlib import Path
@@ -143,3 +144,14 @@ def test_a_fault_counts_as_explained_only_where_the_profile_blames_its_function(
     assert told(FAULTS[0].function).endswith(f'{__file__}:1: """{__doc__}"""')
     assert "did not name the function" in told("innocent")
     assert "did not confirm it" in str(Catch(FAULTS[0], "a" * 40, None))
+
+
+def test_it_says_what_its_commands_need_in_the_users_shell(tmp_path, longwatch, unmeasured, monkeypatch):
+    (tmp_path / "git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("LONGWATCH_PROFILE", "nightly")
+
+    err = longwatch("demo", "--folder", str(tmp_path / "demo"))[2]
+
+    (scripts,) = re.findall(r"once you unset .*LONGWATCH_PROFILE.* and add (.*) to PATH\.", err)
+    assert shutil.which("longwatch", path=scripts)

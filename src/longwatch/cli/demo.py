@@ -2,7 +2,9 @@
 
 import os
 import shlex
+import shutil
 import sys
+import sysconfig
 import threading
 import webbrowser
 from pathlib import Path
@@ -37,6 +39,9 @@ def demo(
     if serves:
         _free_port(port)  # a busy one is refused before the work
     ignored = ", ".join(filter(is_longwatch_setting, os.environ))
+    needs = [f"unset {ignored}"] * bool(ignored)
+    if shutil.which("longwatch") is None:  # as after `make demo`
+        needs.append(f"add {sysconfig.get_path('scripts')} to PATH")
     with inside_demo(folder) as root:
         try:
             report, is_caught = run_demo(root)
@@ -45,7 +50,7 @@ def demo(
             raise
         print(report, flush=True)
         say(f"\nThe repository and its results stay in {root} until you delete it.")
-        say("The commands above work in that folder" + f", once you unset {ignored}" * bool(ignored) + ".")
+        say("The commands above work in that folder" + f", once you {' and '.join(needs)}" * bool(needs) + ".")
         if serves:
             port = _free_port(port)
             _open_browser(f"http://{DEFAULT_HOST}:{port}/")
