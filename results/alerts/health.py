@@ -38,13 +38,9 @@ class Health(NamedTuple):
             return RunStatus.RUNNING
         if self.failures:
             return Status.FAILED
-        return (
-            RunStatus.INCOMPLETE
-            if RunStatus.INCOMPLETE in statuses
-            else "empty"
-            if self.is_empty
-            else RunStatus.COMPLETE
-        )
+        if RunStatus.INCOMPLETE in statuses:
+            return RunStatus.INCOMPLETE
+        return "empty" if self.is_empty else RunStatus.COMPLETE
 
     @property
     def telling_run(self) -> Run:
@@ -145,5 +141,4 @@ def _way_to_judge(store: Store) -> str:
     commands, (run,) = Commands.of(store), store.runs(store.run_ids[store.measured[-1].hash], limit=1)
     if not (commands.can_measure() and run.host == socket.gethostname()):
         return "Measure them again there, when it is quiet."
-    profile = None if run.profile == "default" else run.profile
-    return f"To judge them, run `{commands.line('regressions', confirm=True, profile=profile)}`."
+    return f"To judge them, run `{commands.line('regressions', confirm=True, profile=run.profile)}`."

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from longwatch.results.compare.between import ENVIRONMENT, MACHINE
 from longwatch.results.compare.comparison import Comparison, with_notes
 from longwatch.results.hotspots import refusal
 from longwatch.results.project import has_local_repository
@@ -13,6 +14,7 @@ from longwatch.results.store.commands import Commands, Step, bench_pattern, own_
 from longwatch.results.store.revisions import WORKING_TREE
 
 _MAX_NAMED_BENCHMARKS = 20
+_NOT_IN_ONE_RUN = (MACHINE, ENVIRONMENT, "model")
 
 
 class Remeasuring:
@@ -31,7 +33,7 @@ class Remeasuring:
         profile, models = self.runs[0].profile, {one.params.get("model") for one in self._series}
         flags |= {
             "bench": flags.get("bench", self._bench()),
-            "profile": None if profile == "default" else profile,
+            "profile": profile,
             "model": models.pop() if profile and len(models) == 1 else None,
         }
         where = ", in a clone with the whole history" * self._commands.is_shallow
@@ -74,14 +76,17 @@ def with_next_step(
     if is_measured or not (doubtful := [row.series for row in comparison.rows if row.needs_another_run]):
         return replace(comparison, steps=tuple(steps))
     note = f"The stored runs cannot tell whether {len(doubtful):,} series changed."
-    if not comparison.between and (again := Remeasuring(store, commands, doubtful, base, head)):
-        names, jobs = sorted({one.benchmark for one in doubtful}), {run.jobs for run in again.runs}
-        bench = f"^({'|'.join(map(re.escape, names))})\\b" if len(names) <= _MAX_NAMED_BENCHMARKS else None
+    again, names = Remeasuring(store, commands, doubtful, base, head), sorted({one.benchmark for one in doubtful})
+    bench = f"^({'|'.join(map(re.escape, names))})\\b" if len(names) <= _MAX_NAMED_BENCHMARKS else None
+    if again and not comparison.between:
+        jobs = {run.jobs for run in again.runs}
         only_jobs = jobs.pop() if len(jobs) == 1 else None
         steps.append(again.side_by_side("To settle what is inconclusive", bench=bench, jobs=only_jobs))
     else:
         sides = "sides" if comparison.between else "commits"
         note += f" Measure both {sides} again, three times each, and compare once more."
+        if again and head.hash != WORKING_TREE and not any(one.name in _NOT_IN_ONE_RUN for one in comparison.between):
+            steps.append(again.step("To measure both sides again", "run", head.short, bench=bench))
     return replace(with_notes(comparison, note), steps=tuple(steps))
 
 

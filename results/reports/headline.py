@@ -113,14 +113,15 @@ def since(commit: Commit, num_unmeasured: int = 0) -> str:
 
 
 def _amount(change: Change) -> str:
-    """A percentage, but for a score, a value near zero or a leap, which their two values tell better."""
+    """A percentage, but for a score, a share, a value near zero or a leap, which their two values tell better."""
     series, before, after, ratio = change[:4]
     assert before is not None and after is not None
     direction = "up" if after > before else "down"
     if ratio is not None and min(before, after) > 0 and abs(ratio - 1) >= 0.001:
         if series.kind is Kind.LATENCY and ratio > 1:
             return f"{percent(ratio).lstrip('+')} slower"
-        if series.kind is not Kind.ACCURACY and 0.01 < ratio < 3:
+        is_share = series.kind is Kind.ACCURACY or series.unit in ("%", "fraction")
+        if not is_share and 0.01 < ratio < 3:
             return f"{'up' if ratio > 1 else 'down'} {percent(ratio).lstrip('+−')}"
     values = [format_value(one, series.unit) for one in (before, after)]
     if values[0] == values[1]:

@@ -11,6 +11,7 @@ from longwatch.results.compare.explain import Explanation
 from longwatch.results.compare.next_step import Remeasuring
 from longwatch.results.compare.sides import side_labels
 from longwatch.results.compare.verdict import Verdict
+from longwatch.results.records import Kind
 from longwatch.results.reports.headline import Change, Headlines, Summary, named, since
 from longwatch.results.reports.proofs import proof_facts
 from longwatch.results.settings import EXACT_KINDS, category
@@ -115,7 +116,8 @@ def summarise_alert(
 
 
 def _by_kind(categories: Iterable[str]) -> str:
-    nouns = Counter("failing benchmark" if one == "failure" else f"{one} series" for one in categories)
+    ordered = sorted(categories, key=lambda one: one == Kind.OTHER)  # "other series" reads right only at the end
+    nouns = Counter("failing benchmark" if one == "failure" else f"{one} series" for one in ordered)
     return ", ".join(counted(count, noun) for noun, count in nouns.items())
 
 
@@ -156,7 +158,8 @@ def _sides(comparison: Comparison) -> str:
     """Only a commit that follows the base, and changed something, can be said to have begun it."""
     base, head, row = comparison.base, comparison.head, comparison.worst
     if comparison.between:
-        first, second = side_labels(comparison.between, describe)
+        plain = side_labels(comparison.between, describe)
+        first, second = comparison.sides if plain[0] == plain[1] else plain  # such as two owners' copies of a model
         return f"with {second} against {first}, at {named(head)}"
     if row and row.budget is None and row.base is not None and base.hash in head.parents[:1]:
         return since(head)

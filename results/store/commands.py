@@ -60,6 +60,8 @@ class Commands:
             "project": self._project if verb in _TAKE_PROJECT and not is_implied else None,
             "db": self._db(folder or Path.cwd()),
         }
+        if flags.get("profile") == "default" and os.environ.get("LONGWATCH_PROFILE", "") in ("", "default"):
+            del flags["profile"]
         options = []
         for name, value in (flags | {name: one for name, one in carried.items() if name not in flags}).items():
             options += [] if value in (None, "") else [f"--{name}"] + [str(value)] * (value is not True)

@@ -57,6 +57,7 @@ def test_every_form_of_a_verdict_begins_with_the_same_sentence(stored, longwatch
         (MEMORY, [0, 8], "Peak memory is up from 0 B to 8 B"),
         (metric("speed", Kind.THROUGHPUT, "tokens/s", True), [100, 80], "Speed is down 20%"),
         (metric("accuracy", Kind.ACCURACY, "fraction", True), [1, 0.8], "Accuracy is down from 100% to 80%"),
+        (metric("hit_rate", Kind.OTHER, "%", True), [80, 40], "Hit rate is down from 80% to 40%"),
         (STEPS, [1_000_000, 1_000_001], "The number of steps is up from 1,000,000 to 1,000,001"),
         (Metric("io.Suite.time_read"), [1.0, 1.5], "io.Suite.time_read is 50% slower"),
         (first_token(4096), [1.0, "SIGSEGV"], "The suite benchmark is failing at 4K tokens"),
@@ -81,6 +82,32 @@ def test_two_configurations_are_named_in_plain_words(stored, longwatch):
     stored.run(0, {first_token(8000, kv_cache_dtype="auto"): 1.0, first_token(8000, kv_cache_dtype="fp8"): 1.5})
     out = longwatch("compare", sha(0), "--between", "kv_cache_dtype=auto,fp8")[1]
     assert out.startswith("Verdict: Time to first token is 50% slower at 8,000 tokens, with fp8 against unquantised")
+
+
+def test_two_configurations_that_read_alike_are_spelled_out(stored, longwatch):
+    stored.run(0, {metric("ttft", model="a/small"): 1.0, metric("ttft", model="b/small"): 1.5})
+    out = longwatch("compare", sha(0), "--between", "model=a/small,b/small")[1]
+    assert "with model=b/small against model=a/small" in out.splitlines()[0]
+
+
+@pytest.mark.parametrize(("variable", "flags"), [("", []), ("nightly", ["--profile", "default"])])
+def test_two_configurations_that_are_in_doubt_get_the_command_that_measures_both(
+    stored, longwatch, tmp_path, monkeypatch, variable, flags
+):
+    monkeypatch.setenv("LONGWATCH_PROFILE", variable)
+    head = ToyRepository(tmp_path).commit("Change")
+    (tmp_path / "asv.conf.json").write_text('{"project": "demo"}')
+    times = {metric("ttft", kv="auto"): (0.1, 1.0, 9.0), metric("ttft", kv="fp8"): (2.0, 18.0, 160.0)}
+    stored.run(head, times, source="asv", profile="default")
+
+    (command,) = commands_in(longwatch("compare", "HEAD", "--between", "kv=auto,fp8")[1])
+
+    assert command == ["run", head.short, "--bench", r"^(suite\.ttft)\b", *flags]
+
+
+def test_series_of_no_known_kind_are_counted_last(stored, longwatch):
+    stored.history({LATENCY: [1.0, 9.0], metric("cost", Kind.OTHER, ""): [1.0, 3.0], MEMORY: [1000, 1500]})
+    assert "Also affected: 1 memory series, 1 other series" in longwatch("compare", sha(0), sha(1))[1]
 
 
 def test_a_long_log_ends_with_its_verdict_and_a_short_one_says_it_once(stored, longwatch):
