@@ -15,6 +15,7 @@ from longwatch.measure.installed import PACKAGE
 from longwatch.measure.runner.checkouts.config import own_settings
 from longwatch.measure.runner.patching import with_variables
 from longwatch.results.errors import ResultsError
+from longwatch.results.history.git import ask_git
 
 # Every page of the dashboard shows the project's name, and each alert its commit's subject.
 PROJECT = "demo-with-planted-faults"
@@ -94,7 +95,11 @@ def inside_demo(folder: Path | None) -> Iterator[Path]:
     users = [name for name in os.environ if is_longwatch_setting(name) or re.match("GIT_(?!EXEC_PATH$)|ASV_", name)]
     with with_variables(_OWN_SETTINGS, without=users):
         if not _is_demo(root):
-            _create(root)
+            try:
+                _create(root)
+            except OSError as error:
+                cause = error.strerror or error
+                raise ResultsError(f"The demo cannot write to {root} ({cause}): give --folder another.") from None
         with chdir(root):
             yield root
 
@@ -105,7 +110,8 @@ def is_longwatch_setting(name: str) -> bool:
 
 
 def _is_demo(root: Path) -> bool:
-    return (root / ".git").is_dir() and all(fault.tag in git(root, "tag").split() for fault in FAULTS)
+    tags = ask_git(root, "tag") if os.path.isdir(root / ".git") else None
+    return all(fault.tag in (tags or "").split() for fault in FAULTS)
 
 
 def _create(root: Path) -> None:

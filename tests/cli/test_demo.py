@@ -115,6 +115,17 @@ def test_a_folder_with_other_files_is_left_alone(tmp_path, longwatch, name):
     assert code == 2 and "give --folder a new one" in err and os.listdir(tmp_path) == ["notes.txt"]
 
 
+@pytest.mark.parametrize("name", ["notes.txt/demo", "loop", "no-repository"])
+def test_a_folder_that_cannot_be_used_is_named_with_the_way_out(tmp_path, longwatch, name):
+    (tmp_path / "notes.txt").write_text("mine")
+    (tmp_path / "loop").symlink_to("loop")
+    (tmp_path / "no-repository/.git").mkdir(parents=True)
+
+    code, _, err = longwatch("demo", "--folder", str(tmp_path / name))
+
+    assert code == 2 and str(tmp_path / name) in err and "give --folder" in err
+
+
 def test_without_git_it_says_so(longwatch, monkeypatch):
     monkeypatch.setattr(shutil, "which", lambda name: None)
     code, _, err = longwatch("demo")
