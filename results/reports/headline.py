@@ -97,7 +97,8 @@ class Headlines:
         needless = [*param_phrases(said), series.suite * (is_suite_named or len(self._suites[series.name]) == 1)]
         needless += [series.machine.name] * all(one.machine == series.machine for one in siblings)
         parts = [part for part in self._captions.of(series).split(SEPARATOR) if part and part not in needless]
-        caption = shorten(", ".join(parts), _MAX_NAME_LENGTH)
+        if len(caption := ", ".join(parts)) > _MAX_NAME_LENGTH:  # Paths differ at their ends.
+            caption = shorten(caption, _MAX_NAME_LENGTH // 2) + caption[-_MAX_NAME_LENGTH // 2 :]
         at = f" at {describe({_LENGTH: length})}" if is_number(length) else ""
         return f"{at} ({caption})" if caption else at
 

@@ -161,9 +161,12 @@ def _sides(comparison: Comparison) -> str:
         plain = side_labels(comparison.between, describe)
         first, second = comparison.sides if plain[0] == plain[1] else plain  # such as two owners' copies of a model
         return f"with {second} against {first}, at {named(head)}"
-    if row and row.budget is None and row.base is not None and base.hash in head.parents[:1]:
+    place = f"in {head.subject if head.hash == WORKING_TREE else named(head)}"
+    if row and row.budget is not None:  # The base has no part in that, and may be past it too.
+        return place
+    if row and row.base is not None and base.hash in head.parents[:1]:
         return since(head)
-    return f"in {head.subject if head.hash == WORKING_TREE else named(head)} against {base.short}"
+    return f"{place} against {base.short}"
 
 
 def _without_regression(comparison: Comparison) -> str:

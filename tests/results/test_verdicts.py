@@ -110,6 +110,20 @@ def test_series_of_no_known_kind_are_counted_last(stored, longwatch):
     assert "Also affected: 1 memory series, 1 other series" in longwatch("compare", sha(0), sha(1))[1]
 
 
+def test_a_broken_budget_is_not_held_against_a_base_that_broke_it_too(stored, longwatch, tmp_path):
+    (tmp_path / "pyproject.toml").write_text("[tool.longwatch.metrics]\nlatency = { max = 1 }")
+    stored.history({LATENCY: [2.0, 2.0]})
+    verdict = f"Verdict: TTFT of 2 s is over the budget of at most 1 s, in {sha(1)[:8]} (Change 1)\n"
+    assert longwatch("compare", sha(0), sha(1))[1].startswith(verdict)
+
+
+def test_a_long_path_keeps_the_end_that_tells_it_from_the_others(stored, longwatch):
+    slower, same = (metric("read", path="/data" * 30 + f"/{name}.tiff") for name in ("large", "small"))
+    stored.history({slower: [1.0, 2.0], same: [1.0, 1.0]})
+    verdict = longwatch("compare", sha(0), sha(1))[1].splitlines()[0]
+    assert re.search(r" \(path=/data/.{,40}….{,40}/large\.tiff\), since ", verdict)
+
+
 def test_a_long_log_ends_with_its_verdict_and_a_short_one_says_it_once(stored, longwatch):
     stored.history({metric("steps", Kind.COUNTER, "count", n=n): [10, 11 + n, 11 + n, 50] for n in range(30)})
     out = longwatch("regressions")[1].splitlines()
