@@ -17,23 +17,24 @@ _MOVED = {
     "export": "exchange.export",
     "git": "history.git",
     "merge": "exchange.merge",
+    "reports.text": "text",
     "revisions": "store.revisions",
     "shifts": "alerts.shifts",
     "triage": "alerts.triage",
     "verdict": "compare.verdict",
     "writer": "store.writer",
 }
+_TARGETS = {f"{__package__}.{old}": f"{__package__}.{new}" for old, new in _MOVED.items()}
 
 
 class MovedModules:
     """A finder and loader for `sys.meta_path`. The old name gives the very same module, so classes stay identical."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        package, _, module = name.rpartition(".")
-        return ModuleSpec(name, self) if package == __package__ and module in _MOVED else None  # type: ignore[arg-type]
+        return ModuleSpec(name, self) if name in _TARGETS else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(f"{__package__}.{_MOVED[module.__name__.rpartition('.')[2]]}")
+        sys.modules[module.__name__] = import_module(_TARGETS[module.__name__])

@@ -15,7 +15,7 @@ FENCED = re.compile(r"^ *```.*?^ *```", re.MULTILINE | re.DOTALL)
 FROM_THE_TOP = rf"(?<![\w/.-])(?:{'|'.join(map(re.escape, SOURCE_FOLDERS))})/[\w/.*-]*"
 NOT_OURS = {
     *("kernels/__init__.py", "tests/kernels/__init__.py"),  # which must never exist
-    "benchmarks/workloads/prefill.py",  # which the reader writes
+    *("benchmarks/workloads/prefill.py", "benchmarks/benchmarks.py", "kernels/sparse.py.bak"),  # the reader makes these
     "engine/x.py",  # which stands for any file
     *("vllm/benchmarks/serve.py", "lib/endpoint_request_func.py"),
 }

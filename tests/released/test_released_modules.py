@@ -42,10 +42,10 @@ def test_it_stores_compares_and_finds_its_regression(tmp_path):
     "name",
     [
         *("analysis.Findings", "ancestry.Ancestry", "backup.back_up", "database.open_backend", "estimate.Estimate"),
-        *("explain.Explanation", "git.Repository", "merge.merge", "triage.decide"),
+        *("explain.Explanation", "git.Repository", "merge.merge", "triage.decide", "reports.text.plain_table"),
     ],
 )
 def test_a_module_keeps_its_released_name(name):
-    module, attribute = name.split(".")
+    module, attribute = name.rsplit(".", 1)
 
     assert callable(getattr(import_module(f"longwatch.results.{module}"), attribute))
