@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from longwatch.results.errors import ResultsError
+from longwatch.results.records import Cell, Metric
 from longwatch.results.spelling import to_base_unit
 
 # Parameters that only some series of one measurement have.
@@ -16,6 +17,15 @@ HOLDING_PERCENT = 99
 ATTAINMENT, MAX_RATE = "goal_attainment", "max_request_rate"
 
 _GOAL = re.compile(r"(\w+)[:=](\d{0,9}\.?\d{1,9})([a-z]*)")
+_LOAD_SUITES = ("endpoint", "vllm.serve")
+
+
+def executed_cell(metric: Metric) -> Cell:
+    """The cell that yielded it. Goals and bands only judge a load test's requests, except that goals steer a search."""
+    if metric.suite not in _LOAD_SUITES:
+        return metric.cell
+    marks = (BAND,) if metric.params.get("request_rate") == "auto" else (BAND, GOALS)
+    return Cell(metric.suite, {name: value for name, value in metric.params.items() if name not in marks})
 
 
 @dataclass(frozen=True)

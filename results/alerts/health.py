@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from longwatch.results.alerts.shifts import Shift
+from longwatch.results.goals import executed_cell
 from longwatch.results.records import Cell, CellOutcome, Commit, Kind, Machine, Run, RunStatus, Status
 from longwatch.results.store import Store
 from longwatch.results.store.commands import Commands
@@ -74,7 +75,7 @@ def check_health(store: Store, stale_after: timedelta) -> Health | None:
     for run_id, series_id in store.database.query(
         f"SELECT run_id, series_id {rows} AND value IS NULL AND status = 'failed'"
     ):
-        failures[run_id].add(store.series[series_id].cell)
+        failures[run_id].add(executed_cell(store.series[series_id]))
     is_empty = not store.database.query(f"SELECT 1 {rows} AND value IS NOT NULL LIMIT 1")
     return Health(runs, seen, is_old and runs[0].status is not RunStatus.RUNNING, dict(failures), is_empty)
 
@@ -99,7 +100,7 @@ def blind_spots(store: Store, series_ids: Collection[int], shifts: Iterable[Shif
     tip, told = store.measured[-1], {one.series.id for one in shifts if one.after is None and one.state.is_open}
     points = {one: point for one, point in store.snapshot(tip.hash).items() if one in series_ids}
     failing = {
-        store.series[one].cell: point.reason
+        executed_cell(store.series[one]): point.reason
         for one, point in points.items()
         if point.status is Status.FAILED and one not in told
     }

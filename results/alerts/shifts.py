@@ -8,6 +8,7 @@ from enum import StrEnum
 from longwatch.results.alerts.costs import costs_today
 from longwatch.results.alerts.findings import Findings
 from longwatch.results.compare.estimate import relative_change
+from longwatch.results.goals import executed_cell
 from longwatch.results.hotspots import Hotspots
 from longwatch.results.proof import Proof
 from longwatch.results.records import Commit, Machine, Seen, Series, Triage, ratio_of
@@ -186,7 +187,7 @@ class Alert:
         kept: dict[Hashable, Shift] = {}
         for shift in self.shifts:
             series = shift.series
-            failure = (series.cell, series.machine, series.environment, shift.reason, shift.state)
+            failure = (executed_cell(series), series.machine, series.environment, shift.reason, shift.state)
             kept.setdefault(failure if shift.after is None else series.id, shift)
         return list(kept.values())
 

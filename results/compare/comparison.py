@@ -20,6 +20,7 @@ from longwatch.results.compare.estimate import (
 from longwatch.results.compare.explain import Explanation, Move, explain
 from longwatch.results.compare.sides import Between, side_labels
 from longwatch.results.compare.verdict import Verdict, judge, may_be_worse
+from longwatch.results.goals import executed_cell
 from longwatch.results.records import (
     Cell,
     Commit,
@@ -108,7 +109,7 @@ class Comparison:
         kept: dict[Hashable, Row] = {}
         for row in self.rows:
             series = row.series
-            failure = (series.cell, series.machine, series.environment, row.note)
+            failure = (executed_cell(series), series.machine, series.environment, row.note)
             kept.setdefault(failure if row.verdict is Verdict.FAILED else series.id, row)
         return list(kept.values())
 

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from longwatch.results.encoding import ZEROED_SAMPLES, from_epoch, from_json, unpack_samples, unsealed
 from longwatch.results.errors import DatabaseError, NoResultsError, ResultsError
+from longwatch.results.goals import executed_cell
 from longwatch.results.history.ancestry import Ancestry, BranchGraph
 from longwatch.results.history.main_branch import MainBranch
 from longwatch.results.hotspots import Hotspots
@@ -207,7 +208,7 @@ class Store:
             series = self.series[observation.series_id]
             if series.kind is Kind.PROBE:
                 continue
-            cell = series.cell
+            cell = executed_cell(series)
             if cell not in outcomes or precedence.index(observation.status) > precedence.index(outcomes[cell].status):
                 outcomes[cell] = CellOutcome(cell, observation.status, observation.reason)
         return list(outcomes.values())

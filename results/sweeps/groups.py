@@ -1,11 +1,11 @@
 """Gathers the series that one sweep measured, and finds where they have results."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
 from typing import NamedTuple
 
-from longwatch.results.goals import GOALS
+from longwatch.results.goals import executed_cell
 from longwatch.results.records import Commit, Params, Point, Series, Status, canonical_json
 from longwatch.results.store import Store
 from longwatch.results.wording import joined
@@ -47,13 +47,13 @@ class Gaps(NamedTuple):
 
     @property
     def num_unmeasured(self) -> int:
-        return len(set(map(_cell_of, self.unmeasured)))
+        return len(set(map(executed_cell, self.unmeasured)))
 
 
 def find_gaps(series: Iterable[Series], points: Mapping[int, Point]) -> Gaps:
     cells = defaultdict(list)
     for one in series:
-        cells[_cell_of(one)].append(one)
+        cells[executed_cell(one)].append(one)
     skipped, unmeasured = [], []
     for own in cells.values():
         if not (found := [points[one.id] for one in own if one.id in points]):
@@ -61,8 +61,3 @@ def find_gaps(series: Iterable[Series], points: Mapping[int, Point]) -> Gaps:
         elif all(point.status is Status.SKIPPED for point in found):
             skipped.append(found[0].reason)
     return Gaps(len(cells), skipped, unmeasured)
-
-
-def _cell_of(series: Series) -> Hashable:
-    """A load test's figures name its goals only where they depend on them."""
-    return series.cell.suite, frozenset(pair for pair in series.param_set if pair[0] != GOALS)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from longwatch.results.goals import GOALS, executed_cell
 from longwatch.results.params import baseline, differences, is_number
 from longwatch.results.project import PEERS_PROJECT
 from longwatch.results.records import Commit, Kind, Params, Point, Series, Status, canonical_json
@@ -120,7 +121,7 @@ def find_sweeps(store: Store, latest: Container[int]) -> dict[SweepKey, list[Ser
     """The series that have an axis. The first group is the default: among the `latest`, a real model, the largest."""
     groups, machines = defaultdict(list), machine_labels(store)
     for one in store.series.values():
-        if category(one) in _CATEGORIES and any(map(is_number, one.params.values())):
+        if category(one) in _CATEGORIES and any(map(is_number, one.params.values())) and not is_by_goals(one):
             groups[SweepKey(one.cell.suite, str(one.params.get("model", "")), machines[one.id])].append(one)
 
     def rank(key: SweepKey) -> tuple[bool, bool, bool, int]:
@@ -130,6 +131,11 @@ def find_sweeps(store: Store, latest: Container[int]) -> dict[SweepKey, list[Ser
 
     keys = [key for key, series in groups.items() if find_axes(one.params for one in series)]
     return {key: groups[key] for key in sorted(keys, key=rank)}
+
+
+def is_by_goals(series: Series) -> bool:
+    """Such a figure of a load test would give its cell a second row."""
+    return GOALS in series.params and GOALS not in executed_cell(series).params
 
 
 def read_sweep(key: SweepKey, series: Sequence[Series], commit: Commit, at_commit: Mapping[int, Point]) -> Sweep:
