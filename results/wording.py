@@ -32,6 +32,7 @@ _PARAM_PHRASES = {
 # Left unsaid while they have their usual value.
 _SETTINGS = ("batch_size", "attn_type", "kv_cache_dtype", "chunk_size", "output_tokens")
 _PARAM_TITLES = {"attn_type": "Attention", "kv_cache_dtype": "KV type"}
+_MAX_PATH_LENGTH = 40
 _SPANS = ((365 * 86400, "year"), (30 * 86400, "month"), (86400, "day"), (3600, "hour"), (60, "minute"))
 
 
@@ -57,7 +58,11 @@ def param_value(name: str, value: Any) -> str:
         return size(value)
     if name == "kv_cache_dtype" and value == "auto":
         return "unquantised"
-    return str(value).rstrip("/").rpartition("/")[2] if name == "model" else str(value)
+    if name == "model":
+        return str(value).rstrip("/").rpartition("/")[2]
+    # Paths differ at their ends.
+    is_long_path = (text := str(value)).startswith("/") and text.count("/") > 2 and len(text) > _MAX_PATH_LENGTH
+    return "/".join(["…", *text.rstrip("/").split("/")[-2:]]) if is_long_path else text
 
 
 def param_phrases(params: Params) -> list[str]:

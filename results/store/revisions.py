@@ -90,7 +90,8 @@ def line_notes(store: Store) -> list[str]:
     if count := len(graph.merged):
         notes.append(f"On merged branches, so judged against their own ancestors: {count} of the measured commits.")
     if count := len(store.commits) - len(store.measured) - len(graph.merged):
-        notes.append(f"Left out, because they are on other branches: {count} of the measured commits; see --branch.")
+        remedy = "see `longwatch regressions --branch`"
+        notes.append(f"Left out, because they are on other branches: {count} of the measured commits; {remedy}.")
     return notes
 
 
