@@ -109,7 +109,7 @@ def _alerts(snapshot: Snapshot) -> list[Node]:
 
 def _newest_comparison(snapshot: Snapshot) -> list[Node]:
     pair = compare.chosen_pair(snapshot, View())
-    if pair is None:
+    if pair is None or pair[0] == pair[1]:
         return []
     comparison = snapshot.comparison(*pair)
     rows = [row for row in comparison.rows if row.verdict not in (Verdict.UNCHANGED, Verdict.ADDED, Verdict.REMOVED)]
@@ -120,13 +120,13 @@ def _newest_comparison(snapshot: Snapshot) -> list[Node]:
     return [
         blocks.section("The newest commit against the one before", note),
         *compare.summary(snapshot, comparison, is_live=False),
-        plain_table(compare.comparison_table(snapshot, None, rows), _MAX_ROWS),
+        plain_table(compare.comparison_table(snapshot, None, comparison, rows), _MAX_ROWS),
     ]
 
 
 def _latest_results(snapshot: Snapshot) -> list[Node]:
     sweep = scaling.choose_sweep(snapshot, View())
-    everything = plain_table(history.series_table(snapshot, View()), _MAX_ROWS)
+    everything = plain_table(history.series_table(snapshot, None), _MAX_ROWS)
     if sweep is None or not sweep.points or not sweep.axes:
         return [blocks.section("Latest results"), everything]
     cards = [

@@ -13,6 +13,7 @@ from longwatch.results.alerts.shifts import Alert
 from longwatch.results.compare.between import Configurations
 from longwatch.results.compare.explain import Explanation
 from longwatch.results.compare.stored import compare_commits
+from longwatch.results.errors import ResultsError
 from longwatch.results.project import folder_project
 from longwatch.results.records import CellOutcome, Commit, Point, Run
 from longwatch.results.reports.summaries import AlertSummaries
@@ -138,10 +139,12 @@ class SnapshotCache:
             return kept[2]
 
     def _store(self, project: str) -> Store:
-        name = project or self._project
-        if name is None and len(known := self.projects()) > 1:
-            # The page has a menu of projects, so any will do to begin with.
-            name = own if (own := folder_project()) in known else known[0]
+        name, known = project or self._project, self.projects()
+        if project and known and project not in known:
+            raise ResultsError(f"there is no project {project!r} here, only {', '.join(known)}")
+        if name is None and len(known) > 1 and (name := folder_project()) not in known:
+            # The oldest, so that a link which names none shows the same when another arrives.
+            [(name,)] = self.database.query("SELECT name FROM projects ORDER BY id LIMIT 1")
         return Store(self.database, name)
 
 

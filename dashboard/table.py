@@ -3,7 +3,7 @@
 import csv
 import io
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Generic, NamedTuple, Self, TypeVar
@@ -91,7 +91,10 @@ class Table:
         """The rows that the view's search leaves, in the view's order."""
         search, rows = Search(view.get("q")), self.rows
         if search and not self.is_searched:
-            rows = [row for row in rows if search.finds(*_searchable(row))]
+            # What is neither on screen nor tells any rows apart, such as the machine "bench-1", must not match "1".
+            hidden = (one.name for one in self.columns if one.hidden)
+            alike = {name for name in hidden if len({_value(row, name) for row in rows}) == 1}
+            rows = [row for row in rows if search.finds(*_searchable(row, alike))]
         return replace(self, rows=rows).sorted(view.get("sort"))
 
     def sorted(self, order: str) -> Self:
@@ -131,9 +134,10 @@ class Table:
         return output.getvalue()
 
 
-def _searchable(row: Row) -> tuple[list[str], Params]:
-    texts = [entry.shown for entry in row.values()]
-    texts += [entry.value for entry in row.values() if isinstance(entry.value, str) and entry.params is None]
+def _searchable(row: Row, left_out: Container[str]) -> tuple[list[str], Params]:
+    entries = [entry for name, entry in row.items() if name not in left_out]
+    texts = [entry.shown for entry in entries]
+    texts += [entry.value for entry in entries if isinstance(entry.value, str) and entry.params is None]
     return texts, {name: value for entry in row.values() for name, value in (entry.params or {}).items()}
 
 

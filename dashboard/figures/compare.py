@@ -74,7 +74,7 @@ def _badness(row: Row) -> float:
 
 
 def _square(row: Row, href: str) -> HeatmapSquare:
-    label = row.verdict.value if row.ratio is None else _SIGNS.get(row.verdict, "") + percent(row.ratio)
+    label = row.verdict.words if row.ratio is None else _SIGNS.get(row.verdict, "") + percent(row.ratio)
     change = format_change(row.base, row.head, row.series.unit)
-    hover = style.hover(f"{row.verdict.capitalize()}: {change}", describe(row.series.params), row.note)
+    hover = style.hover(f"{row.verdict.words.capitalize()}: {change}", describe(row.series.params), row.note)
     return HeatmapSquare(_badness(row), label, hover, href)

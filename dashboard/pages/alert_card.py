@@ -15,8 +15,9 @@ from longwatch.dashboard.widgets.blocks import breakable, commit_link, facts, li
 from longwatch.dashboard.widgets.hotspots import flame_card
 from longwatch.results.alerts.shifts import Alert, Shift, State
 from longwatch.results.reports.headline import MAX_SUBJECT_LENGTH
+from longwatch.results.reports.proofs import proof_facts
 from longwatch.results.reports.regressions import describe_decision
-from longwatch.results.reports.summaries import leading_shift, worst_shifts
+from longwatch.results.reports.summaries import leading_shift, shift_headline, worst_shifts
 from longwatch.results.text import counted, reason_summary
 from longwatch.results.units import format_change
 from longwatch.results.wording import day, joined, metric_title, percent, split_shared
@@ -67,6 +68,23 @@ def alert_card(snapshot: Snapshot, view: View | None, alert: Alert, shifts: Sequ
         ],
         className="card alert",
     )
+
+
+def searchable_texts(snapshot: Snapshot, alert: Alert, shift: Shift) -> list[str]:
+    """All that the card can say of this series."""
+    series, cause = shift.series, snapshot.explanations(alert).get(shift.series.id)
+    texts = [metric_title(series), series.benchmark, snapshot.captions.of(series), str(cause or "")]
+    texts += [one.hash for one in (alert.commit, alert.last_good, shift.commit, shift.last_good, shift.fixed_in) if one]
+    texts += [alert.commit.subject, shift.state, shift.category, shift.reason, *alert.package_changes]
+    texts += [percent(shift.ratio), format_change(shift.before, shift.after, series.unit)] * (shift.after is not None)
+    texts += [shift_headline(shift, snapshot.summaries.headlines), shift.caveat, _certainty(alert, shift)]
+    texts += [day(alert.commit.date), "last good" if alert.last_good else alert.never_good]
+    texts += [one.hash for one in alert.unmeasured]
+    texts += map(" ".join, map(describe_decision, shift.decisions))
+    texts += map(" ".join, proof_facts(alert) if shift is alert.measured_again else ())
+    if shift.proof and shift.proof.hotspots and (culprit := shift.proof.hotspots.culprit):
+        texts += [culprit.name, culprit.place]
+    return texts
 
 
 def _captions(snapshot: Snapshot, shifts: Sequence[Shift]) -> tuple[list[str], str]:

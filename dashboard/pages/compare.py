@@ -11,13 +11,14 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import ORIGIN_COLUMNS, Column, Entry, LazyRows, Table, series_entries
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
+from longwatch.dashboard.widgets.cells import metric_options
 from longwatch.results.compare import Comparison, Row
 from longwatch.results.compare.estimate import Basis
 from longwatch.results.compare.next_step import another_commit, with_next_step
 from longwatch.results.compare.sides import Between
 from longwatch.results.compare.verdict import Verdict
 from longwatch.results.errors import ResultsError
-from longwatch.results.params import is_number
+from longwatch.results.params import is_number, told_apart
 from longwatch.results.records import Commit, Kind, Series
 from longwatch.results.reports.summaries import summarise_comparison
 from longwatch.results.settings import EXACT_KINDS
@@ -29,6 +30,7 @@ from longwatch.results.wording import joined, metric_title, param_value, percent
 _ACROSS, _DOWN = "context_length", "batch_size"
 _MAX_COUNTERS = 8
 _UNSET = "(not set)"  # A URL drops an empty value.
+_SHOWN = ("all", *Verdict)
 _MOVED = (Verdict.REGRESSED, Verdict.IMPROVED)
 _COLUMNS = (
     Column("verdict", "Verdict"),
@@ -40,7 +42,7 @@ _COLUMNS = (
     Column("ratio", "Head ÷ base", numeric=True),
     Column("interval", "95% interval", numeric=True, sorts_by="interval_low"),
     Column("why", "Why"),
-    *(Column(name, hidden=True) for name in ("interval_low", "interval_high")),
+    *(Column(name, hidden=True) for name in ("interval_low", "interval_high", "base_side", "head_side")),
     *ORIGIN_COLUMNS,
 )
 _COUNTER_COLUMNS = (
@@ -62,24 +64,38 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         page += [] if subject is None else [controls.toolbar(subject)]
         return [*page, blocks.empty_state("A comparison needs two measured commits", advice, line)]
     (base, head), commits = pair, snapshot.store.commits
-    view, pinned = controls.pin(view, base=base, head=head)
+    is_first = base == head and not view.get("base")
+    view, pinned = controls.pin(view, project=snapshot.store.project, base=None if is_first else base, head=head)
     toolbar = controls.toolbar(
         subject,
-        controls.commit_select("base", "Base", commits, base),
+        controls.commit_select("base", "Base", commits, None if is_first else base),
         controls.commit_select("head", "Head", commits, head),
-        blocks.link_button("Swap", view.changed(base=head.short, head=base.short)),
+        blocks.link_button("Swap", view.changed(base=head.short, head=base.short)) if base != head else None,
     )
-    return [*page, pinned, toolbar, *_results(snapshot, view, snapshot.comparison(base, head))]
+    page += [pinned, toolbar]
+    if base == head:
+        why = f"No commit before {head.short} was measured" if is_first else f"Both sides are {head.short}"
+        return [*page, blocks.empty_state("Nothing to compare", f"{why}. Choose another base or head.")]
+    if head in _before(snapshot, base):
+        warning = "The head is older than the base, so a regression reads as an improvement. Swap reverses them."
+        page.append(blocks.notice(warning, "warning"))
+    return [*page, *_results(snapshot, view, snapshot.comparison(base, head))]
 
 
 def table(snapshot: Snapshot, view: View) -> Table:
-    rows: Sequence[Row] = ()
     if not view.get("between"):
-        rows = snapshot.comparison(*pair).rows if (pair := chosen_pair(snapshot, view)) else ()
+        if (pair := chosen_pair(snapshot, view)) and pair[0] != pair[1]:
+            return _shown_table(snapshot, view, snapshot.comparison(*pair))
     elif (commit := _chosen_commit(snapshot, view)) and (between := _chosen_values(snapshot, view, commit)):
         with suppress(ResultsError):  # The page says why there is nothing.
-            rows = snapshot.comparison_between(commit, between).rows
-    return comparison_table(snapshot, view, [row for row in rows if row.verdict == view.get("show")] or rows)
+            return _shown_table(snapshot, view, snapshot.comparison_between(commit, between))
+    return Table(_COLUMNS, ())
+
+
+def _shown_table(snapshot: Snapshot, view: View, comparison: Comparison) -> Table:
+    show = view.choice("show", _SHOWN)
+    rows = [row for row in comparison.rows if show in ("all", row.verdict)]
+    return comparison_table(snapshot, view, comparison, rows)
 
 
 def _two_configurations(snapshot: Snapshot, view: View) -> list[Node]:
@@ -93,8 +109,9 @@ def _two_configurations(snapshot: Snapshot, view: View) -> list[Node]:
         advice = f"No two results at this commit differ only in {name}. Choose another commit, or something else."
         return [controls.toolbar(*tools), blocks.empty_state("Nothing to compare", advice)]
     labels = {value or _UNSET: _value_label(name, value) for value in (*choices[name], *between[1:])}
+    labels = told_apart(labels, {value: {name: value} for value in labels})
     base, head = between.base or _UNSET, between.head or _UNSET
-    view, pinned = controls.pin(view, head=commit, a=base, b=head)
+    view, pinned = controls.pin(view, project=snapshot.store.project, head=commit, a=base, b=head)
     toolbar = controls.toolbar(
         *tools,
         controls.select("a", "Base", labels, base, resets="series"),
@@ -140,7 +157,9 @@ def _value_label(name: str, value: str) -> str:
 
 
 def _results(snapshot: Snapshot, view: View, comparison: Comparison) -> list[Node]:
-    verdicts = {one.value: f"{one.words.capitalize()} {count:,}" for one, count in _verdicts(comparison).items()}
+    counts = comparison.counts
+    offered = [one for one in Verdict if counts[one] or one == view.get("show")]
+    verdicts = {one.value: f"{one.words.capitalize()} {counts[one]:,}" for one in offered}
     show = controls.filter_menu(view, "show", "Verdict", {"all": "All verdicts", **verdicts})
     note = "Worst first. The bar is the 95% interval, on a scale from half to double."
     return [
@@ -148,19 +167,27 @@ def _results(snapshot: Snapshot, view: View, comparison: Comparison) -> list[Nod
         *_focus(snapshot, view, comparison),
         _counters(snapshot, comparison),
         blocks.section("All series", note, controls.table_tools(view, "Search results", show)),
-        tables.grid(view, table(snapshot, view)),
+        tables.grid(view, _shown_table(snapshot, view, comparison)),
     ]
 
 
 def chosen_pair(snapshot: Snapshot, view: View) -> tuple[Commit, Commit] | None:
-    """By default, the newest measured commit and the one before it."""
+    """By default, the newest measured commit and the one before it. The very first has only itself."""
     store = snapshot.store
     commits = store.measured if len(store.measured) > 1 else store.commits
     if len(commits) < 2 and not view.get("base"):
         return None
     head = snapshot.commit(view.get("head")) or (commits[-1] if commits else resolve(store, "HEAD"))
-    base = snapshot.commit(view.get("base")) or commits[max(commits.index(head) - 1, 0) if head in commits else -1]
-    return base, head
+    return snapshot.commit(view.get("base")) or [head, *_before(snapshot, head)][-1], head
+
+
+def _before(snapshot: Snapshot, commit: Commit) -> list[Commit]:
+    """The measured commits that lead up to it, on its own branch."""
+    store = snapshot.store
+    if commit in store.measured:
+        return store.measured[: store.measured.index(commit)]
+    line = store.graph_of(commit.hash).line if commit.hash in store.ancestry.commits else store.measured
+    return [one for one in line if one.hash in store.run_ids and one != commit]
 
 
 def summary(snapshot: Snapshot, comparison: Comparison, *, is_live: bool = True) -> list[Node]:
@@ -186,7 +213,9 @@ def summary(snapshot: Snapshot, comparison: Comparison, *, is_live: bool = True)
     return [card, *map(blocks.notice, comparison.notes)]
 
 
-def comparison_table(snapshot: Snapshot, view: View | None, rows: Sequence[Row]) -> Table:
+def comparison_table(snapshot: Snapshot, view: View | None, comparison: Comparison, rows: Sequence[Row]) -> Table:
+    sides = [joined(side, comparison.head.short if comparison.between else "") for side in comparison.sides]
+
     def entries(row: Row) -> dict[str, Entry]:
         series, tone = row.series, blocks.tone_of(row.verdict)
         interval = f"{row.interval[0]:.2f} – {row.interval[1]:.2f}" if row.interval else None
@@ -203,6 +232,8 @@ def comparison_table(snapshot: Snapshot, view: View | None, rows: Sequence[Row])
             "interval": Entry("exact" if row.basis is Basis.EXACT else interval),
             "interval_low": Entry(low, ""),
             "interval_high": Entry(high, ""),
+            "base_side": Entry(sides[0]),
+            "head_side": Entry(sides[1]),
             "why": Entry("; ".join(filter(None, [str(row.explanation or ""), why]))),
         }
 
@@ -226,16 +257,10 @@ def _focus(snapshot: Snapshot, view: View, comparison: Comparison) -> list[Node]
     cards = [card for card in (_heatmap(view, comparison, row), _phases(snapshot, comparison, row)) if card is not None]
     if not cards:
         return []
-    mates = {
-        str(one.series.id): metric_title(one.series)
-        for one in sorted(rows, key=lambda one: one.series.id)
-        if (one.series.suite, one.series.params, one.series.machine)
-        == (row.series.suite, row.series.params, row.series.machine)
-    }
+    mates = metric_options(row.series, (one.series for one in rows))
     note = [
         blocks.tag(row.verdict, row.verdict.words.capitalize()),
-        " ",
-        format_change(row.base, row.head, row.series.unit),
+        None if row.base is None or row.head is None else f" {format_change(row.base, row.head, row.series.unit)}",
     ]
     note += [f" · {text}" for text in (snapshot.captions.of(row.series), str(row.explanation or "")) if text]
     choose = controls.menu("series", "Metric", mates, str(row.series.id)) if len(mates) > 1 else None
@@ -278,7 +303,10 @@ def _counters(snapshot: Snapshot, comparison: Comparison) -> Node:
     counters = [row for row in comparison.rows if row.series.kind in EXACT_KINDS and row.basis is Basis.EXACT]
     moved = [row for row in counters if row.verdict in _MOVED and row.base != row.head]
     if not moved:
-        return blocks.notice(f"None of the {len(counters):,} exact counters changed.", "good") if counters else None
+        extent = counted(len(counters), "exact counter")
+        if count := sum(row.base != row.head for row in counters):
+            return blocks.notice(f"Of {extent}, {count:,} changed, but by too little for a verdict.")
+        return blocks.notice(f"No change in the {extent} that both sides have.") if counters else None
     by_counter = defaultdict(list)
     for row in moved:
         by_counter[row.series.benchmark].append(row)

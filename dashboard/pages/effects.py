@@ -7,7 +7,7 @@ from longwatch.dashboard.figures.style import format_difference
 from longwatch.dashboard.table import Column, Entry, Row, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, tables
-from longwatch.dashboard.widgets.cells import listed
+from longwatch.dashboard.widgets.cells import places
 from longwatch.results.params import differences
 from longwatch.results.records import Series
 from longwatch.results.sweeps.curves import Effect
@@ -40,7 +40,7 @@ def _card(sweep: Sweep, by_metric: Mapping[str, Effect]) -> Node:
     pair = " against ".join(_sides(first))
     return blocks.card(
         tables.plain_table(Table(columns, rows)),
-        title=pair if pair.startswith("fp8") else pair[0].upper() + pair[1:],
+        title=pair if pair.startswith("fp8") or "=" in pair.split()[0] else pair[0].upper() + pair[1:],
         note=" ".join(remarks),
     )
 
@@ -65,7 +65,7 @@ def _crossover(metric: Series, effect: Effect) -> str:
         start, end = size(float(f"{effect.crossover:.2g}")), describe_place(axis, max(effect.ratios))
         return f"Crossover: faster from about {start} up to {end}, by {by}."
     if effect.clear_wins:
-        return f"No crossover can be placed. It is clearly faster at {_places(axis, effect.clear_wins)}, by {by}."
+        return f"No crossover can be placed. It is clearly faster at {places(axis, effect.clear_wins)}, by {by}."
     return "No crossover: it is not clearly faster at any length at which both have a result."
 
 
@@ -74,12 +74,6 @@ def _limits(effect: Effect) -> Iterable[str]:
     curves, axis = (effect.curve, effect.reference), effect.curve.axis
     for side, curve, other in zip(_sides(effect), curves, reversed(curves), strict=True):
         if curve.failures:
-            yield f"With {side}, it failed at {_places(axis, list(curve.failures))}."
+            yield f"With {side}, it failed at {places(axis, curve.failures)}."
         if missing := sorted(other.values.keys() - curve.values.keys() - curve.failures.keys()):
-            yield f"With {side}, it was not measured at {_places(axis, missing)}."
-
-
-def _places(axis: str, positions: Sequence[float]) -> str:
-    """“4K and 16K tokens”, and “batch 1 and batch 4”."""
-    names = [describe_place(axis, x) for x in positions]
-    return listed([name.removesuffix(" tokens") for name in names[:-1]] + names[-1:])
+            yield f"With {side}, it was not measured at {places(axis, missing)}."

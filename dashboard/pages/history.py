@@ -1,6 +1,6 @@
 """A series over commits, or the list of all series."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
 from dash import html
@@ -23,14 +23,14 @@ from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import ORIGIN_COLUMNS, Column, Entry, LazyRows, Row, Table, series_entries
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
+from longwatch.dashboard.widgets.cells import metric_options
 from longwatch.results.errors import ResultsError
-from longwatch.results.params import told_apart
 from longwatch.results.records import Commit, Kind, Point, Series, Status
 from longwatch.results.settings import UNJUDGED_KINDS, category
 from longwatch.results.store.revisions import line_notes
 from longwatch.results.sweeps.history import MACHINE, JudgedChange, Span, find_siblings, judge_history
 from longwatch.results.text import counted
-from longwatch.results.wording import SEPARATOR, describe, joined, metric_title, percent
+from longwatch.results.wording import describe, joined, metric_title, percent, split_shared
 
 _LOOKS = {"better": (style.BETTER, "▼"), "worse": (style.WORSE, "▲"), "machine": (style.NEUTRAL, "◆")}
 _KIND_ORDER = {kind: index for index, kind in enumerate(Kind)}
@@ -89,9 +89,9 @@ def table(snapshot: Snapshot, view: View) -> Table:
     return points_table(snapshot, overlay, set(_span(snapshot, view).narrow(_commits(snapshot, overlay.members))))
 
 
-def series_table(snapshot: Snapshot, view: View) -> Table:
+def series_table(snapshot: Snapshot, view: View | None) -> Table:
     """Series with an open alert come first. Phases and probes are listed on request, or when they are searched for."""
-    latest = snapshot.latest
+    latest, asked = snapshot.latest, view or View()
     states = {
         shift.series.id: shift.state
         for alert in reversed(snapshot.regressions.alerts)
@@ -99,8 +99,8 @@ def series_table(snapshot: Snapshot, view: View) -> Table:
         if shift.state.is_open
     }
     everything = snapshot.store.series.values()
-    chosen = [one for one in everything if category(one) == view.get("show")] or [
-        one for one in everything if one.kind not in UNJUDGED_KINDS or view.get("q")
+    chosen = [one for one in everything if category(one) == asked.get("show")] or [
+        one for one in everything if one.kind not in UNJUDGED_KINDS or asked.get("q")
     ]
     first_seen = {one.benchmark: one.id for one in reversed(chosen)}
     chosen.sort(
@@ -164,9 +164,9 @@ def _draw_index(snapshot: Snapshot, view: View) -> Node:
     ]
 
 
-def _index_row(snapshot: Snapshot, view: View, series: Series, point: Point | None, state: str | None) -> Row:
+def _index_row(snapshot: Snapshot, view: View | None, series: Series, point: Point | None, state: str | None) -> Row:
     return {
-        **series_entries(series, snapshot.captions, view.link("history", series=series.id)),
+        **series_entries(series, snapshot.captions, view.link("history", series=series.id) if view else None),
         "value": point_entry(point, series.unit) if point else Entry(None, "–"),
         "kind": Entry(category(series).capitalize()),
         "alert": tables.tag_entry(state) if state else Entry(None),
@@ -227,34 +227,27 @@ def _hint(snapshot: Snapshot, view: View, series: Series, span: Span) -> list[No
     if count := sum(point.status is Status.SKIPPED for point in points):
         notes.append(f"It was skipped at {counted(count, 'commit')}, where it has no point.")
     if not (span.first or span.last):
-        return [" ".join(notes)]
+        return [*blocks.with_code(" ".join(notes))]
     num_shown = len(span.narrow([point.commit for point in points]))
     notes.append(f"The chart shows {num_shown:,} of its {counted(len(points), 'commit')}. ")
-    return [" ".join(notes), html.A("Show all commits", href=view.changed(**{"from": None, "to": None}))]
+    return [
+        *blocks.with_code(" ".join(notes)),
+        html.A("Show all commits", href=view.changed(**{"from": None, "to": None})),
+    ]
 
 
 def _toolbar(snapshot: Snapshot, overlay: Overlay) -> Node:
     series, everything = overlay.series, snapshot.store.series.values()
     nearby = [one for one in everything if (one.machine, one.environment) == (series.machine, series.environment)]
     current = [one for one in nearby if one.version == series.version]
-    metrics = {
-        str(one.id): metric_title(one)
-        for one in current
-        if one.params == series.params and one.cell.suite == series.cell.suite
-    }
-    alike = [one for one in current if one.benchmark == series.benchmark]
-    cells = _without_shared({str(one.id): snapshot.captions.of(one) or describe(one.params) for one in alike})
-    metrics = told_apart(metrics, {key: {"unit": snapshot.store.series[int(key)].unit} for key in metrics})
+    metrics, alike = metric_options(series, current), [one for one in current if one.benchmark == series.benchmark]
+    captions = [snapshot.captions.of(one) or describe(one.params) for one in alike]
+    # A select has little room, and the heading says what they share.
+    rests = zip(alike, split_shared(captions)[1], captions, strict=True)
+    cells = {str(one.id): rest or caption for one, rest, caption in rests}
     overlays = {trait: trait_title(trait) for trait in find_siblings(snapshot.store, series)}
     return controls.toolbar(
         controls.select("series", "Metric", metrics, str(series.id)) if len(metrics) > 1 else None,
         controls.select("series", "Configuration", cells, str(series.id), grow=2) if len(cells) > 1 else None,
         controls.select("overlay", "Overlay", overlays, overlay.trait, blank="Nothing") if overlays else None,
     )
-
-
-def _without_shared(captions: Mapping[str, str]) -> dict[str, str]:
-    """A select has little room, and the heading says the rest."""
-    parts = {key: caption.split(SEPARATOR) for key, caption in captions.items()}
-    shared = set.intersection(*map(set, parts.values()))
-    return {key: joined(*(one for one in own if one not in shared)) or captions[key] for key, own in parts.items()}

@@ -14,7 +14,7 @@ from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, cells, controls, tables
 from longwatch.results.compare.explain import SATURATION, SERVER_FIGURES
-from longwatch.results.goals import ATTAINMENT, BAND, HOLDING_PERCENT
+from longwatch.results.goals import ATTAINMENT, BAND, GOALS, HOLDING_PERCENT
 from longwatch.results.params import told_apart
 from longwatch.results.records import canonical_json
 from longwatch.results.settings import Budget
@@ -144,7 +144,7 @@ def _notices(sweep: RateSweep) -> Iterable[Node]:
     remark = "A cross stands at the figure of the requests that were answered in full, or at the top without one."
     yield from cells.failure_notices(failures, remark)
     if saturated := sweep.saturated_rates:
-        rates = cells.listed([describe_place(sweep.axis, rate) for rate in saturated])
+        rates = cells.places(sweep.axis, saturated)
         warning = f"Saturated at {rates}, in grey: a queue built up, so times grow with the run's length."
         yield blocks.notice(warning, "warning")
 
@@ -178,11 +178,12 @@ def _cards(chosen: Selection[str], view: View, sweep: RateSweep, overlay: RateSw
 
 def _table(chosen: Selection[str], view: View, sweep: RateSweep, overlay: RateSweep) -> Table:
     axis, series, failures = sweep.axis, chosen.series[0], sweep.failures
+    params = workload_params(series, axis) | ({GOALS: sweep.goals} if sweep.goals else {})
     remarks = {rate: f"Saturated: {share:.0f}% was not served" for rate, share in sweep.saturated_rates.items()}
     rows = {
         x: {axis: Entry(x, "Unlimited" if x == math.inf else size(x))}
         | {"failure": Entry(joined(failures.get(x), remarks.get(x)) or None)}
-        | cells.origin_entries(series, workload_params(series, axis), chosen.commit)
+        | cells.origin_entries(series, params, chosen.commit, chosen.versus)
         for x in sorted({x for one in (sweep, overlay) for name in one.curves for x in _points(one, name)})
     }
     columns = [Column(RATE, "Requests/s", numeric=True), Column(CONCURRENCY, "Clients", numeric=True)]
@@ -201,7 +202,7 @@ def _table(chosen: Selection[str], view: View, sweep: RateSweep, overlay: RateSw
                 columns += cells.base_columns(column, f"{heading} at {chosen.versus.short}")
                 for x in own.keys() | before.keys():
                     rows[x] |= cells.against(column, chart.unit, before.get(x), own.get(x))
-    return Table([*columns, cells.FAILURE, *cells.ORIGIN], list(rows.values()))
+    return Table([*columns, cells.FAILURE, *cells.origin_columns(chosen.versus)], list(rows.values()))
 
 
 def _points(sweep: RateSweep, metric: str) -> dict[float, CurvePoint]:

@@ -26,6 +26,7 @@ from longwatch.results.sweeps.needle import (
     with_bases,
 )
 from longwatch.results.text import counted, reason_summary
+from longwatch.results.units import format_params
 from longwatch.results.wording import describe, joined, size
 
 _TITLES = {"accuracy": "Accuracy", "latency": "Time to first token", "memory": "Peak memory"}
@@ -76,11 +77,9 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         page.append(blocks.notice("The base test that this link names is not here; choose another.", "warning"))
     if not shown.grids:
         return [*page, shown.chosen.unmeasured(view, "No needles at this commit")]
-    if shown.test.settings.get("model") == "builtin:lookup":
-        page.append(blocks.notice("builtin:lookup checks the engine. It tells nothing about a language model."))
     return [
         *page,
-        *_failures(shown),
+        *_caveats(shown),
         *shown.chosen.notices(view),
         _tiles(shown),
         *_base_heading(shown, view),
@@ -101,7 +100,7 @@ def report_section(snapshot: Snapshot) -> list[Node]:
     if shown is None or not shown.grids:
         return []
     note = joined(_test_labels(shown)[shown.test.key], f"commit {shown.chosen.commit.short}")
-    return [blocks.section("Needle test", note), *_failures(shown), *_charts(shown, None)]
+    return [blocks.section("Needle test", note), *_caveats(shown), *_charts(shown, None)]
 
 
 def _choose(snapshot: Snapshot, view: View) -> Needles | None:
@@ -118,14 +117,17 @@ def _choose(snapshot: Snapshot, view: View) -> Needles | None:
     return Needles(chosen, tests, base_test, grids)
 
 
-def _failures(shown: Needles) -> list[Node]:
+def _caveats(shown: Needles) -> list[Node]:
     failed = sorted(
         (position.context_length, reason_summary(square.reason))
         for grid in shown.grids.values()
         for position, square in grid.items()
         if square.value is None
     )
-    return cells.failure_notices((f"{size(length)} tokens", reason) for length, reason in failed)
+    notices = cells.failure_notices((f"{size(length)} tokens", reason) for length, reason in failed)
+    if shown.test.settings.get("model") == "builtin:lookup":
+        notices.insert(0, blocks.notice("builtin:lookup checks the engine. It tells nothing about a language model."))
+    return notices
 
 
 def _charts(shown: Needles, view: View | None) -> list[Node]:
@@ -186,15 +188,18 @@ def _tiles(shown: Needles) -> Node:
 
 def _table(shown: Needles, view: View) -> Table:
     rows: dict[Position, dict[str, Entry]] = {}
-    commit = shown.chosen.commit
+    commit, base = shown.chosen.commit, shown.base_commit
+    base_test = [Column("base params", hidden=True)] if shown.base_test else []
     columns = [Column("context_length", "Context length", numeric=True), Column("depth_percent", "Depth", numeric=True)]
     for measure, squares in shown.grids.items():
         name = f"{measure} ({_UNITS[measure]})"
         columns.append(Column(name, _TITLES[measure], numeric=True))
-        columns += cells.base_columns(name, f"{_TITLES[measure]} of the base") if shown.base_commit else []
+        columns += cells.base_columns(name, f"{_TITLES[measure]} of the base") if base else []
         for position, square in squares.items():
             length = position.context_length
-            row = rows.setdefault(position, cells.origin_entries(square.series, shown.test.settings, commit))
+            params = {**shown.test.settings, **{key: at for key, at in position._asdict().items() if at is not None}}
+            row = rows.setdefault(position, cells.origin_entries(square.series, params, commit, base))
+            row |= {"base params": Entry(format_params(shown.base_test.settings))} if shown.base_test else {}
             row["context_length"] = Entry(length, size(length))
             row["depth_percent"] = Entry(position.depth_percent, depth_label(position.depth_percent))
             href = view.link("history", series=square.series.id, point=commit.short)
@@ -203,7 +208,7 @@ def _table(shown: Needles, view: View) -> Table:
             row[name] = Entry(square.value, text, href, "broken" if square.value is None else None)
             row |= {"failure": Entry(reason_summary(square.reason))} if square.value is None else {}
             row |= cells.base_entries(name, _base_entry(square), square.value, _UNITS[measure])
-    table = Table([*columns, cells.FAILURE, *cells.ORIGIN], list(rows.values()))
+    table = Table([*columns, cells.FAILURE, *cells.origin_columns(base), *base_test], list(rows.values()))
     return table.sorted("depth_percent").sorted("context_length")
 
 

@@ -88,7 +88,7 @@ def notes(snapshot: Snapshot) -> list[Node]:
         changes[_MAX_MACHINE_NOTES:] = [f"Not shown: {counted(count, 'earlier change')} of a machine's speed."]
     if regressions.line_notes:
         changes.append(" ".join(regressions.line_notes))
-    return [*(notice(with_code(note), "warning") for note in regressions.notes), *map(notice, changes)]
+    return [*(notice(with_code(note), "warning") for note in regressions.notes), *map(notice, map(with_code, changes))]
 
 
 def _cells_tile(snapshot: Snapshot, view: View | None, health: Health) -> Node:

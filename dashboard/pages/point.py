@@ -99,11 +99,12 @@ def _environment(view: View, run: Run) -> Node:
 def _alert(snapshot: Snapshot, series: Series, commit: Commit) -> Node:
     """The cause, where this point raised an alert."""
     for alert in snapshot.regressions.alerts:
-        own = [shift.commit for shift in alert.shifts if shift.series.id == series.id]
-        if bad := next((one for one in own if snapshot.shown_at(series.id, one) == commit), None):
+        own = [shift for shift in alert.shifts if shift.series.id == series.id]
+        if shifts := [one for one in own if snapshot.shown_at(series.id, one.commit) == commit]:
+            bad = shifts[0].commit
             explanation = str(snapshot.explanations(alert).get(series.id) or "")
             pairs = [
-                ("State", blocks.tag(alert.state)),
+                ("State", blocks.tag(shifts[0].state)),
                 *proof_facts(alert),
                 ("Why", explanation),
                 ("Packages", "; ".join(alert.package_changes)),
@@ -113,7 +114,6 @@ def _alert(snapshot: Snapshot, series: Series, commit: Commit) -> Node:
                 ),
                 *map(describe_decision, alert.decisions),
             ]
-            shifts = [shift for shift in alert.shifts if shift.series.id == series.id and shift.commit == bad]
             steps = [controls.command(step) for step in snapshot.summaries.steps(alert, shifts)[:1]]
             where = "this commit" if bad == commit else f"{bad.short}, from a branch that this commit contains"
             return blocks.card(blocks.facts(pairs), *steps, title=f"Alert at {where}")

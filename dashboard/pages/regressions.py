@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from dash import html
 
-from longwatch.dashboard.pages.alert_card import alert_card
+from longwatch.dashboard.pages.alert_card import alert_card, searchable_texts
 from longwatch.dashboard.pages.history import series_table
 from longwatch.dashboard.pages.overview import is_all_well, notes, status
 from longwatch.dashboard.pages.scaling import cells_table, charts, choose_sweep, describe_sweep
@@ -16,13 +16,17 @@ from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.results.alerts.shifts import Alert, Shift
 from longwatch.results.reports.regressions import describe_decision, without_alerts
-from longwatch.results.reports.summaries import shift_headline
-from longwatch.results.units import format_change, format_params
-from longwatch.results.wording import metric_title, percent
+from longwatch.results.units import format_params
 
 _ALERTS_A_PAGE = 6
 _FEW_ALERTS = 2
-_STATES = ("open", "accepted", "ended", "refuted", "fixed")
+_STATES = {
+    "open": "",
+    "accepted": "An alert comes here when someone accepts its change as intended.",
+    "ended": "An alert comes here when its series are no longer measured.",
+    "refuted": "An alert comes here when measuring its commits again finds no regression.",
+    "fixed": "An alert comes here when a later commit undoes its change.",
+}
 _ORDERS = {"worst": "Worst first", "newest": "Newest first"}
 _CSV_COLUMNS = (
     *("commit", "subject", "last_good", "state", "category", "benchmark", "params", "machine"),
@@ -37,11 +41,13 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     if alerts:
         page.append(_toolbar(alerts, view))
     if _state(view) == "open" and not any(alert.state.is_open for alert in alerts):
-        return [*page, all_clear(snapshot), *_latest_results(snapshot, view)]
-    found = _filtered(snapshot, view)
-    if not found:
+        # There is no search field here, so a search from another tab must not hide any result.
+        return [*page, all_clear(snapshot), *_latest_results(snapshot, View(view.page, {**view.query, "q": ""}))]
+    if _state(view) not in map(_state_of, alerts):
         back = blocks.link_button("Show the open alerts", view.link(""))
-        return [*page, blocks.empty_state("No alerts here", "Try fewer words, or another filter.", back)]
+        return [*page, blocks.empty_state(f"No {_state(view)} alerts", _STATES[_state(view)], back)]
+    if not (found := _filtered(snapshot, view)):
+        return [*page, tables.nothing_matches(view)]
     shown, pages = controls.paginate(view, "page", len(found), _ALERTS_A_PAGE)
     page += [alert_card(snapshot, view, alert, shifts) for alert, shifts in found[shown]]
     has_room = len(found) <= _FEW_ALERTS and _state(view) == "open" and not view.get("q")
@@ -86,7 +92,8 @@ def _toolbar(alerts: Sequence[Alert], view: View) -> Node:
     tabs = controls.segments("state", "State", states, _state(view))
     if not counts[_state(view)]:
         return controls.toolbar(tabs)
-    kinds = {name: name.capitalize() for name in sorted({one.category for alert in alerts for one in alert.shifts})}
+    present = {one.category for alert in alerts for one in alert.shifts} | {view.get("kind", "all")}
+    kinds = {name: name.capitalize() for name in sorted(present - {"all"})}
     kind = controls.filter_menu(view, "kind", "Kind", {"all": "All kinds", **kinds})
     order = controls.filter_menu(view, "order", "Order", _ORDERS)
     return controls.toolbar(tabs, *controls.table_tools(view, "Search commits and benchmarks", kind, order))
@@ -100,28 +107,10 @@ def _filtered(snapshot: Snapshot, view: View) -> list[tuple[Alert, list[Shift]]]
 
     def is_wanted(alert: Alert, shift: Shift) -> bool:
         return kind in ("all", shift.category) and (
-            not search or search.finds(_searchable_texts(snapshot, alert, shift), shift.series.params)
+            not search or search.finds(searchable_texts(snapshot, alert, shift), shift.series.params)
         )
 
     return [(alert, shifts) for alert in alerts if (shifts := [one for one in alert.shifts if is_wanted(alert, one)])]
-
-
-def _searchable_texts(snapshot: Snapshot, alert: Alert, shift: Shift) -> list[str]:
-    """All that the card can say of this series."""
-    series, cause = shift.series, snapshot.explanations(alert).get(shift.series.id)
-    texts = [metric_title(series), series.benchmark, snapshot.captions.of(series), str(cause or "")]
-    texts += [one.hash for one in (alert.commit, alert.last_good, shift.commit, shift.last_good, shift.fixed_in) if one]
-    texts += [alert.commit.subject, shift.state, shift.category, shift.reason, *alert.package_changes]
-    texts += [percent(shift.ratio), format_change(shift.before, shift.after, series.unit)] * (shift.after is not None)
-    texts += [
-        shift_headline(shift, snapshot.summaries.headlines),
-        shift.caveat,
-        *(one.hash for one in alert.unmeasured),
-    ]
-    texts += [decision.note for decision in shift.decisions]
-    if shift.proof and shift.proof.hotspots and (culprit := shift.proof.hotspots.culprit):
-        texts += [culprit.name, culprit.place]
-    return texts
 
 
 def _latest_results(snapshot: Snapshot, view: View) -> list[Node]:

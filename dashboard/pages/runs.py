@@ -8,15 +8,16 @@ from datetime import UTC, datetime
 import dash_mantine_components as dmc
 from dash import html
 
+from longwatch.dashboard.pages.selection import in_other_projects
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table, params_entry
 from longwatch.dashboard.view import View
 from longwatch.dashboard.widgets import Node, blocks, controls, tables
 from longwatch.results.errors import ResultsError
-from longwatch.results.params import is_number
-from longwatch.results.records import CellOutcome, Run, RunStatus, Status
+from longwatch.results.params import is_number, told_apart
+from longwatch.results.records import Cell, CellOutcome, Run, RunStatus, Status
 from longwatch.results.text import reason_summary
-from longwatch.results.wording import ago, day, describe, joined, minute, shorten, size, span
+from longwatch.results.wording import ago, day, describe, joined, minute, shorten, size, span, split_shared
 
 _RUNS_A_PAGE = 8
 _MAX_REASONS = 3
@@ -44,7 +45,9 @@ def draw(snapshot: Snapshot, view: View) -> Node:
     shown, pages = controls.paginate(
         view, "page", len(ids), _RUNS_A_PAGE, ids.index(chosen or ids[0]) // _RUNS_A_PAGE + 1
     )
-    items = [_item(snapshot, view, one, one.id == chosen) for one in snapshot.store.runs(ids[shown])]
+    listed = snapshot.store.runs(ids[shown])
+    places = split_shared([joined(one.source, one.machine.name, one.environment) for one in listed])[1]
+    items = [_item(snapshot, view, one, place, one.id == chosen) for one, place in zip(listed, places, strict=True)]
     choose = controls.commit_select(
         "commit", "Commit", snapshot.store.commits, commit, resets="run", blank="All commits"
     )
@@ -52,8 +55,10 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         [choose, html.Nav(items, className="card run-list", **{"aria-label": "Runs"}), pages], className="stack"
     )
     if chosen is None:
+        missing = f"There is no run {view.get('run')} {f'at {commit.short}' if commit else 'in this project'}"
         details = [
-            blocks.empty_state(f"There is no run {view.get('run')}", "Choose one from the list.", tone="warning")
+            *in_other_projects(snapshot, view, lambda store: view.number("run") in store.run_machines),
+            blocks.empty_state(missing, "Choose one from the list.", tone="warning"),
         ]
     else:
         details = _details(snapshot, view, snapshot.store.runs([chosen])[0])
@@ -71,12 +76,13 @@ def table(snapshot: Snapshot, view: View) -> Table:
 
 def cells_of_run(snapshot: Snapshot, run: Run, outcomes: Sequence[CellOutcome], only: str = "") -> Table:
     order = list(_STATES)
-    chosen = [one for one in outcomes if _state(run, one) == only] or outcomes
+    chosen = [one for one in outcomes if only not in _STATES or _state(run, one) == only]
+    captions = _captions(snapshot, [one.cell for one in outcomes])
     rows = [
         {
             "status": tables.tag_entry(_state(run, one)),
             "benchmark": Entry(one.cell.suite),
-            "params": params_entry(one.cell.params, snapshot.captions.of_cell(one.cell) or describe(one.cell.params)),
+            "params": params_entry(one.cell.params, captions[one.cell]),
             "reason": Entry(one.reason, _reason(run, one)),
             "commit": Entry(run.commit.hash),
             "machine": Entry(run.machine.name),
@@ -85,6 +91,14 @@ def cells_of_run(snapshot: Snapshot, run: Run, outcomes: Sequence[CellOutcome], 
         for one in sorted(chosen, key=lambda one: order.index(_state(run, one)))
     ]
     return Table(_COLUMNS, rows)
+
+
+def _captions(snapshot: Snapshot, cells: Sequence[Cell]) -> dict[Cell, str]:
+    suites: dict[str, dict[Cell, str]] = defaultdict(dict)
+    for cell in cells:
+        suites[cell.suite][cell] = snapshot.captions.of_cell(cell) or describe(cell.params)
+    params = {cell: cell.params for cell in cells}
+    return {cell: text for own in suites.values() for cell, text in told_apart(own, params).items()}
 
 
 def _run_ids(snapshot: Snapshot, view: View) -> list[int]:
@@ -111,9 +125,10 @@ def _reason(run: Run, outcome: CellOutcome) -> str:
     return reason_summary(outcome.reason) if outcome.reason else ""
 
 
-def _item(snapshot: Snapshot, view: View, run: Run, is_chosen: bool) -> Node:
+def _item(snapshot: Snapshot, view: View, run: Run, place: str, is_chosen: bool) -> Node:
     when = ago(run.started_at, datetime.now(UTC)) if run.started_at else day(run.commit.date)
-    about = joined(when, run.profile, run.jobs and f"jobs {run.jobs}", run.shard)
+    part = joined(run.profile, run.jobs and f"jobs {run.jobs}", run.shard)
+    about = joined(f"Run {run.id}", when, "uncommitted edits" * run.working_tree, part, place)
     parts = [
         html.Span(run.commit.short, className="hash"),
         _run_tag(snapshot, run),
@@ -151,9 +166,8 @@ def _details(snapshot: Snapshot, view: View, run: Run) -> list[Node]:
     )
     tags = html.Div([blocks.tag(state, f"{counts[state]:,} {state}") for state in reversed(states)], className="tags")
     about = [blocks.commit_link(run.commit), " ", _run_tag(snapshot, run)]
-    show = controls.filter_menu(
-        view, "show", "Status", {"all": "All cells"} | {one: one.capitalize() for one in states}
-    )
+    offered = {one: one.capitalize() for one in _STATES if counts[one] or one == view.get("show")}
+    show = controls.filter_menu(view, "show", "Status", {"all": "All cells", **offered})
     return [
         blocks.card(bar, tags, _facts(run), title=run.commit.subject or f"Run {run.id}", note=about),
         _jobs(run, outcomes),

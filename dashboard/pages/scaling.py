@@ -14,7 +14,7 @@ from longwatch.dashboard.widgets import Node, blocks, cells, controls, tables
 from longwatch.results.params import differences, is_number, told_apart
 from longwatch.results.records import Params, canonical_json
 from longwatch.results.sweeps.curves import AXES, FEATURES, Curve, CurvePoint, find_axes
-from longwatch.results.sweeps.scaling import Sweep, SweepKey, find_sweeps, peer_curves, read_sweep
+from longwatch.results.sweeps.scaling import Sweep, SweepKey, find_sweeps, is_by_goals, peer_curves, read_sweep
 from longwatch.results.text import counted
 from longwatch.results.wording import describe, joined, metric_title, param_value, title
 
@@ -53,12 +53,14 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         note += f" The charts show {len(metrics)} of the table's {len(sweep.metrics)} metrics."
     switches = [_metric_menu(sweep, metric), controls.segments("axis", "Axis", axes, axis) if len(axes) > 1 else None]
     cards = charts(snapshot, sweep, view, axis, metrics, overlay, peers)
+    has_goals = any(is_by_goals(one) for one in snapshot.store.series.values() if one.suite == sweep.key.suite)
+    rest = "History also has counts and phases." + " Load has the figures that depend on goals." * has_goals
     return [
         *page,
         blocks.section(f"Against {title(axis).lower()}", note, switches),
         blocks.columns(cards) if cards else blocks.notice(f"No cell here has a number for {title(axis).lower()}."),
         *effects_section(sweep, metrics, view),
-        blocks.section("All cells", "History also has counts and phases.", controls.table_tools(view, "Search cells")),
+        blocks.section("All cells", rest, controls.table_tools(view, "Search cells")),
         tables.grid(view, cells_table(sweep, view, overlay)),
     ]
 
@@ -128,10 +130,11 @@ def cells_table(sweep: Sweep, view: View | None, overlay: Sweep | None = None) -
     every = (overlay.cells if overlay else {}) | sweep.cells
     labels = _labels({key: _without(params, sweep.axes) for key, params in every.items()}, sweep.base)
     model = {"model": sweep.key.model} if sweep.key.model else {}
+    base = overlay.commit if overlay else None
     rows = {
         key: {axis: Entry(params[axis], param_value(axis, params[axis])) for axis in sweep.axes if axis in params}
         | {"settings": Entry(labels[key])}
-        | cells.origin_entries(series, {**model, **params}, sweep.commit)
+        | cells.origin_entries(series, {**model, **params}, sweep.commit, base)
         for series in list(sweep.metrics.values())[:1]
         for key, params in every.items()
     }
@@ -149,7 +152,7 @@ def cells_table(sweep: Sweep, view: View | None, overlay: Sweep | None = None) -
             for key in own.keys() | before.keys():
                 rows[key] |= cells.against(column, metric.unit, before.get(key), own.get(key))
     plain_first = sorted(rows.values(), key=lambda row: (row["settings"].shown.count("·"), row["settings"].shown))
-    table = Table([*columns, cells.FAILURE, *cells.ORIGIN], plain_first)
+    table = Table([*columns, cells.FAILURE, *cells.origin_columns(base)], plain_first)
     for axis in sweep.axes:
         table = table.sorted(axis)
     return table

@@ -56,7 +56,8 @@ class Grouping(Generic[Key]):
     def not_offered(self, snapshot: Snapshot, view: View, num_offered: int) -> list[Node]:
         if not (count := len(self._stored(snapshot)) - num_offered):
             return []
-        text = f"This page leaves out {counted(count, self.noun)} that only ran on uncommitted edits or never ran: "
+        why = f"only ran on uncommitted edits or {'was' if count == 1 else 'were'} always skipped"
+        text = f"This page leaves out {counted(count, self.noun)} that {why}: "
         return [text, html.A("see the runs", href=view.link("runs")), ". "]
 
     def _stored(self, snapshot: Snapshot) -> Mapping[Key, Sequence[Series]]:

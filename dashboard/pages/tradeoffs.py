@@ -51,10 +51,11 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         advice = f"Cost and quality were not both measured at {chosen.commit.short}."
         return [*page, pinned, *chosen.notices(view), chosen.unmeasured(view, "No trade-offs at this commit", advice)]
     view, pinned = chosen.pin(view, cost=chart.cost, quality=chart.quality, within=_tolerance(view))
+    within = {one: f"{one}% of dense" for one in sorted(_TOLERANCES, key=float)}
     choices = controls.toolbar(
         controls.select("cost", "Cost", _titles(chart.shown, chart.shown.costs), chart.cost),
         controls.select("quality", "Quality", _titles(chart.shown, chart.shown.qualities), chart.quality),
-        controls.select("within", "Within", {one: f"{one}% of dense" for one in _offered()}, _tolerance(view)),
+        controls.select("within", "Within", within, _tolerance(view)),
     )
     return [
         *page,
@@ -71,10 +72,6 @@ def draw(snapshot: Snapshot, view: View) -> Node:
 def table(snapshot: Snapshot, view: View) -> Table:
     chart = _chart(chosen, view) if (chosen := _WORKLOADS.choose(snapshot, view)) else None
     return _table(chart, view) if chart else Table((), ())
-
-
-def _offered() -> list[str]:
-    return sorted(_TOLERANCES, key=float)
 
 
 def _tolerance(view: View) -> str:
@@ -181,6 +178,7 @@ def _table(chart: Chart, view: View) -> Table:
     titles = _titles(shown, [*chosen, *shown.costs, *shown.qualities])
     frontier = {one.key for one in shown.frontier(*chosen)}
     before = {one.key: one.figures for one in overlay.configurations} if overlay else {}
+    versus = overlay.commit if overlay else None
 
     def entry(measure: str, figure: Figure, commit: Commit) -> Entry:
         href = view.link("history", series=figure.series.id, point=commit.short) if figure.series else None
@@ -200,7 +198,7 @@ def _table(chart: Chart, view: View) -> Table:
                 base = cells.OTHER_WORKLOAD
             entries |= cells.base_entries(measure, base, one.value(measure), shown.measures[measure].unit)
         series = next(figure.series for figure in one.figures.values() if figure.series)
-        return entries | cells.origin_entries(series, series.params, shown.commit)
+        return entries | cells.origin_entries(series, series.params, shown.commit, versus)
 
     columns = [Column("number", "#", numeric=True), Column("configuration", "Configuration")]
     for measure, words in titles.items():
@@ -208,4 +206,5 @@ def _table(chart: Chart, view: View) -> Table:
         if overlay and measure in chosen:
             columns += cells.base_columns(measure, f"{words} at {overlay.commit.short}")
         columns += [Column("frontier")] if measure == chart.quality else []
-    return Table([*columns, cells.FAILURE, *cells.ORIGIN], list(map(row, shown.configurations))).sorted(chart.cost)
+    rows = list(map(row, shown.configurations))
+    return Table([*columns, cells.FAILURE, *cells.origin_columns(versus)], rows).sorted(chart.cost)

@@ -3,23 +3,39 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
+from longwatch.dashboard.figures.curves import describe_place
 from longwatch.dashboard.figures.style import format_difference
 from longwatch.dashboard.table import Column, Entry, params_entry
 from longwatch.dashboard.widgets import Node, blocks, tables
+from longwatch.results.params import told_apart
 from longwatch.results.records import Commit, Params, Series, ratio_of
 from longwatch.results.sweeps.curves import CurvePoint
-from longwatch.results.wording import SEPARATOR, joined, shorten
+from longwatch.results.wording import SEPARATOR, joined, metric_title, shorten
 
-ORIGIN = tuple(Column(name, hidden=True) for name in ("params", "commit", "machine", "environment"))
 FAILURE = Column("failure", "Failure")
 NOT_MEASURED = Entry(None, "Not measured")
 OTHER_WORKLOAD = Entry(None, "Another workload")
 _MAX_NAMED, _MAX_REASONS = 6, 3
 
 
-def origin_entries(series: Series, params: Params, commit: Commit) -> dict[str, Entry]:
+def origin_columns(base: Commit | None) -> list[Column]:
+    """For a download. `base` is the second commit, if one is shown."""
+    names = ("params", "commit", "machine", "environment", *["base commit"] * bool(base))
+    return [Column(name, hidden=True) for name in names]
+
+
+def origin_entries(series: Series, params: Params, commit: Commit, base: Commit | None) -> dict[str, Entry]:
     place = {"commit": commit.hash, "machine": series.machine.name, "environment": series.environment}
+    place |= {"base commit": base.hash} if base else {}
     return {"params": params_entry(params, "")} | {name: Entry(value, "") for name, value in place.items()}
+
+
+def metric_options(series: Series, others: Iterable[Series]) -> dict[str, str]:
+    """For a select: by their ids, the series that one execution measures along with this one."""
+    place = series.cell, series.machine, series.environment
+    mates = sorted((one for one in others if (one.cell, one.machine, one.environment) == place), key=lambda one: one.id)
+    traits = {str(one.id): {"unit": one.unit, "workload": one.version[:8]} for one in mates}
+    return told_apart({str(one.id): metric_title(one) for one in mates}, traits)
 
 
 def base_columns(name: str, title: str) -> list[Column]:
@@ -56,6 +72,13 @@ def failure_notices(failures: Iterable[tuple[str, str]], remark: str = "", lead:
     if rest := [name for names, _ in groups[_MAX_REASONS:] for name in names]:
         sentences.append(f"For other reasons, which the table gives: {listed(rest)}.")
     return [blocks.notice(" ".join([*sentences, remark]).strip(), "broken")] if groups else []
+
+
+def places(axis: str, positions: Iterable[float]) -> str:
+    """“4K and 16K tokens”, “2 and 4 requests a second”, and “batch 1 and batch 4”."""
+    names = [describe_place(axis, x) for x in positions]
+    unit = names[-1].partition(" ")[2] if names[-1][0].isdigit() else ""
+    return listed([name.removesuffix(f" {unit}") for name in names[:-1]] + names[-1:])
 
 
 def listed(names: Sequence[str]) -> str:

@@ -30,11 +30,10 @@ def value_entry(value: float | None, unit: str, href: str | None = None) -> Entr
 
 def grid(view: View, table: Table) -> Node:
     """The table that the view searches, sorts and turns the pages of. A page has at most one."""
-    if not table.rows:
-        return empty_state("No results yet", "They appear here as soon as the first cell has been measured.")
+    if not table.rows and not view.get("show"):
+        return empty_state("No results yet", "No cell has been measured so far.")
     if not (found := table.filtered(view).rows):
-        clear = link_button("Clear the filters", view.changed(q=None, show=None))
-        return empty_state("Nothing matches", "Try fewer words, or another filter.", clear)
+        return nothing_matches(view)
     part, pages = paginate(view, "rows", len(found), _ROWS_A_PAGE)
     rows = found[part]
     count = html.Span(
@@ -42,6 +41,11 @@ def grid(view: View, table: Table) -> Node:
     )
     foot = html.Div([count, pages], className="grid-foot") if pages is not None else None
     return html.Div([_table(Table(table.columns, rows), view), foot])
+
+
+def nothing_matches(view: View) -> Node:
+    clear = link_button("Clear the filters", view.changed(q=None, show=None, kind=None))
+    return empty_state("Nothing matches", "Try fewer words, or another filter.", clear)
 
 
 def plain_table(table: Table, max_rows: int = _ROWS_A_PAGE) -> Node:
@@ -55,7 +59,9 @@ def plain_table(table: Table, max_rows: int = _ROWS_A_PAGE) -> Node:
 
 def _table(table: Table, view: View | None) -> Node:
     table, shared = table.without_shared()
-    facts = Markup(" ").join(Markup("<span>{}: {}</span>").format(name, _content(one)) for name, one in shared.items())
+    facts = Markup(" ").join(
+        Markup("<span>{}{}</span>").format(name and f"{name}: ", _content(one)) for name, one in shared.items()
+    )
     above = Markup('<p class="shared"><b>In these {} rows</b> {}</p>').format(len(table.rows), facts) if shared else ""
     header = Markup().join(_header(column, view) for column in table.columns)
     body = Markup().join(_row(table.columns, row) for row in table.rows)

@@ -65,7 +65,8 @@ def test_the_newest_needles_show_with_depth_zero_on_top_and_a_failed_job_says_so
     figures = [part.children for part in parts(snapshot) if isinstance(part, html.Strong)]
     assert figures == ["83.3%", "1,000", "3 s"]
     rows = list(csv.reader(io.StringIO(needle.table(snapshot, View("needle")).to_csv())))
-    assert rows[3] == ["8000", "0", "0.5", "2.0", "", f"model={MARKUP}, rounds=2", sha(1), "box", ""]
+    params = f"model={MARKUP}, rounds=2, context_length=8000, depth_percent=0"
+    assert rows[3] == ["8000", "0", "0.5", "2.0", "", params, sha(1), "box", ""]
 
 
 def test_two_commits_differ_in_points_of_accuracy_and_in_ratios_of_time(snapshot):

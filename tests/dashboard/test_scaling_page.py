@@ -48,7 +48,7 @@ def test_a_shipped_profile_shows_all_that_its_cells_allow(stored, name):
     assert shown.legend() and (not cells or shown.select("Benchmark").value == "inference")
     assert crossovers(shown) == ([pytest.approx(level_at)] if level_at else [])
     assert ("Crossover: faster from about" in shown.text) is bool(level_at)
-    assert level_at or name not in ("smoke", "nightly", "nightly-gpu")
+    assert level_at or name not in ("smoke", "default", "nightly", "nightly-gpu")
     if shared_lengths(cells, "kv_cache_dtype"):
         assert "KV bytes −50%" in shown.text.partition("fp8 against unquantised")[2]
     assert len({(row["context_length"], row.get("batch_size"), row["settings"]) for row in shown.rows}) == len(

@@ -127,7 +127,7 @@ def test_a_hash_typed_into_head_replaces_the_old_text(context, site, typed):
         page.keyboard.press("Enter")
 
         expect(page.locator(".verdict")).to_contain_text(commit(SLOW_AT).subject)
-        assert query(page) == {"base": commit(22).short, "head": commit(SLOW_AT).short}
+        assert query(page) == {"project": PROJECT, "base": commit(22).short, "head": commit(SLOW_AT).short}
 
 
 def test_the_dashboard_runs_on_postgresql(context, database, postgres):
