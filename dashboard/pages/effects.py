@@ -62,7 +62,8 @@ def _row(metric: Series, effect: Effect) -> Row:
 def _crossover(metric: Series, effect: Effect) -> str:
     axis, by = effect.curve.axis, metric_title(metric).lower()
     if effect.crossover:
-        start, end = size(float(f"{effect.crossover:.2g}")), describe_place(axis, max(effect.ratios))
+        start = size(effect.crossover if effect.crossover in effect.ratios else float(f"{effect.crossover:.2g}"))
+        end = describe_place(axis, max(effect.ratios))
         return f"Crossover: faster from about {start} up to {end}, by {by}."
     if effect.clear_wins:
         return f"No crossover can be placed. It is clearly faster at {places(axis, effect.clear_wins)}, by {by}."

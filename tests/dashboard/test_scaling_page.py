@@ -82,6 +82,12 @@ def test_lengths_at_which_sparse_failed_are_drawn_and_end_the_claim(stored):
     assert [row["failure"] for row in shown.rows if row["settings"] == "sparse"] == [""] * 3 + ["out of memory"] * 2
 
 
+def test_a_crossover_at_a_measured_length_is_not_rounded_below_it(stored):
+    stored.run(0, inference([512, 8192]) | inference([512, 8192], factor=0.17, attn_type="sparse"))
+
+    assert "faster from about 512 up to 8K tokens" in Shown(stored, "scaling").text
+
+
 def test_no_crossover_spans_a_failure_or_hides_an_unmeasured_length(stored):
     sparse = inference([1024, 2048, 32768], attn_type="sparse") | inference([8192], failure="hung", attn_type="sparse")
     stored.run(0, inference(SHORT + LONG) | sparse)

@@ -117,11 +117,12 @@ def test_a_broken_budget_is_not_held_against_a_base_that_broke_it_too(stored, lo
     assert longwatch("compare", sha(0), sha(1))[1].startswith(verdict)
 
 
-def test_a_long_path_keeps_the_end_that_tells_it_from_the_others(stored, longwatch):
-    slower, same = (metric("read", path="/data" * 30 + f"/{name}.tiff") for name in ("large", "small"))
+@pytest.mark.parametrize(("root", "shown"), [("/", "…/data"), ("", "data/.{,40}….{,40}")])
+def test_a_long_path_keeps_the_end_that_tells_it_from_the_others(stored, longwatch, root, shown):
+    slower, same = (metric("read", path=root + "data/" * 30 + f"{name}.tiff") for name in ("large", "small"))
     stored.history({slower: [1.0, 2.0], same: [1.0, 1.0]})
     verdict = longwatch("compare", sha(0), sha(1))[1].splitlines()[0]
-    assert re.search(r" \(path=/data/.{,40}….{,40}/large\.tiff\), since ", verdict)
+    assert re.search(rf" \(path={shown}/large\.tiff\), since ", verdict)
 
 
 def test_a_long_log_ends_with_its_verdict_and_a_short_one_says_it_once(stored, longwatch):
