@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any
 
 from longwatch.results.params import baseline, differences, is_number
@@ -147,8 +148,11 @@ class Captions:
         self._one_model = len({str(one.params["model"]) for one in series if "model" in one.params}) == 1
         self._one_machine = len({one.machine.fingerprint for one in series}) == 1
         self._by_benchmark: dict[str, list[Series]] = defaultdict(list)
+        self._by_suite: dict[str, list[Params]] = defaultdict(list)
         for one in series:
             self._by_benchmark[one.benchmark].append(one)
+            self._by_suite[one.suite or one.benchmark].append(one.params)
+        self._varied = cache(self._varied_in)
         self._captions: dict[int, str] = {}
 
     def of(self, series: Series) -> str:
@@ -166,7 +170,12 @@ class Captions:
 
     def of_cell(self, cell: Cell) -> str:
         unusual = differences(cell.params, self._usual.get(cell.suite, {}))
-        return describe({name: value for name, value in unusual.items() if name != "model" or not self._one_model})
+        names = sorted(unusual, key=lambda name: name not in self._varied(cell.suite))  # what differs comes first
+        return describe({name: unusual[name] for name in names if name != "model" or not self._one_model})
+
+    def _varied_in(self, suite: str) -> set[str]:
+        first, *others = self._by_suite.get(suite) or [{}]
+        return {name for one in others for name in (*differences(one, first), *first.keys() - one.keys())}
 
 
 def _own_traits(series: Series, twins: Collection[Series]) -> list[str]:

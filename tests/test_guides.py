@@ -22,7 +22,14 @@ IDENTITY = {
     ("guide", "expected"),
     [
         ("guide-server.md", [r"^Verdict: .* in 1\.1 against 1\.0", r"Why: cache hit rate 9", r"^Suspected: .* 1\.1"]),
-        ("guide-asv.md", [r"^Confirmed: benchmarks\.time_distinct is .* slower", r"grew most in distinct \(words\.py"]),
+        (
+            "guide-asv.md",
+            [
+                r"which commit: longwatch regressions$",
+                r"^Confirmed: benchmarks\.time_distinct is .* slower",
+                r"grew most in distinct \(words\.py",
+            ],
+        ),
     ],
 )
 def test_a_guides_commands_give_what_it_shows(tmp_path, guide, expected):

@@ -103,7 +103,8 @@ def value_axis(values: Collection[float], unit: str, *, log: bool = False, from_
     else:
         # A flat line would otherwise be magnified until its rounding errors look like changes.
         margin = max(0.05 * abs(high) - (high - low), 0) / 2 if high else 1 if high == low else 0
-        low, high = min(low, 0) if from_zero else low - margin, high + margin
+        floor = 0 if low >= 0 else -math.inf
+        low, high = min(low, 0) if from_zero else max(low - margin, floor), high + margin
         scale, name = display_unit(max(abs(low), abs(high)), unit)
         steps = _round_steps(low / scale, high / scale)
         suffix = unit_suffix(plain(name, 12))

@@ -67,7 +67,7 @@ class Needles:
 def draw(snapshot: Snapshot, view: View) -> Node:
     top = blocks.heading("Needle", "Facts are hidden in a long prompt, and the model is asked for them.")
     if (shown := _choose(snapshot, view)) is None:
-        advice = "This one needs no download. The `nightly` and `million` profiles fill the page too."
+        advice = "The `default` and `nightly` profiles fill this page. The test below needs no download."
         command = controls.command(snapshot.commands.step("To try one", "needle", **_FIRST_TEST))
         empty = blocks.empty_state("No needle results in this project", blocks.with_code(advice), command)
         return [top, *_TESTS.elsewhere(snapshot, view), empty]

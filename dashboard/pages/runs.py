@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import dash_mantine_components as dmc
 from dash import html
 
+from longwatch.dashboard.pages.overview import health_of
 from longwatch.dashboard.pages.selection import in_other_projects
 from longwatch.dashboard.snapshot import Snapshot
 from longwatch.dashboard.table import Column, Entry, Table, params_entry
@@ -41,7 +42,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
         return [top, blocks.empty_state(f"{commit.short} was never measured", "Other commits were.", everything)]
     if not ids:
         return [top, blocks.empty_state("No runs yet", blocks.with_code("Start one with `longwatch run`."))]
-    chosen = _chosen_id(view, ids)
+    chosen = _chosen_id(snapshot, view, ids)
     shown, pages = controls.paginate(
         view, "page", len(ids), _RUNS_A_PAGE, ids.index(chosen or ids[0]) // _RUNS_A_PAGE + 1
     )
@@ -68,7 +69,7 @@ def draw(snapshot: Snapshot, view: View) -> Node:
 def table(snapshot: Snapshot, view: View) -> Table:
     if not (ids := _run_ids(snapshot, view)):
         return Table(_COLUMNS, ())
-    if (chosen := _chosen_id(view, ids)) is None:
+    if (chosen := _chosen_id(snapshot, view, ids)) is None:
         raise ResultsError(f"there is no run {view.get('run')!r}; the Runs page lists them")
     run = snapshot.store.runs([chosen])[0]
     return cells_of_run(snapshot, run, snapshot.cell_outcomes(run), view.get("show"))
@@ -108,9 +109,14 @@ def _run_ids(snapshot: Snapshot, view: View) -> list[int]:
     return list(snapshot.store.run_machines)[::-1]
 
 
-def _chosen_id(view: View, ids: Sequence[int]) -> int | None:
-    wanted = view.number("run") if view.get("run") else ids[0]
-    return wanted if wanted in ids else None
+def _chosen_id(snapshot: Snapshot, view: View, ids: Sequence[int]) -> int | None:
+    """By default the newest run, unless another of its command went wrong: a range ends with its oldest commit."""
+    if view.get("run"):
+        return wanted if (wanted := view.number("run")) in ids else None
+    health = None if view.get("commit") else health_of(snapshot)
+    return (
+        health.telling_run.id if health and health.state == Status.FAILED and health.telling_run.id in ids else ids[0]
+    )
 
 
 def _state(run: Run, outcome: CellOutcome) -> str:

@@ -25,6 +25,7 @@ from longwatch.results.errors import ResultsError
 from longwatch.results.extras import require
 from longwatch.results.reports.highlights import render_highlights
 from longwatch.results.reports.runs import render_runs
+from longwatch.results.store.commands import Commands
 from longwatch.results.text import one_line
 from longwatch.results.wording import commit_label
 
@@ -98,7 +99,10 @@ def run_report(session: Session) -> str:
     # Oldest first, so that the newest commit's table stands next to what is said of it.
     runs = sorted(runs, key=lambda run: store.commit_position.get(run.commit.hash, 0))
     is_resumed = session.options.resume or session.options.pool
-    return f"{render_runs(store, runs)}\n\n{render_highlights(store, runs, with_earlier_runs=is_resumed)}"
+    parts = [render_runs(store, runs), render_highlights(store, runs, with_earlier_runs=is_resumed)]
+    if len({run.commit.hash for run in runs}) > 1:
+        parts.append(": ".join(Commands.of(store).step("To see what got worse, and at which commit", "regressions")))
+    return "\n\n".join(parts)
 
 
 @contextmanager

@@ -125,7 +125,8 @@ def test_a_range_has_one_line_a_cell_and_ends_with_what_it_found(toy, longwatch)
         f"Ran 4 cells in T: none failed. Stored in {toy.root / 'longwatch.db'}.",
     ]
     assert (code, err.count("] done"), "] done" in err.strip().splitlines()[-2]) == (0, 1, True)
-    assert out.splitlines()[-4:-2] == [
+    assert out.splitlines()[-1] == "To see what got worse, and at which commit: longwatch regressions"
+    assert out.splitlines()[-6:-4] == [
         f"What this run found (figures of {second[:8]}, the newest of 2 commits):",
         "- Latency grew from 20 s (1 token) to 40 s (2 tokens).",
     ]

@@ -14,7 +14,7 @@ from longwatch.dashboard.search import Search
 from longwatch.dashboard.table import Column, Entry, Table
 from longwatch.dashboard.view import View
 from longwatch.results.errors import ResultsError
-from longwatch.results.records import Cell, Kind, Machine, Measurement, Run, Status
+from longwatch.results.records import Cell, Kind, Machine, Measurement, Metric, Run, Status
 from longwatch.results.units import format_ratio, format_value
 from longwatch.results.wording import title
 
@@ -209,3 +209,22 @@ def test_jobs_are_numbered_only_where_their_numbers_are_known(tmp_path):
 
     said = text(source(stored.path).snapshot(), "runs")
     assert "4K tokens" in said and "Job 2" not in said
+
+
+def test_runs_opens_at_the_commit_of_a_range_that_failed(tmp_path):
+    stored = Results(tmp_path / "r.db")
+    for at, reading in ((2, "killed by SIGSEGV"), (1, 1.0), (0, 1.0)):
+        stored.run(at, {LATENCY: reading}, batch="one command")
+    snapshot = source(stored.path).snapshot()
+
+    assert [(row["commit"], row["status"]) for row in rows(snapshot, "runs")] == [(sha(2), "failed")]
+    assert [row["status"] for row in rows(snapshot, "runs", commit=sha(1))] == ["done"]
+
+
+def test_a_caption_begins_with_what_differs(tmp_path):
+    stored = Results(tmp_path / "r.db")
+    stored.run(0, {Metric("query", {"days": 7, "users": 1000, "level": level}): 1.0 for level in (1, 3)})
+    snapshot = source(stored.path).snapshot()
+
+    captions = [snapshot.captions.of(one) for one in snapshot.store.series.values()]
+    assert captions == ["level=1 · days=7 · users=1,000", "level=3 · days=7 · users=1,000"]
