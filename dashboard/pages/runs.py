@@ -114,9 +114,8 @@ def _chosen_id(snapshot: Snapshot, view: View, ids: Sequence[int]) -> int | None
     if view.get("run"):
         return wanted if (wanted := view.number("run")) in ids else None
     health = None if view.get("commit") else health_of(snapshot)
-    return (
-        health.telling_run.id if health and health.state == Status.FAILED and health.telling_run.id in ids else ids[0]
-    )
+    failed = health.telling_run.id if health and health.state == Status.FAILED else None
+    return failed if failed in ids else ids[0]
 
 
 def _state(run: Run, outcome: CellOutcome) -> str:
