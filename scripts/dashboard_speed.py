@@ -97,6 +97,7 @@ def main() -> int:
     warm_up, *rounds = make_views(store, arguments.rounds + 1)
     clicks: dict[str, list[float]] = {name: [] for name in warm_up}
     loads: dict[str, list[float]] = {name: [] for name in warm_up}
+    uncached: dict[str, list[float]] = {name: [] for name in warm_up}
     with serving(arguments.database) as site, sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 1280, "height": 900})
@@ -111,12 +112,19 @@ def main() -> int:
         for views in rounds:
             for name, (href, heading) in views.items():
                 loads[name].append(time_load(page, site + href, heading))
+        page.close()
+        for views in rounds:
+            for name, (href, heading) in views.items():
+                with browser.new_page(viewport={"width": 1280, "height": 900}) as stranger:
+                    time.sleep(1)  # for the browser to settle
+                    uncached[name].append(time_load(stranger, site + href, heading))
     print(f"{len(store.series):,} series × {len(store.commits):,} commits. Seconds, median of {len(rounds)} (worst).")
     print(f"The first visit, to a server just started and with an empty browser cache: {first_visit_s:.2f}\n")
-    print("| Page | By a click | First click after the start | By loading its URL |\n|---|---|---|---|")
+    print("| Page | By a click | First click after the start | By loading its URL | With an empty cache |")
+    print("|---" * 5 + "|")
     for name in warm_up:
-        click, load = (f"{median(times[name]):.2f} ({max(times[name]):.2f})" for times in (clicks, loads))
-        print(f"| {name} | {click} | {first[name]:.2f} | {load} |")
+        click, load, cold = (f"{median(one[name]):.2f} ({max(one[name]):.2f})" for one in (clicks, loads, uncached))
+        print(f"| {name} | {click} | {first[name]:.2f} | {load} | {cold} |")
     return int(any(median(times) > LIMIT_S for times in (*clicks.values(), *loads.values())))
 
 
