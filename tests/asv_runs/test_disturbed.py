@@ -16,11 +16,17 @@ def latency(length, number):
     if not ({is_busy}):
         return {quiet_s}
     os.sched_setaffinity(0, {{min(os.sched_getaffinity(0))}})
-    work = lambda: hashlib.sha512(bytes(8 << 20))
-    others = [threading.Thread(target=work) for _ in range(2)]
+    work, is_done = lambda: hashlib.sha512(bytes(8 << 20)), threading.Event()
+
+    def compete():  # until this thread is through, or it might run after them and never wait
+        while not is_done.is_set():
+            work()
+
+    others = [threading.Thread(target=compete) for _ in range(2)]
     for thread in others:
         thread.start()
     work()
+    is_done.set()
     for thread in others:
         thread.join()
     return 99
