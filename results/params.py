@@ -39,6 +39,12 @@ def differences(settings: Params, base: Params) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name not in base or value != base[name]}
 
 
+def varied_names(cells: Iterable[Params]) -> set[str]:
+    """The parameters in which the cells differ, or that some of them lack."""
+    first, *others = list(cells) or [{}]
+    return {name for one in others for name in (*differences(one, first), *first.keys() - one.keys())}
+
+
 def told_apart(labels: Mapping[Key, str], traits: Mapping[Key, Params]) -> dict[Key, str]:
     """The labels, of which those that would read alike also spell out the traits in which they differ."""
     twins = defaultdict(list)

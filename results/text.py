@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from longwatch.results.params import varied_names
 from longwatch.results.records import Series
 from longwatch.results.units import format_params
 
@@ -66,7 +67,8 @@ class Labels:
 
     def __init__(self, series: Sequence[Series]) -> None:
         first, *others = [self._traits(one) for one in series] or [{}]
-        self._shared = {name: value for name, value in first.items() if all(one.get(name) == value for one in others)}
+        varied = varied_names([first, *others])
+        self._shared = {name: value for name, value in first.items() if name not in varied}
         self.shared = format_params(self._shared)
         self.varied = list(dict.fromkeys(name for one in (first, *others) for name in one if name not in self._shared))
 

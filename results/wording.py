@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
 
-from longwatch.results.params import baseline, differences, is_number
+from longwatch.results.params import baseline, differences, is_number, varied_names
 from longwatch.results.records import Cell, Commit, Metric, Params, Series
 from longwatch.results.text import counted
 from longwatch.results.units import format_params
@@ -148,11 +148,11 @@ class Captions:
         self._one_model = len({str(one.params["model"]) for one in series if "model" in one.params}) == 1
         self._one_machine = len({one.machine.fingerprint for one in series}) == 1
         self._by_benchmark: dict[str, list[Series]] = defaultdict(list)
-        self._by_suite: dict[str, list[Params]] = defaultdict(list)
+        by_suite: dict[str, list[Params]] = defaultdict(list)
         for one in series:
             self._by_benchmark[one.benchmark].append(one)
-            self._by_suite[one.suite or one.benchmark].append(one.params)
-        self._varied = cache(self._varied_in)
+            by_suite[one.suite or one.benchmark].append(one.params)
+        self._varied = cache(lambda suite: varied_names(by_suite.get(suite, ())))
         self._captions: dict[int, str] = {}
 
     def of(self, series: Series) -> str:
@@ -172,10 +172,6 @@ class Captions:
         unusual = differences(cell.params, self._usual.get(cell.suite, {}))
         names = sorted(unusual, key=lambda name: name not in self._varied(cell.suite))  # what differs comes first
         return describe({name: unusual[name] for name in names if name != "model" or not self._one_model})
-
-    def _varied_in(self, suite: str) -> set[str]:
-        first, *others = self._by_suite.get(suite) or [{}]
-        return {name for one in others for name in (*differences(one, first), *first.keys() - one.keys())}
 
 
 def _own_traits(series: Series, twins: Collection[Series]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from longwatch.results.params import differences
+from longwatch.results.params import differences, varied_names
 from longwatch.results.records import Cell, Kind, Params, Point, Run, Series, Status, by_series
 from longwatch.results.settings import UNJUDGED_KINDS
 from longwatch.results.store import Store, to_point
@@ -53,9 +53,8 @@ def configurations(series: Collection[Series]) -> dict[Cell, str]:
 
 def _shared(cells: Collection[Cell]) -> Params:
     """But for the length, which every row says."""
-    first, *others = (cell.params for cell in cells)
-    varied = {name for one in others for name in differences(first, one)}
-    return {name: value for name, value in first.items() if name not in {_LENGTH, *varied}}
+    said = {_LENGTH, *varied_names(cell.params for cell in cells)}
+    return {name: value for name, value in next(iter(cells)).params.items() if name not in said}
 
 
 def _render_run(run: Run, points: Points) -> str:
